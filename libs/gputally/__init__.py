@@ -1,0 +1,1 @@
+"""What other systems import: messages, subjects and the client."""

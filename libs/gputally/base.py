@@ -1,0 +1,59 @@
+"""The vocabulary that every message shares."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Literal, get_args
+
+from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
+
+SourceType = Literal["kubernetes", "htcondor"]
+SourceStatus = Literal["fresh", "degraded", "stale"]
+Kind = Literal["whole", "partition", "fractional", "virtual"]
+Tier = Literal["prioritized", "shared"]
+State = Literal["free", "reserved", "stranded", "allocated", "backfill", "unavailable", "unknown"]
+
+KINDS: tuple[Kind, ...] = get_args(Kind)
+TIERS: tuple[Tier, ...] = get_args(Tier)
+STATES: tuple[State, ...] = get_args(State)
+UNKNOWN_MODEL = "unknown"
+
+STATE_MEANINGS: dict[State, str] = {
+    "free": "Idle, and an ordinary job could take it now.",
+    "reserved": "Idle, but kept for its owners or promised to a waiting job.",
+    "stranded": "Idle, but too little CPU, memory or room for jobs is left beside it.",
+    "allocated": "Held by ordinary work.",
+    "backfill": "Held by work that will be evicted on demand.",
+    "unavailable": "Nobody can have it: unhealthy, cordoned, draining or offline.",
+    "unknown": "There is no current evidence that it is idle.",
+}
+
+Time = Annotated[AwareDatetime, AfterValidator(lambda time: time.astimezone(UTC))]
+Count = Annotated[int, Field(ge=0)]
+Gigabytes = int | float
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Message(BaseModel):
+    """A JSON body. Unknown fields are ignored, so that a later release can add some."""
+
+    model_config = ConfigDict(extra="ignore", frozen=True, defer_build=True, allow_inf_nan=False)
+
+
+class UnitType(Message):
+    """What a scheduler hands out."""
+
+    vendor: str = "unknown"
+    model: str = Field(UNKNOWN_MODEL, description="Upper case, without vendor, form factor or memory: A100, L40S")
+    memory_gb: Gigabytes | None = Field(None, description="The marketed memory of one unit")
+    kind: Kind = "whole"
+    profile: str | None = Field(None, description="A partition's profile, such as 1g.10gb")
+
+    @property
+    def label(self) -> str:
+        """The type as people say it: "A100 80 GB", "A100 1g.10gb", "T4 16 GB (fractional)"."""
+        model = "unknown model" if self.model == UNKNOWN_MODEL else self.model
+        size = self.profile or (f"{self.memory_gb:g} GB" if self.memory_gb else "")
+        kind = "" if self.kind == "whole" or (self.profile and self.kind == "partition") else f"({self.kind})"
+        return " ".join(part for part in (model, size, kind) if part)

@@ -1,0 +1,51 @@
+"""Findings: what is wrong, the evidence, since when, and what to do."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from pydantic import Field, JsonValue
+
+from gputally.base import Message, Time
+
+Severity = Literal["error", "warning", "info"]
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
+MOST_FINDINGS = 200
+"""How many findings a snapshot or an availability answer carries; `/v1/findings` pages through all."""
+
+
+class Finding(Message):
+    """Names of users and workloads appear only under the evidence keys `users` and `workloads`, to be hideable."""
+
+    code: str
+    severity: Severity
+    source: str = ""
+    node: str | None = None
+    about: str = Field("", description="Tells apart findings of one code on one node: a resource, a job shape")
+    message: str
+    remedy: str = ""
+    evidence: dict[str, JsonValue] = Field(default_factory=dict, description="The raw figures")
+    since: Time | None = Field(None, description="When it was first seen")
+
+    @property
+    def key(self) -> tuple[str, str, str, str]:
+        """Stays the same while the finding is open, even if its figures change."""
+        return self.source, self.node or "", self.code, self.about
+
+
+class FindingChanged(Finding):
+    """On `gputally.v1.findings.<source>`."""
+
+    change: Literal["opened", "closed"]
+    at: Time
+
+
+class FindingPage(Message):
+    as_of: Time
+    findings: list[Finding]
+    total: int
+    next: str | None = Field(None, description="Pass as `after` for the next page")
+
+
+def worst_first(findings: Iterable[Finding]) -> list[Finding]:
+    """By severity; within one, findings about a whole source come before those about a node."""
+    return sorted(findings, key=lambda f: (SEVERITIES.index(f.severity), f.node is not None, f.key))

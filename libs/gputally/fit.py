@@ -1,0 +1,73 @@
+"""A job's shape, and the answer to "can it start now, and why not?"."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from gputally import quantities
+from gputally.base import Kind, Message, Time
+
+
+def _checked(quantity: str) -> str:
+    quantities.whole(quantity)
+    return quantity.strip()
+
+
+def _number_as_text(value: object) -> object:
+    return str(value) if isinstance(value, int | float) and not isinstance(value, bool) else value
+
+
+Quantity = Annotated[str, BeforeValidator(_number_as_text), AfterValidator(_checked)]
+Name = Annotated[str, Field(min_length=1, max_length=400)]
+
+
+class JobShape(Message):
+    """What one job needs, within one node or slot. The fields are named as the flags of `gputally fit`."""
+
+    gpus: int = Field(1, ge=1, le=1_000_000, description="Units on one node")
+    model: Name | None = Field(None, description="Any spelling; A100-80GB also fixes the memory")
+    min_gpu_memory: float | None = Field(None, ge=0, le=1_000_000, description="Marketed GB of each unit")
+    kind: Kind = "whole"
+    profile: Name | None = Field(None, description="A partition's profile, such as 1g.10gb")
+    vendor: Name | None = None
+    resource: Name | None = Field(None, description="One Kubernetes extended resource, such as nvidia.com/gpu")
+    machine_type: Name | None = Field(None, description="The node's cloud instance type")
+    min_capability: float | None = Field(None, ge=0, le=1000, description="CUDA compute capability")
+    cpu: Quantity | None = Field(None, description="The smallest job's unless given")
+    memory: Quantity | None = Field(None, description="The smallest job's unless given")
+    toleration: list[Name] = Field(
+        default_factory=list, max_length=100, description="KEY=VALUE, or KEY for any value and effect"
+    )
+    project: Name | None = Field(None, description="May use the HTCondor machines that prioritize this project")
+    priority: int = Field(0, ge=-(2**31), lt=2**31, description="The pod's priority")
+    backfill: bool = Field(False, description="Submitted as backfill")
+
+
+class NodeFit(Message):
+    source: str
+    node: str
+    placements: int
+    placements_by_eviction: int = 0
+    models: list[str] = Field(default_factory=list, description="The unit types that the job would get")
+    idle: int = Field(0, description="Matching idle units on the node; the best fit leaves the fewest")
+
+
+class WhyNot(Message):
+    reason: str
+    nodes: int
+    message: str
+    examples: list[str] = Field(default_factory=list, description="A few of those nodes")
+
+
+class FitAnswer(Message):
+    placements: int = Field(description="Copies that could start at once without evicting anything")
+    placements_by_eviction: int = Field(description="Copies that could start if backfill work made way")
+    unknown_nodes: int = Field(description="Nodes that might take the job, but whose state is not known")
+    caveats: list[str] = Field(description="What was not checked")
+    nodes: list[NodeFit] = Field(description="Where, best fit first; cut at the request's limit")
+    why_not: list[WhyNot] = Field(description="Why the other nodes cannot, nearest miss first")
+    verdict: Literal["yes", "no", "unknown"] = "unknown"
+    total_nodes: int = Field(0, description="How many nodes have placements, with or without eviction")
+    as_of: Time | None = None
+    valid_until: Time | None = Field(None, description="When the first of the sources behind the answer expires")
+    simulated: bool = False

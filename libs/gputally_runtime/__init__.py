@@ -1,0 +1,1 @@
+"""What every service needs: settings, NATS, logs, health and shutdown."""

@@ -1,0 +1,11 @@
+"""How saved dumps are read."""
+
+from pydantic import Field
+
+from gputally_core.rules import Section
+
+
+class DumpSettings(Section):
+    stale_seconds: float = Field(
+        900, gt=0, description="Under `run`, a dump that has not changed for this long is stale"
+    )

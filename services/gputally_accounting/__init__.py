@@ -1,0 +1,1 @@
+"""Applies the state model, keeps the record in DuckDB and publishes availability."""

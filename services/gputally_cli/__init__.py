@@ -1,0 +1,1 @@
+"""The gputally command: the one place that wires the services together."""

@@ -1,0 +1,3 @@
+from gputally_cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Turns an HTCondor pool into facts about its GPU machines."""

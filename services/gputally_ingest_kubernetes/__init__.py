@@ -1,0 +1,1 @@
+"""Turns a Kubernetes cluster into facts about its GPU nodes."""

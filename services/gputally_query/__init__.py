@@ -1,0 +1,1 @@
+"""Serves availability, history, metrics and the dashboard over HTTP."""

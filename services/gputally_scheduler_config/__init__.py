@@ -1,0 +1,1 @@
+"""Generates bin-packing configuration and job descriptions from the observed inventory."""
