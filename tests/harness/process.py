@@ -1,10 +1,10 @@
 """A background process whose output is kept, and which leaves nothing behind."""
 
 import os
-import signal
 import subprocess
 import tempfile
 from contextlib import suppress
+from signal import SIGCONT, SIGKILL, SIGTERM
 
 import psutil
 
@@ -69,12 +69,12 @@ class Process:
     def wait(self, timeout=TIMEOUT) -> int:
         return self.popen.wait(timeout)
 
-    def stop(self, number: int = signal.SIGTERM) -> int:
+    def stop(self, number: int = SIGTERM) -> int:
         """Signals, waits, kills whatever is left, and gives the exit status."""
         family = self.family()
         try:
             self.signal(number)
-            self.signal(signal.SIGCONT)
+            self.signal(SIGCONT)
             return self.wait(45)
         finally:
             self.popen.kill()
@@ -86,7 +86,7 @@ class Process:
             self._log.close()
 
     def kill(self) -> int:
-        return self.stop(signal.SIGKILL)
+        return self.stop(SIGKILL)
 
     def __enter__(self):
         return self
