@@ -1,0 +1,153 @@
+"""Traces each count on a node back to the labels, pods, slots and GPU ids behind it."""
+
+from collections.abc import Iterator
+
+from gputally import quantities
+from gputally.availability import NodeSnapshot, TraceStep, Units
+from gputally.base import STATES, State
+from gputally.facts import Device, Holder, NodeFacts, Resources, Slot
+from gputally_core.wording import counted, listed
+
+_BECAUSE: dict[str | None, str] = {
+    "unhealthy": "the node's capacity is above its allocatable count",
+    "cordoned": "the node is cordoned",
+    "not_ready": "the node is not Ready",
+    "tainted": "a taint blocks every job",
+    "offline": "listed in OfflineGPUs",
+    "in_no_slot": "assigned to no slot",
+    "draining": "the machine is draining",
+    "absent": "the collector marks the machine absent",
+    "owner": "the slot is in the Owner state",
+    "start_false": "the slot's Start is false for every job",
+    "missing": "the machine has long been silent",
+    "overlapped": "a device that shares the hardware is in use",
+    "silent": "the machine's ads are overdue",
+    "stale_source": "the source is stale",
+    "malformed_object": "one of the node's objects could not be read",
+    "usage_unknown": "there is no complete list of the pods or claims that could hold them",
+    "not_offered": "nothing holds them, but no idle slot offers them either",
+    "prioritized": "idle, and kept for their owners",
+    "promised": "idle, and promised to a nominated pod",
+    "cpu": "idle, but too little CPU is left for one job each",
+    "memory": "idle, but too little memory is left for one job each",
+    "job_slots": "idle, but no further job can start there",
+}
+_WITHOUT_REASON: dict[State, str] = {
+    "free": "idle, with room for the smallest job on each",
+    "allocated": "held by ordinary work",
+    "backfill": "held by work that will be evicted on demand",
+}
+
+
+def trace(node: NodeSnapshot) -> list[TraceStep]:
+    facts = node.facts
+    if facts is None:
+        return []
+    steps = [*_about_node(node, facts), *_about_devices(facts), *(_about_slot(slot) for slot in facts.slots)]
+    devices = {device.id: device for device in facts.devices}
+    alike: dict[tuple[State, str | None, str], list[Units]] = {}
+    for units in sorted(node.units, key=lambda units: STATES.index(units.state)):
+        alike.setdefault((units.state, units.reason, devices[units.device].label), []).append(units)
+    for (state, reason, label), all_units in alike.items():
+        because = _BECAUSE.get(reason) or (reason or _WITHOUT_REASON.get(state, state)).replace("_", " ")
+        evidence = list(_evidence(node, facts, state, reason, [devices[units.device] for units in all_units]))
+        text = f"{sum(units.count for units in all_units)} {label}: {because}"
+        steps.append(TraceStep(topic=state, text=text, evidence=evidence))
+    if offered := [units for units in node.units if units.backfill_available]:
+        text = (
+            f"{sum(units.backfill_available for units in offered)} of the idle GPUs are also offered to backfill jobs"
+        )
+        steps.append(TraceStep(topic="backfill_available", text=text, evidence=[units.device for units in offered]))
+    return steps
+
+
+def _about_node(node: NodeSnapshot, facts: NodeFacts) -> Iterator[TraceStep]:
+    cards = (
+        "cards that cannot be counted" if facts.physical_gpus is None else counted(facts.physical_gpus, "physical card")
+    )
+    parts = [cards, facts.instance_type, node.owner_class and f"owner class {node.owner_class}"]
+    evidence = [f"{key}={value}" for key, value in sorted(facts.labels.items())]
+    evidence += [f"taint {taint.label}:{taint.effect} ({taint.sort})" for taint in facts.taints]
+    yield TraceStep(topic="node", text=", ".join(filter(None, parts)), evidence=evidence)
+    if node.excluded:
+        yield TraceStep(topic="node", text=f"Left out of every count: {node.excluded}")
+
+
+def _about_devices(facts: NodeFacts) -> Iterator[TraceStep]:
+    alike: dict[tuple[str, str | None, bool], list[Device]] = {}
+    for device in facts.devices:
+        alike.setdefault((device.label, device.product, device.counted), []).append(device)
+    for (label, product, is_counted), devices in alike.items():
+        text = f"{sum(device.count for device in devices)} {label}" + (f', reported as "{product}"' if product else "")
+        if not is_counted:
+            text += "; other ways to cut hardware that is counted already"
+        yield TraceStep(topic="device", text=text, evidence=[_device_line(device) for device in devices])
+
+
+def _device_line(device: Device) -> str:
+    faults = "".join(f", {count} {reason.replace('_', ' ')}" for reason, count in device.faults.items())
+    taints = "".join(f", taint {taint.label} ({taint.sort})" for taint in device.taints)
+    return (
+        (f"{device.id}: capacity {device.count}" if device.resource or device.count != 1 else device.id)
+        + faults
+        + taints
+    )
+
+
+def _about_slot(slot: Slot) -> TraceStep:
+    spare = [
+        None if slot.cpu_milli is None else f"{slot.cpu_milli / 1000:g} CPU",
+        None if slot.memory_bytes is None else f"{slot.memory_bytes / 2**30:.4g} GiB of memory",
+        None if slot.jobs is None else f"room for {counted(slot.jobs, 'job')}",
+    ]
+    name = f"{slot.name} (backfill)" if slot.backfill else slot.name
+    state = f"starts no job ({slot.blocked.replace('_', ' ')})" if slot.blocked else "is open"
+    left = listed(filter(None, spare))
+    evidence = [] if slot.offers is None else [f"offers {', '.join(slot.offers) or 'no GPU'}"]
+    if slot.start:
+        evidence.append(f"Start = {slot.start}")
+    return TraceStep(topic="slot", text=f"{name} {state}" + (f", with {left} left" if left else ""), evidence=evidence)
+
+
+def _evidence(
+    node: NodeSnapshot, facts: NodeFacts, state: State, reason: str | None, devices: list[Device]
+) -> Iterator[str]:
+    ids = dict.fromkeys(device.id for device in devices)
+    if state in ("allocated", "backfill"):
+        # A backfill job on a unit that ordinary work has taken is listed with it.
+        holders = [holder for holder in facts.holders if state == "allocated" or holder.backfill]
+        for holder in holders:
+            held = [device_id for device_id in holder.units if device_id in ids]
+            if held and not (state == "allocated" and holder.backfill and devices[0].resource):
+                yield _holder_line(holder, held)
+        return
+    yield ", ".join(ids)
+    taints = [*facts.taints, *(taint for device in devices for taint in device.taints)]
+    if state in ("free", "stranded"):
+        yield f"the smallest job takes {_resources(node.smallest_job)}"
+    elif reason == "promised":
+        for promise in facts.promises:
+            yield f"{promise.workload} (priority {promise.priority}) is promised {sum(promise.units.values())}"
+    elif reason in ("prioritized", "tainted"):
+        sort = "blocking" if reason == "tainted" else "dedicating"
+        yield from dict.fromkeys(f"taint {taint.label}:{taint.effect}" for taint in taints if taint.sort == sort)
+        yield from dict.fromkeys(f"prioritized for {', '.join(device.owners)}" for device in devices if device.owners)
+
+
+def _resources(job: Resources) -> str:
+    return f"{quantities.cpu_text(job.cpu_milli)} CPU and {quantities.memory_text(job.memory_bytes)}"
+
+
+def _holder_line(holder: Holder, held: list[str]) -> str:
+    units = ", ".join(name if holder.units[name] == 1 else f"{holder.units[name]} of {name}" for name in held)
+    details = [
+        holder.phase,
+        holder.slot and f"in {holder.slot}",
+        holder.user and f"user {holder.user}",
+        holder.project and f"project {holder.project}",
+        "backfill" if holder.backfill else None,
+        "being evicted" if holder.evicting else None,
+        None if holder.utilisation is None else f"{holder.utilisation:.0%} used",
+    ]
+    about = ", ".join(filter(None, details))
+    return f"{holder.workload or holder.id} holds {units}" + (f" ({about})" if about else "")
