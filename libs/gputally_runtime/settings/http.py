@@ -1,11 +1,29 @@
 """Who may use the HTTP services, and how much."""
 
-from pydantic import Field, SecretStr
+from pydantic import Field, SecretStr, field_validator
 
 from gputally_core.rules import Section
 
 
 class HttpSettings(Section):
-    host: str = Field("127.0.0.1", description="The address that the HTTP services listen on")
+    host: str = Field("127.0.0.1", min_length=1, description="The address that the HTTP services listen on")
     token: SecretStr | None = Field(None, description="The bearer token that services demand and commands send")
-    public: bool = Field(False, description="Serve off loopback without a token")
+    public: bool = Field(False, description="Serve off loopback without a token; one that is set is still demanded")
+    allowed_hosts: list[str] = Field(
+        [], description="Names answered in `Host` beside loopback's, as `*.example.org`; off loopback, any if empty"
+    )
+    path_prefix: str = Field(
+        "", pattern=r"^(/[\w~-][\w.~-]*)*/?$", description="The path under which a proxy that does not strip it serves"
+    )
+    session_hours: float = Field(720, gt=0, le=87600, description="How long a sign-in to the dashboard lasts")
+    max_request_bytes: int = Field(1_048_576, ge=1024, description="The largest request body")
+    max_event_streams: int = Field(1000, ge=0, description="Open `/v1/events` streams, for each query service")
+
+    @field_validator("token")
+    @classmethod
+    def _fits_in_a_header(cls, token: SecretStr | None) -> SecretStr | None:
+        # A token read from a file or a Kubernetes Secret often ends in a newline.
+        text = token.get_secret_value().strip() if token else ""
+        if not (text.isascii() and text.isprintable()):
+            raise ValueError("must be printable ASCII, as it travels in a header")
+        return SecretStr(text) if text else None

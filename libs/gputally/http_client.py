@@ -1,0 +1,165 @@
+"""Asks a running query service. It uses the standard library, because importing an HTTP stack would double the time
+that `gputally status --url` takes."""
+
+import json
+from collections.abc import Mapping
+from http.client import HTTPException
+from typing import TypeVar
+from urllib.error import HTTPError, URLError
+from urllib.parse import quote, unquote, urlencode, urlsplit
+from urllib.request import ProxyHandler, Request, build_opener
+
+from pydantic import BaseModel, ValidationError
+
+from gputally.availability import Availability, NodeDetail, NodePage
+from gputally.base import Kind, State, Tier, utc_now
+from gputally.demand import Demand
+from gputally.errors import GputallyError, InputError, NotFoundError, UnreachableError
+from gputally.findings import FindingPage, Severity
+from gputally.fit import FitAnswer, JobShape
+
+Answer = TypeVar("Answer", bound=BaseModel)
+
+
+class HttpClient:
+    """A `Reader`. It keeps no connection open, and may be shared between threads."""
+
+    def __init__(self, url: str, token: str | None = None, *, timeout: float = 30) -> None:
+        try:
+            parts = urlsplit(url.strip() if "://" in url else f"http://{url.strip()}")
+            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+                raise ValueError
+        except ValueError:
+            shown = url.rpartition("@")[2]
+            raise InputError(f"{shown!r} is not the URL of a query service, such as http://127.0.0.1:8080") from None
+        self.url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{quote(parts.path.rstrip('/'), safe='/%')}"
+        self.is_local = parts.hostname in ("localhost", "::1") or parts.hostname.startswith("127.")
+        token = (token or unquote(parts.password or "")).strip()
+        if not (token.isascii() and token.isprintable()):
+            raise InputError("the token must be printable ASCII")
+        self.headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._timeout = timeout
+        self._opener = build_opener(ProxyHandler({} if self.is_local else None))
+
+    def availability(
+        self, *, source: str | None = None, model: str | None = None, kind: Kind | None = None, tier: Tier | None = None
+    ) -> Availability:
+        filters = {"source": source, "model": model, "kind": kind, "tier": tier}
+        return self.read(Availability, "/v1/availability", filters).at(utc_now())
+
+    def nodes(
+        self,
+        *,
+        source: str | None = None,
+        model: str | None = None,
+        kind: Kind | None = None,
+        tier: Tier | None = None,
+        state: State | None = None,
+        search: str | None = None,
+        after: str | None = None,
+        limit: int | None = None,
+        detail: bool = False,
+    ) -> NodePage:
+        filters = {"source": source, "model": model, "kind": kind, "tier": tier, "state": state, "search": search}
+        return self.read(NodePage, "/v1/nodes", {**filters, "after": after, "limit": limit, "detail": detail})
+
+    def node(self, source: str, name: str) -> NodeDetail:
+        return self.read(NodeDetail, f"/v1/nodes/{path_segment(source)}/{path_segment(name)}")
+
+    def findings(
+        self,
+        *,
+        source: str | None = None,
+        node: str | None = None,
+        code: str | None = None,
+        severity: Severity | None = None,
+        after: str | None = None,
+        limit: int | None = None,
+    ) -> FindingPage:
+        filters = {"source": source, "node": node, "code": code, "severity": severity}
+        return self.read(FindingPage, "/v1/findings", {**filters, "after": after, "limit": limit})
+
+    def demand(self, *, source: str | None = None) -> Demand:
+        return self.read(Demand, "/v1/demand", {"source": source})
+
+    def fit(self, shape: JobShape, *, source: str | None = None, limit: int | None = None) -> FitAnswer:
+        wanted = shape.model_dump(exclude_defaults=True)
+        return self.read(FitAnswer, "/v1/fit", {**wanted, "source": source, "limit": limit})
+
+    def read(self, answer: type[Answer], path: str, params: Mapping[str, object] | None = None) -> Answer:
+        body = self.get(path, params)
+        try:
+            return answer.model_validate_json(body)
+        except ValidationError:
+            raise UnreachableError(f"{self.url} is not a gputally query service: {path} gave another answer") from None
+
+    def get(self, path: str, params: Mapping[str, object] | None = None) -> bytes:
+        """Parameters that are None are left out, and a list repeats its name."""
+        given = {k: str(v).lower() if isinstance(v, bool) else v for k, v in (params or {}).items() if v is not None}
+        query = urlencode(given, doseq=True, errors="replace")
+        return self._send(Request(f"{self.url}{path}?{query}".removesuffix("?")))
+
+    def post(self, path: str, body: object) -> bytes:
+        return self._send(Request(self.url + path, json.dumps(body).encode(), {"Content-Type": "application/json"}))
+
+    def _send(self, request: Request) -> bytes:
+        for name, value in self.headers.items():
+            # A redirect must not carry the token to another host.
+            request.add_unredirected_header(name, value)
+        if not self.is_local:
+            request.add_header("Accept-Encoding", "gzip")
+        try:
+            try:
+                with self._opener.open(request, timeout=self._timeout) as response:
+                    return _decoded(response.read(), response.headers["Content-Encoding"])
+            except HTTPError as refusal:
+                with refusal:
+                    body = _decoded(refusal.read(), refusal.headers["Content-Encoding"])
+                raise self.error_for(refusal.code, body) from None
+        except GputallyError:
+            raise
+        except (OSError, HTTPException, ValueError) as error:
+            raise UnreachableError(f"cannot reach the query service at {self.url}: {_cause(error)}") from None
+
+    def error_for(self, status: int, body: bytes) -> GputallyError:
+        """The error that a refusal stands for."""
+        try:
+            refusal = json.loads(body)
+            code, message = refusal["error"], str(refusal["message"])
+        except (ValueError, KeyError, TypeError):
+            return UnreachableError(f"{self.url} answered HTTP {status}, and not as a gputally query service does")
+        if code == "unauthorized":
+            fault = "refused the token" if self.headers else "needs a token"
+            return TokenError(f"the query service at {self.url} {fault}; set GPUTALLY_HTTP_TOKEN to the right one")
+        if status == 404:
+            return NotFoundError(message)
+        if status in (400, 413, 414):
+            return InputError(message)
+        return UnreachableError(f"the query service at {self.url} cannot answer: {message}")
+
+
+class TokenError(UnreachableError):
+    """The token is missing or wrong, which asking again will not mend."""
+
+
+def path_segment(name: str) -> str:
+    """A name as one segment of a path. Dots alone would mean a folder."""
+    return quote(name, safe="", errors="replace") if name.strip(".") else "%2E" * len(name)
+
+
+def _decoded(body: bytes, encoding: str | None) -> bytes:
+    if encoding != "gzip":
+        return body
+    import zlib
+
+    try:
+        return zlib.decompress(body, wbits=31)
+    except zlib.error as error:
+        raise ValueError(f"its answer is damaged ({error})") from None
+
+
+def _cause(error: Exception) -> str:
+    cause = error.reason if isinstance(error, URLError) else error
+    if isinstance(cause, HTTPException) and not isinstance(cause, OSError):
+        return "it gave no complete HTTP answer"
+    return str(getattr(cause, "strerror", None) or cause)
