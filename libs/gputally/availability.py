@@ -52,6 +52,7 @@ class SourceDetails(Message):
     simulated: bool = False
     from_dump: bool = False
     dump_time: Time | None = None
+    retired: bool = Field(False, description="Only its history is left: it was retired, or only ever imported")
     finding_counts: dict[str, int] = Field(default_factory=dict, description="All open findings, by severity")
 
     def holds_at(self, now: datetime) -> bool:

@@ -50,6 +50,7 @@ class ListingStarted(Event):
     """Every node and waiting job follows. What is not sent again before the next heartbeat is gone."""
 
     type: Literal["listing_started"] = "listing_started"
+    fingerprint: str | None = Field(None, description="As in a heartbeat, so that no stranger's node is taken in")
 
 
 class NodeObserved(Event):

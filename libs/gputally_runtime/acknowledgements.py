@@ -1,0 +1,91 @@
+"""Publishing to a stream with many messages in flight, at less cost than a future for each."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+
+Item = TypeVar("Item")
+PATIENCE_SECONDS = 4
+
+
+class InFlight(Generic[Item]):
+    """Messages that were sent and are not known to be stored, oldest first."""
+
+    def __init__(self, bus: Client, on_answer: Callable[[], object]) -> None:
+        self._bus, self._on_answer = bus, on_answer
+        self._inbox = bus.new_inbox()
+        self._sent: deque[tuple[int, float, Item]] = deque()
+        self._stored: set[int] = set()
+        self._serial = 0
+        self._refusal: str | None = None
+        self._reconnects = bus.stats["reconnects"]
+
+    def __len__(self) -> int:
+        return len(self._sent)
+
+    @property
+    def oldest(self) -> Item | None:
+        return self._sent[0][2] if self._sent else None
+
+    async def open(self) -> None:
+        self._subscription = await self._bus.subscribe(f"{self._inbox}.*", cb=self._answered)
+
+    async def send(self, subject: str, body: bytes, item: Item) -> None:
+        self._serial += 1
+        self._sent.append((self._serial, time.monotonic(), item))
+        await self._bus.publish(subject, body, reply=f"{self._inbox}.{self._serial}")
+
+    def settle(self) -> list[Item]:
+        """Takes out those that are stored, up to the first that is not."""
+        settled = []
+        while self._sent and self._sent[0][0] in self._stored:
+            serial, _, item = self._sent.popleft()
+            self._stored.remove(serial)
+            settled.append(item)
+        return settled
+
+    def trouble(self) -> str | None:
+        """Why those still in flight must be taken as lost. Call `settle` first."""
+        if not self._sent:
+            self._reconnects = self._bus.stats["reconnects"]
+            return None
+        if self._reconnects != self._bus.stats["reconnects"]:
+            return "the connection was lost"
+        return self._refusal or ("no answer" if time.monotonic() - self._sent[0][1] > PATIENCE_SECONDS else None)
+
+    def abandon(self) -> list[Item]:
+        items = [item for _, _, item in self._sent]
+        self._sent.clear()
+        self._stored.clear()
+        self._refusal, self._reconnects = None, self._bus.stats["reconnects"]
+        return items
+
+    async def _answered(self, answer: Msg) -> None:
+        serial = answer.subject.rpartition(".")[2]
+        if not (serial.isdecimal() and self._sent and self._sent[0][0] <= int(serial) <= self._serial):
+            return
+        if not answer.data:
+            self._refusal = "the stream does not exist yet, or has no leader"
+        elif answer.data.startswith(b'{"error"'):
+            self._refusal = answer.data[:300].decode(errors="replace")
+        elif b'"seq"' in answer.data:
+            self._stored.add(int(serial))
+        self._on_answer()
+
+
+async def wait_for(event: asyncio.Event, seconds: float) -> None:
+    """Until the event is set or the time is up; it is then cleared."""
+    if event.is_set():
+        await asyncio.sleep(0)
+    else:
+        alarm = asyncio.get_running_loop().call_later(seconds, event.set)
+        try:
+            await event.wait()
+        finally:
+            alarm.cancel()
+    event.clear()
