@@ -1,0 +1,1 @@
+"""Questions about the past, and the upkeep of the tables that answer them."""
