@@ -22,6 +22,10 @@ class _Model(Section):
     usual: Gigabytes | None = None
     aliases: tuple[str, ...] = ()
 
+    @property
+    def assumed_gb(self) -> Gigabytes | None:
+        return self.usual or (self.memory_gb[0] if len(self.memory_gb) == 1 else None)
+
 
 class _Entries(Section):
     models: dict[str, _Model] | None = None
@@ -79,8 +83,7 @@ class Catalogue:
         if name.kind in ("partition", "virtual"):
             memory = name.memory_gb or reported
         else:
-            assumed = entry and (entry.usual or (entry.memory_gb[0] if len(entry.memory_gb) == 1 else None))
-            memory = card.memory_gb or reported or assumed
+            memory = card.memory_gb or reported or (entry.assumed_gb if entry else None)
         return UnitType(
             vendor=vendor or (entry.vendor if entry else name.vendor) or "unknown",
             model=model,

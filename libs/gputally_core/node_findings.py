@@ -87,7 +87,7 @@ def _unhealthy(facts: NodeFacts, uses: list[DeviceUse]) -> Iterator[Finding]:
                 severity="warning",
                 about=use.device.id,
                 message=f"{facts.name} has {unhealthy} of {use.device.count} {use.device.label} unhealthy",
-                remedy="Look at the device plugin's log and for Xid errors on the node; then reset or replace the GPUs.",
+                remedy="Read the device plugin's log and the node's Xid errors; then reset or replace the GPUs.",
                 evidence={"device": use.device.id, "capacity": use.device.count, "allocatable": use.in_service},
             )
 

@@ -1,0 +1,147 @@
+"""Runs the services' readers and rules once, in this process, with no NATS."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from datetime import timedelta
+from functools import partial
+from threading import Thread
+from typing import Any
+
+from gputally.availability import Availability, NodeDetail, NodePage, stale_finding
+from gputally.base import SourceType, utc_now
+from gputally.demand import Demand
+from gputally.errors import GputallyError, InputError, NotFoundError
+from gputally.findings import Finding, FindingPage
+from gputally.fit import FitAnswer, JobShape
+from gputally.inventory import Observation, SourceReport
+from gputally_cli.terminal import warn
+from gputally_core import privacy
+from gputally_core.ledger import Ledger
+from gputally_core.site import Site
+from gputally_core.wording import listed
+from gputally_runtime.catalogue import load_catalogue
+from gputally_runtime.settings import Settings, SourceSpec
+
+_HOLDS_FOR = timedelta(minutes=1)
+
+
+class OneOffReading:
+    """A `gputally.reader.Reader`. Every answer is as of the moment when the reading ended."""
+
+    def __init__(self, settings: Settings, only: str | None = None) -> None:
+        self._settings = settings
+        self._site = Site(load_catalogue(settings))
+        observations, self.failed = _observe_all(settings, only)
+        self._now = utc_now()
+        for observation in observations:
+            self._add(observation)
+        for spec in settings.sources:
+            if error := self.failed.get(spec.name):
+                warn(f"{spec.name}: {error}")
+                self._add_failed(spec.name, spec.type, error)
+
+    def availability(self, **filters: Any) -> Availability:
+        return self._site.availability(self._now, **filters)
+
+    def nodes(self, **filters: Any) -> NodePage:
+        return self._site.nodes(self._now, **filters)
+
+    def node(self, source: str, node: str) -> NodeDetail:
+        return self._site.node(self._now, source, node)
+
+    def findings(self, **filters: Any) -> FindingPage:
+        return self._site.findings(self._now, **filters)
+
+    def demand(self, *, source: str | None = None) -> Demand:
+        return self._site.demand(self._now, source=source)
+
+    def fit(self, shape: JobShape, *, source: str | None = None, limit: int = 100) -> FitAnswer:
+        return self._site.fit(self._now, shape, source=source, limit=limit)
+
+    def _add(self, observation: Observation) -> None:
+        report, hidden = observation.report, self._settings.hide_names
+        report = privacy.hide_in_report(report) if hidden else report
+        then, valid_until = report.dump_time or self._now, self._now + _HOLDS_FOR
+        ledger = Ledger(observation.source, observation.type, self._settings.rules, self._site.catalogue)
+        ledger.simulated = report.simulated
+        for facts in observation.nodes:
+            self._site.put_node(ledger.put(privacy.hide_in_facts(facts) if hidden else facts, then))
+        for job in observation.waiting:
+            ledger.put_waiting(privacy.hide_in_job(job) if hidden else job)
+        findings: list[Finding] = [
+            finding.model_copy(update={"source": observation.source, "since": finding.since or then})
+            for finding in (*report.findings, *ledger.demand_findings(then))
+        ]
+        self._site.put_demand(ledger.demand(then, valid_until, known=report.demand_known))
+        self._site.put_source(
+            ledger.snapshot(
+                now=self._now, valid_until=valid_until, report=report, last_heartbeat=self._now, findings=findings
+            )
+        )
+
+    def _add_failed(self, name: str, source_type: SourceType, error: GputallyError) -> None:
+        ledger = Ledger(name, source_type, self._settings.rules, self._site.catalogue)
+        findings = [stale_finding(name, self._now, str(error))]
+        self._site.put_source(
+            ledger.snapshot(
+                now=self._now,
+                valid_until=self._now,
+                report=SourceReport(),
+                last_heartbeat=None,
+                findings=findings,
+                stale=True,
+            )
+        )
+
+
+def _observe_all(settings: Settings, only: str | None) -> tuple[list[Observation], dict[str, GputallyError]]:
+    readers: dict[str, Callable[[], Observation]]
+    if settings.demo:
+        from gputally_cli import demo
+
+        readers = demo.readers(settings)
+    else:
+        readers = {spec.name: partial(_observer(spec), spec, settings) for spec in settings.sources}
+    if not readers:
+        raise InputError(
+            "no source was given, and neither kubectl nor condor_status is set up here; "
+            "use --kubeconfig, --collector, --from or --url, or try --demo"
+        )
+    if only is not None:
+        if only not in readers:
+            raise NotFoundError(f"no source is named {only!r}; there are {listed(sorted(readers), 10)}")
+        readers = {only: readers[only]}
+    observations, failed = [], {}
+    for name, future in {name: _in_background(read) for name, read in readers.items()}.items():
+        try:
+            observations.append(future.result())
+        except GputallyError as error:
+            failed[name] = error
+    if not observations:
+        first, *others = failed.values()
+        raise type(first)("; ".join(f"{name}: {error}" for name, error in failed.items())) if others else first
+    return observations, failed
+
+
+def _observer(spec: SourceSpec) -> Callable[[SourceSpec, Settings], Observation]:
+    if spec.type == "kubernetes":
+        from gputally_ingest_kubernetes import reading as kubernetes
+
+        return kubernetes.observe
+    from gputally_ingest_htcondor import reading as htcondor
+
+    return htcondor.observe
+
+
+def _in_background(read: Callable[[], Observation]) -> Future[Observation]:
+    """On a daemon thread, unlike an executor's, so that Ctrl-C does not wait for a scheduler that hangs."""
+    future: Future[Observation] = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(read())
+        except Exception as error:
+            future.set_exception(error)
+
+    Thread(target=work, daemon=True).start()
+    return future

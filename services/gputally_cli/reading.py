@@ -1,0 +1,23 @@
+"""Gives a command its answers: from a query service, or by reading the sources once."""
+
+from gputally.reader import Reader
+from gputally_cli.sources import SourceFlags
+from gputally_runtime.settings import Settings
+
+
+def open_reader(sources: SourceFlags, settings: Settings | None = None) -> Reader:
+    """Pass `settings` if `sources.settings()` has been called already."""
+    settings = settings or sources.settings()
+    if settings.url:
+        from gputally import HttpClient
+
+        token = settings.http.token
+        return HttpClient(settings.url, token=token.get_secret_value() if token else None)
+    from gputally_cli.one_off import OneOffReading
+
+    return OneOffReading(settings, only=sources.source)
+
+
+def exit_code(reader: Reader) -> int:
+    """2 if the command was itself to read a source and could not, although it has shown the others."""
+    return 2 if getattr(reader, "failed", None) else 0
