@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, StrictBool, StrictFloat, StrictInt, StrictStr
 
-from gputally.base import Count, Message, SourceStatus, Time, UnitType
+from gputally.base import Count, Message, SourceStatus, Tier, Time, UnitType
 from gputally.fit import FitAnswer, JobShape, Name
 
 SCHEDULER_NAME = "bp-scheduler"
@@ -62,8 +62,9 @@ class SizeFragmentation(Message):
 
 
 class GroupPreview(UnitType):
-    """The nodes that have units of one type. Idle units are the free and the reserved ones."""
+    """The nodes that have units of one type and tier. Idle units are the free and the reserved ones."""
 
+    tier: Tier = "shared"
     nodes: Count
     total: Count
     free: Count
