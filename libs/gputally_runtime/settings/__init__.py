@@ -14,6 +14,7 @@ from gputally_runtime.settings.htcondor import HtcondorSettings
 from gputally_runtime.settings.http import HttpSettings
 from gputally_runtime.settings.kubernetes import KubernetesSettings
 from gputally_runtime.settings.nats import NatsSettings
+from gputally_runtime.settings.run import RunSettings
 from gputally_runtime.settings.sources import SourceSpec
 
 __all__ = ["Settings", "SourceSpec"]
@@ -44,6 +45,7 @@ class Settings(Section):
     http: HttpSettings = Field(default_factory=HttpSettings)
     accounting: AccountingSettings = Field(default_factory=AccountingSettings)
     history: HistorySettings = Field(default_factory=HistorySettings)
+    run: RunSettings = Field(default_factory=RunSettings)
 
     @model_validator(mode="after")
     def _sources_are_distinct(self) -> Self:
