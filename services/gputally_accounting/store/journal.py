@@ -91,11 +91,10 @@ def _fold_coverage(cursor: Cursor) -> None:
         f"""CREATE OR REPLACE TEMP TABLE vouched AS
         SELECT * EXCLUDE (serial) FROM ({rows}) AS given(source, started, ended, demand_known, heartbeat, serial)
         QUALIFY row_number() OVER (PARTITION BY source, started ORDER BY serial DESC) = 1;
+        -- A source's first heartbeat may fall on a day that an import has filled and rolled up.
+        DELETE FROM rolled_days d USING vouched v WHERE d.source = v.source AND NOT d.thinned AND d.ended > v.started
+            AND v.source NOT IN (SELECT source FROM coverage WHERE NOT imported);
         DELETE FROM coverage c USING vouched v WHERE NOT c.imported AND c.source = v.source AND c.started = v.started;
         INSERT INTO coverage BY NAME SELECT *, false AS imported FROM vouched;
-        -- A day that an import filled ahead of live observations has to be rolled up again.
-        DELETE FROM rolled_days d USING vouched v WHERE d.source = v.source AND NOT d.thinned AND d.ended > v.started
-            AND d.source IN (SELECT source FROM imports i WHERE i.ended > d.started AND i.started < d.ended)
-            AND d.started < v.ended AND d.ended >= v.heartbeat;
         DROP TABLE vouched"""
     )

@@ -1,0 +1,105 @@
+"""`/v1/report`: all that `gputally report` shows about a period."""
+
+from pydantic import Field
+
+from gputally.base import Kind, Message, Time
+from gputally.findings import Severity
+from gputally.history import Answer, Filters, History, Totals
+
+
+class ReportQuestion(Filters):
+    """It covers all of the history unless `start` is given."""
+
+    top: int = Field(10, ge=1, le=1000, description="How many entries each list shows")
+
+
+class Use(Totals):
+    """The hours of a tier, a model, a memory band or an owner class, with those of the period before."""
+
+    name: str
+    prioritized_hours: float = Field(description="Allocated on the prioritized tier")
+    shared_hours: float = Field(description="Allocated on the shared tier")
+    before: Totals | None = None
+
+
+class Entry(Message):
+    name: str | None = Field(description="A user, a project, a node or a reason; null where the source names none")
+    kind: Kind
+    gpu_hours: float
+    source: str | None = None
+    detail: str = Field("", description="Models, GPU ids or a reason")
+    percent: float | None = None
+    before_hours: float | None = Field(None, description="In the period before")
+
+
+class Ranking(Message):
+    entries: list[Entry] = Field(description="The largest first, cut at `top`")
+    total: int = Field(description="How many there are in all")
+    percent_of: str | None = Field(None, description="What each entry's `percent` is of")
+
+
+class Utilisation(Message):
+    """Of the held hours for which the scheduler measured how busy the GPU was."""
+
+    kind: Kind
+    held_hours: float
+    measured_hours: float
+    mean_percent: float = Field(description="Of measured hours")
+    idle_hours: float
+    idle_below_percent: float
+
+
+class Evictions(Message):
+    count: int
+    before: int | None = None
+    by_user: dict[str, int] = Field(default_factory=dict)
+
+
+class Waiting(Message):
+    kind: Kind
+    gpu_hours: float = Field(description="Units wanted, times the time for which they were")
+    before_hours: float | None = None
+    mean_gpus: float = Field(description="Over the time in which a queue was known")
+    jobs_left: int = Field(description="Jobs that left the queue, whether started or withdrawn")
+    median_seconds: float | None = Field(None, description="How long those had waited, to three figures")
+    p90_seconds: float | None = None
+    longest_seconds: float | None = None
+
+
+class FindingSummary(Message):
+    code: str
+    severity: Severity
+    source: str
+    hours: float = Field(description="Summed over its nodes")
+    nodes: int
+    examples: list[str]
+
+
+class Sections(Message):
+    before_start: Time = Field(description="The period before runs from here to `start`")
+    overall: list[Use]
+    by_tier: list[Use]
+    by_model: list[Use]
+    by_memory_band: list[Use]
+    by_owner_class: list[Use]
+    users: Ranking
+    projects: Ranking
+    backfill_users: Ranking
+    backfill_projects: Ranking
+    inactive_nodes: Ranking
+    inactive_gpus: Ranking = Field(description="GPUs that nobody held, on nodes where others were held")
+    unavailable_by_reason: Ranking
+    unavailable_by_node: Ranking
+    stranded_by_node: Ranking
+    utilisation: list[Utilisation]
+    held_but_idle: Ranking
+    evictions: Evictions
+    queue_known: bool
+    waiting: list[Waiting]
+    findings: list[FindingSummary]
+
+
+class Report(Answer):
+    sources: list[str]
+    sections: Sections
+    history: History
