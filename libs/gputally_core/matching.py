@@ -73,8 +73,8 @@ class Wanted:
         return not self.shape.machine_type or self.shape.machine_type.lower() == (instance_type or "").lower()
 
     def tolerates(self, key: str, value: str) -> bool:
-        """`KEY` tolerates any value. kubectl's `:EFFECT` may follow either form."""
-        return any(given.partition(":")[0] in (key, f"{key}={value}") for given in self.shape.toleration)
+        """`KEY` tolerates any value, and `*` any taint. kubectl's `:EFFECT` may follow."""
+        return any(given.partition(":")[0] in ("*", key, f"{key}={value}") for given in self.shape.toleration)
 
     def is_among(self, owners: Iterable[str]) -> bool:
         return (self.shape.project or "").lower() in (owner.lower() for owner in owners)
