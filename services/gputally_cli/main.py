@@ -19,6 +19,7 @@ COMMANDS = {
     "run": ("run", "Run the whole stack in the foreground."),
     "serve": ("serve", "Run one service, as compose and Helm do."),
     "doctor": ("doctor", "Check sources, NATS, the disk and the clock."),
+    "nats-config": ("nats_config", "Print the NATS accounts and users that the services need."),
     "scheduler": ("scheduler", "Generate, preview and verify bin packing."),
     "import": ("import_history", "Load sampled HTCondor history."),
     "export": ("export", "Write the history as Parquet or CSV."),
