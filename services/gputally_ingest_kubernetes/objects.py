@@ -1,0 +1,272 @@
+"""The fields of Kubernetes objects that bear on GPUs. Nothing else is decoded, so a pod's environment is never held.
+
+A `Raw` field is decoded later, for the few objects that need it.
+"""
+
+from typing import Any
+
+from msgspec import Raw, Struct, field
+
+Quantities = dict[str, str | int | float]
+Scalar = str | bool | int | float | None
+"""What a label can be in YAML that was written without quotes."""
+NULL = Raw(b"null")
+
+
+class Part(Struct, rename="camel", gc=False):
+    pass
+
+
+class Meta(Part):
+    name: str = ""
+    namespace: str | None = None
+    uid: str | None = None
+    resource_version: Scalar = None
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
+    labels: Raw = NULL
+
+
+class Condition(Part):
+    type: str = ""
+    status: Scalar = None
+    reason: str | None = None
+    message: str | None = None
+
+
+class Taint(Part):
+    key: str
+    value: Scalar = None
+    effect: str | None = None
+
+
+class NodeAnnotations(Part):
+    hami: str | None = field(default=None, name="hami.io/node-nvidia-register")
+    volcano: str | None = field(default=None, name="volcano.sh/node-vgpu-register")
+
+
+class NodeMeta(Part):
+    name: str = ""
+    resource_version: Scalar = None
+    labels: dict[str, Scalar] | None = None
+    annotations: NodeAnnotations | None = None
+
+
+class NodeSpec(Part):
+    unschedulable: bool | None = None
+    taints: list[Taint] | None = None
+
+
+class NodeStatus(Part):
+    capacity: Quantities | None = None
+    allocatable: Quantities | None = None
+    conditions: list[Condition] | None = None
+
+
+class Node(Part):
+    metadata: NodeMeta
+    spec: NodeSpec | None = None
+    status: NodeStatus | None = None
+
+
+class Requirements(Part):
+    requests: Quantities | None = None
+    limits: Quantities | None = None
+
+
+class Container(Part):
+    name: str = ""
+    restart_policy: str | None = None
+    resources: Requirements | None = None
+
+
+class Granted(Part):
+    requests: Quantities | None = None
+
+
+class ContainerStatus(Part):
+    name: str = ""
+    resources: Granted | None = None
+    allocated_resources: Quantities | None = None
+
+
+class ClaimReference(Part):
+    name: str = ""
+    resource_claim_name: str | None = None
+
+
+class Toleration(Part):
+    key: str | None = None
+    operator: str | None = None
+    value: Scalar = None
+
+
+class Expression(Part):
+    key: str = ""
+    operator: str = ""
+    values: list[Scalar] | None = None
+
+
+class Term(Part):
+    match_expressions: list[Expression] | None = None
+    match_fields: list[Expression] | None = None
+
+
+class NodeSelector(Part):
+    node_selector_terms: list[Term] | None = None
+
+
+class NodeAffinity(Part):
+    required: NodeSelector | None = field(default=None, name="requiredDuringSchedulingIgnoredDuringExecution")
+
+
+class Affinity(Part):
+    node_affinity: NodeAffinity | None = None
+
+
+class PodSpec(Part):
+    containers: list[Container]
+    init_containers: list[Container] | None = None
+    node_name: str | None = None
+    priority: int | None = None
+    priority_class_name: str | None = None
+    overhead: Quantities | None = None
+    resources: Requirements | None = None
+    resource_claims: list[ClaimReference] | None = None
+    node_selector: Raw = NULL
+    affinity: Raw = NULL
+    tolerations: Raw = NULL
+
+
+class PodStatus(Part):
+    phase: str | None = None
+    start_time: str | None = None
+    nominated_node_name: str | None = None
+    resize: str | None = None
+    resources: Granted | None = None
+    allocated_resources: Quantities | None = None
+    container_statuses: list[ContainerStatus] | None = None
+    init_container_statuses: list[ContainerStatus] | None = None
+    resource_claim_statuses: list[ClaimReference] | None = None
+    extended_resource_claim_status: ClaimReference | None = None
+    conditions: Raw = NULL
+
+
+class Pod(Part):
+    metadata: Meta
+    spec: PodSpec
+    status: PodStatus | None = None
+
+
+class Amount(Part):
+    value: str | int | float
+
+
+class CounterSet(Part):
+    name: str
+    counters: dict[str, Amount] | None = None
+
+
+class Consumption(Part):
+    counter_set: str
+    counters: dict[str, Amount] | None = None
+
+
+class SliceDevice(Part):
+    name: str = ""
+    attributes: dict[str, dict[str, Any]] | None = None
+    capacity: dict[str, Amount | str | int] | None = None
+    consumes_counters: list[Consumption] | None = None
+    taints: list[Taint] | None = None
+    node_name: str | None = None
+    node_selector: NodeSelector | None = None
+    basic: "SliceDevice | None" = None
+    """v1beta1 keeps everything but the name here."""
+
+
+class Pool(Part):
+    name: str
+    generation: int = 0
+    resource_slice_count: int = 1
+
+
+class SliceSpec(Part):
+    driver: str
+    pool: Pool
+    node_name: str | None = None
+    node_selector: NodeSelector | None = None
+    devices: list[SliceDevice] | None = None
+    shared_counters: list[CounterSet] | None = None
+
+
+class ResourceSlice(Part):
+    metadata: Meta
+    spec: SliceSpec
+
+
+class DeviceRequest(Part):
+    name: str = ""
+    device_class_name: str | None = None
+    count: int | None = None
+    admin_access: bool | None = None
+    exactly: "DeviceRequest | None" = None
+    first_available: "list[DeviceRequest] | None" = None
+
+
+class DeviceRequests(Part):
+    requests: list[DeviceRequest] | None = None
+
+
+class ClaimSpec(Part):
+    devices: DeviceRequests | None = None
+
+
+class AllocationResult(Part):
+    driver: str
+    pool: str
+    device: str
+    request: str = ""
+    admin_access: bool | None = None
+    share_id: str | None = field(default=None, name="shareID")
+
+
+class AllocationResults(Part):
+    results: list[AllocationResult] | None = None
+
+
+class Allocation(Part):
+    devices: AllocationResults | None = None
+    allocation_timestamp: str | None = None
+
+
+class ClaimStatus(Part):
+    allocation: Allocation | None = None
+
+
+class ResourceClaim(Part):
+    metadata: Meta
+    spec: ClaimSpec | None = None
+    status: ClaimStatus | None = None
+
+
+class DeviceSelector(Part, frozen=True):
+    driver: str | None = None
+    pool: str | None = None
+    device: str | None = None
+
+
+class TaintRuleSpec(Part):
+    taint: Taint
+    device_selector: DeviceSelector | None = None
+
+
+class DeviceTaintRule(Part):
+    metadata: Meta
+    spec: TaintRuleSpec
+
+
+def text(value: Scalar) -> str:
+    """A label's or taint's value as the API server would give it."""
+    if isinstance(value, str):
+        return value
+    return "" if value is None else str(value).lower()

@@ -1,0 +1,75 @@
+"""Reads a cluster once, live or from dumps. The Kubernetes client is imported only for a live one."""
+
+import gc
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from gputally.errors import InputError, UnreachableError
+from gputally.inventory import Observation
+from gputally_ingest_kubernetes import kubeconfig as kubeconfigs
+from gputally_ingest_kubernetes.identity import identify
+from gputally_ingest_kubernetes.inventory import Inventory
+from gputally_ingest_kubernetes.kinds import NODE
+from gputally_ingest_kubernetes.saved import SavedObjects
+from gputally_runtime import dumps
+from gputally_runtime.settings import Settings, SourceSpec
+
+
+def read_objects(name: str, objects: Iterable[dict[str, Any]], settings: Settings) -> Observation:
+    with _without_collections():
+        return SavedObjects(name, settings).read(objects)
+
+
+def observe(spec: SourceSpec, settings: Settings) -> Observation:
+    if spec.files:
+        return read_objects(spec.name, dumps.objects_of(spec.files, "kubernetes"), settings)
+    from gputally_ingest_kubernetes.api import connect
+    from gputally_ingest_kubernetes.listing import list_all
+
+    inventory = Inventory(spec.name, settings)
+    with connect(spec, settings.kubernetes.timeout_seconds) as api, _without_collections():
+        inventory.identify(identify(api))
+        for name, path in inventory.identity.paths.items():
+            try:
+                listing = list_all(api, inventory.kinds.by_name[name], path, settings.kubernetes.page_size)
+            except UnreachableError as error:
+                if name == NODE:
+                    raise
+                inventory.cluster.set_unreadable(name, str(error))
+            else:
+                inventory.cluster.replace(name, listing.records)
+        return inventory.first_observation()
+
+
+def default_source() -> SourceSpec | None:
+    """What kubectl would use."""
+    if files := kubeconfigs.usual_files():
+        context = kubeconfigs.current_context([kubeconfigs.read(path) for path in files])
+        return SourceSpec(name=_as_name(context), type="kubernetes", context=context) if context else None
+    return SourceSpec(name="kubernetes", type="kubernetes", in_cluster=True) if kubeconfigs.in_a_pod() else None
+
+
+def context_name(kubeconfig: str) -> str:
+    path = Path(os.path.expanduser(kubeconfig))
+    return _as_name(kubeconfigs.choose_context([path], [kubeconfigs.read(path)], None))
+
+
+def _as_name(context: str) -> str:
+    if not context.isprintable():
+        raise InputError(f"the context {context!r} cannot name a source; give it a name, as in NAME=FILE")
+    return context[-200:]
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Reading makes a great many objects and no cycles, so the collector would only walk them again and again."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

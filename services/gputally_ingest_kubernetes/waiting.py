@@ -1,0 +1,118 @@
+"""Unbound pods that want GPUs, each with its shape and the scheduler's reason."""
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+
+import msgspec
+
+from gputally import quantities
+from gputally.base import UNKNOWN_MODEL
+from gputally.demand import WaitingJob
+from gputally.facts import Holder
+from gputally.fit import JobShape
+from gputally_ingest_kubernetes import objects
+from gputally_ingest_kubernetes.pod_requests import conditions_of
+from gputally_ingest_kubernetes.records import ClaimRecord, PodRecord, Wait, moment
+from gputally_ingest_kubernetes.resources import NEURON_CORE, GpuResources
+from gputally_ingest_kubernetes.schemes import Schemes, instance_type, number
+from gputally_ingest_kubernetes.taints import TaintSorter
+
+_SELECTOR = msgspec.json.Decoder(dict[str, objects.Scalar] | None)
+_AFFINITY = msgspec.json.Decoder(objects.Affinity | None)
+_TOLERATIONS = msgspec.json.Decoder(list[objects.Toleration] | None)
+_MOST_GPUS = 1_000_000
+_MOST_TOLERATIONS = 100
+_LONGEST_NAME = 400
+_LONGEST_REASON = 1000
+
+
+class ShapeReader:
+    def __init__(self, resources: GpuResources, schemes: Schemes, taints: TaintSorter) -> None:
+        self._resources = resources
+        self._schemes = schemes
+        self._taints = taints
+        self._placed = lru_cache(maxsize=1024)(self._placement)
+
+    def wait(self, pod: objects.Pod, status: objects.PodStatus, asked: Holder) -> Wait:
+        shape: dict[str, object] = {
+            "cpu": quantities.cpu_text(min(asked.cpu_milli, 2**63)),
+            "memory": quantities.memory_text(min(asked.memory_bytes, 2**63)),
+            "priority": max(-(2**31), min(asked.priority, 2**31 - 1)),
+            "backfill": asked.backfill,
+        }
+        shape |= self._placed(bytes(pod.spec.node_selector), bytes(pod.spec.affinity), bytes(pod.spec.tolerations))
+        if asked.units:
+            name = max(asked.units, key=asked.units.__getitem__)
+            shape |= {"gpus": min(asked.units[name], _MOST_GPUS), "resource": name[:_LONGEST_NAME]}
+            if name == NEURON_CORE:
+                # Nodes count Neuron devices, and the commonest have two cores.
+                shape |= {"gpus": min(-(-asked.units[name] // 2), _MOST_GPUS), "resource": None, "vendor": "aws"}
+            elif (resource := self._resources.named(name)) and resource.kind:
+                shape["kind"] = resource.kind
+        refusal = next((each for each in conditions_of(status) if each.type == "PodScheduled"), None)
+        reason = refusal and (refusal.message or refusal.reason)
+        return Wait(shape, moment(pod.metadata.creation_timestamp), reason[:_LONGEST_REASON] if reason else None)
+
+    def _placement(self, selector: bytes, affinity: bytes, tolerations: bytes) -> dict[str, object]:
+        labels = {key: objects.text(value) for key, value in (_SELECTOR.decode(selector) or {}).items()}
+        shape: dict[str, object] = {}
+        for each in _required(_AFFINITY.decode(affinity)):
+            values = [objects.text(value) for value in each.values or ()]
+            if each.operator == "In" and len(values) == 1:
+                labels.setdefault(each.key, values[0])
+            elif each.operator == "Gt" and each.key == "nvidia.com/gpu.memory" and values and number(values[0]):
+                shape["min_gpu_memory"] = min((number(values[0]) or 0) // 1024, _MOST_GPUS)
+        card = self._schemes.card(labels, None)
+        if card.product and card.type.model != UNKNOWN_MODEL:
+            # Only a size that the selector itself names may narrow the shape.
+            size = card.type.memory_gb
+            sized = card.type.kind == "whole" and size and f"{size}G" in card.product.upper()
+            shape["model"] = (f"{card.type.model}-{size}GB" if sized else card.type.model)[:_LONGEST_NAME]
+            if card.type.profile:
+                shape["profile"] = card.type.profile
+        if machine := instance_type(labels):
+            shape["machine_type"] = machine[:_LONGEST_NAME]
+        shape["toleration"] = sorted(set(self._tolerated(_TOLERATIONS.decode(tolerations) or [])))[:_MOST_TOLERATIONS]
+        return shape
+
+    def _tolerated(self, tolerations: list[objects.Toleration]) -> Iterator[str]:
+        """Only those of dedicating taints tell one shape from another."""
+        for each in tolerations:
+            value = objects.text(each.value)
+            if not each.key:
+                yield "*"
+            elif self._taints.dedicates(each.key, value):
+                yield (each.key if each.operator == "Exists" else f"{each.key}={value}")[:_LONGEST_NAME]
+
+
+def _required(affinity: objects.Affinity | None) -> list[objects.Expression]:
+    """What every term demands; the terms are alternatives."""
+    required = affinity and affinity.node_affinity and affinity.node_affinity.required
+    terms = [term.match_expressions or [] for term in (required.node_selector_terms or () if required else ())]
+    return [each for each in terms[0] if all(each in term for term in terms)] if terms else []
+
+
+def waiting_job(pod: PodRecord, claims: Mapping[str, ClaimRecord]) -> WaitingJob | None:
+    if pod.wait is None or pod.holder is None:
+        return None
+    shape = dict(pod.wait.shape)
+    if "gpus" not in shape:
+        wants: dict[str, int] = {}
+        for claim in filter(None, map(claims.get, pod.claims)):
+            for device_class, count in claim.wants.items():
+                wants[device_class] = wants.get(device_class, 0) + count
+        if not wants:
+            return None
+        device_class = max(wants, key=wants.__getitem__)
+        shape["gpus"] = min(wants[device_class], _MOST_GPUS)
+        shape["kind"] = "partition" if device_class.startswith("mig") else "whole"
+        shape["vendor"] = next((name for name in ("nvidia", "amd", "intel") if f"{name}.com" in device_class), None)
+    return WaitingJob(
+        id=pod.holder.id,
+        shape=JobShape.model_validate(shape),
+        since=pod.wait.since,
+        reason=pod.wait.reason,
+        workload=pod.holder.workload,
+        user=pod.holder.user,
+        project=pod.holder.project,
+    )
