@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from gputally.errors import GputallyError, InputError, NotFoundError, UnreachableError
     from gputally.findings import Finding, FindingChanged
     from gputally.fit import FitAnswer, JobShape
+    from gputally.following import current, follow
     from gputally.http_client import HttpClient
 
 __all__ = [
@@ -30,6 +31,8 @@ __all__ = [
     "NotFoundError",
     "SourceSnapshot",
     "UnreachableError",
+    "current",
+    "follow",
 ]
 
 _HOMES = {
@@ -38,6 +41,7 @@ _HOMES = {
     "errors": ("GputallyError", "InputError", "NotFoundError", "UnreachableError"),
     "findings": ("Finding", "FindingChanged"),
     "fit": ("FitAnswer", "JobShape"),
+    "following": ("current", "follow"),
     "http_client": ("HttpClient",),
 }
 

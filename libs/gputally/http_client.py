@@ -1,5 +1,7 @@
-"""Asks a running query service. It uses the standard library, because importing an HTTP stack would double the time
-that `gputally status --url` takes."""
+"""Asks a running query service.
+
+It uses the standard library, because importing an HTTP stack would double the time that `gputally status --url` takes.
+"""
 
 import json
 from collections.abc import Mapping
@@ -56,33 +58,32 @@ class HttpClient:
         tier: Tier | None = None,
         state: State | None = None,
         search: str | None = None,
-        after: str | None = None,
-        limit: int | None = None,
         detail: bool = False,
+        limit: int = 100,
+        after: str | None = None,
     ) -> NodePage:
         filters = {"source": source, "model": model, "kind": kind, "tier": tier, "state": state, "search": search}
         return self.read(NodePage, "/v1/nodes", {**filters, "after": after, "limit": limit, "detail": detail})
 
-    def node(self, source: str, name: str) -> NodeDetail:
-        return self.read(NodeDetail, f"/v1/nodes/{path_segment(source)}/{path_segment(name)}")
+    def node(self, source: str, node: str) -> NodeDetail:
+        return self.read(NodeDetail, f"/v1/nodes/{path_segment(source)}/{path_segment(node)}")
 
     def findings(
         self,
         *,
         source: str | None = None,
-        node: str | None = None,
-        code: str | None = None,
         severity: Severity | None = None,
+        code: str | None = None,
+        limit: int = 100,
         after: str | None = None,
-        limit: int | None = None,
     ) -> FindingPage:
-        filters = {"source": source, "node": node, "code": code, "severity": severity}
+        filters = {"source": source, "code": code, "severity": severity}
         return self.read(FindingPage, "/v1/findings", {**filters, "after": after, "limit": limit})
 
     def demand(self, *, source: str | None = None) -> Demand:
         return self.read(Demand, "/v1/demand", {"source": source})
 
-    def fit(self, shape: JobShape, *, source: str | None = None, limit: int | None = None) -> FitAnswer:
+    def fit(self, shape: JobShape, *, source: str | None = None, limit: int = 100) -> FitAnswer:
         wanted = shape.model_dump(exclude_defaults=True)
         return self.read(FitAnswer, "/v1/fit", {**wanted, "source": source, "limit": limit})
 
@@ -130,16 +131,14 @@ class HttpClient:
             return UnreachableError(f"{self.url} answered HTTP {status}, and not as a gputally query service does")
         if code == "unauthorized":
             fault = "refused the token" if self.headers else "needs a token"
-            return TokenError(f"the query service at {self.url} {fault}; set GPUTALLY_HTTP_TOKEN to the right one")
+            return UnreachableError(
+                f"the query service at {self.url} {fault}; set GPUTALLY_HTTP_TOKEN to the right one"
+            )
         if status == 404:
             return NotFoundError(message)
         if status in (400, 413, 414):
             return InputError(message)
         return UnreachableError(f"the query service at {self.url} cannot answer: {message}")
-
-
-class TokenError(UnreachableError):
-    """The token is missing or wrong, which asking again will not mend."""
 
 
 def path_segment(name: str) -> str:

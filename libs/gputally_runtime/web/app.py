@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from fastapi import Depends, FastAPI, Response
-from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client import REGISTRY, CollectorRegistry, generate_latest
 from pydantic import BaseModel
 from starlette.middleware.gzip import GZipMiddleware
 from starlette.types import Lifespan
@@ -61,7 +61,6 @@ def create_app(
     )
     app.state.settings = settings
     app.state.registry = registry = CollectorRegistry()
-    ProcessCollector(registry=registry)
     handle_refusals(app)
     app.add_middleware(FlagSpelling)
     app.add_middleware(GZipMiddleware, minimum_size=32_768, compresslevel=1)
@@ -87,7 +86,7 @@ def create_app(
         responses={200: {"content": {"text/plain": {"schema": {"type": "string"}}}}},
     )
     async def metrics() -> Response:
-        return Response(generate_latest(registry), media_type=_PROMETHEUS_TEXT)
+        return Response(generate_latest(registry) + generate_latest(REGISTRY), media_type=_PROMETHEUS_TEXT)
 
     return app
 

@@ -2,15 +2,14 @@
 
 import time
 
-import structlog
 from prometheus_client import CollectorRegistry, Counter, Histogram
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from gputally_runtime.logs import log
+from gputally_runtime.metrics import ERRORS
 from gputally_runtime.web.refusals import refusal_response
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
-
-log = structlog.get_logger()
 
 
 class Meter:
@@ -40,6 +39,7 @@ class Meter:
         try:
             await self._app(scope, receive, metered)
         except Exception:
+            ERRORS.labels("request").inc()
             log.exception("request failed", route=_route(scope))
             if not answered:
                 await refusal_response(500, "this is a bug in gputally; the service's log has the details")(

@@ -5,25 +5,36 @@ import errno
 import resource
 import signal
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-import structlog
 import uvicorn
 from fastapi import FastAPI
 
 from gputally.errors import InputError
+from gputally_runtime.logs import log
+from gputally_runtime.metrics import watch_loop
+from gputally_runtime.service import stop
 from gputally_runtime.settings import Settings
 from gputally_runtime.web.parameters import declared_parameters
 
+Job = Callable[[], Coroutine[None, None, None]]
 _GRACE_SECONDS = 3
 _OPEN_FILES = 65_536
 
-log = structlog.get_logger()
 
+def serve_http(
+    app: FastAPI,
+    settings: Settings,
+    port: int,
+    *,
+    beside: Iterable[Job] = (),
+    on_stop: Callable[[], None] = lambda: None,
+) -> None:
+    """Each of `beside` runs for ever; if one fails the service ends, rather than answer from figures that stand still.
 
-def serve_http(app: FastAPI, settings: Settings, port: int, on_stop: Callable[[], None] = lambda: None) -> None:
-    """`on_stop` ends the responses that would never end by themselves."""
+    `on_stop` ends the responses that would never end by themselves.
+    """
     with _listen(settings.http.host, port) as listener:
         _allow_many_connections()
         # Building the OpenAPI document takes long enough to be felt by the first request.
@@ -43,7 +54,20 @@ def serve_http(app: FastAPI, settings: Settings, port: int, on_stop: Callable[[]
             timeout_graceful_shutdown=_GRACE_SECONDS,
         )
         log.info("listening", host=settings.http.host, port=port)
-        asyncio.run(_Server(config, on_stop).serve([listener]))
+        asyncio.run(_serve(_Server(config, on_stop), listener, (watch_loop, *beside)))
+
+
+async def _serve(server: uvicorn.Server, listener: socket.socket, jobs: Iterable[Job]) -> None:
+    tasks = [asyncio.create_task(job()) for job in jobs]
+    for task in tasks:
+        task.add_done_callback(lambda _: setattr(server, "should_exit", True))
+    try:
+        await server.serve([listener])
+    finally:
+        ended = [task for task in tasks if task.done()]
+        await stop(*tasks)
+    for task in ended:
+        task.result()
 
 
 class _Server(uvicorn.Server):

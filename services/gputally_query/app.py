@@ -1,0 +1,44 @@
+"""Wires the query service together."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from fastapi import FastAPI
+
+from gputally_core.site import Site
+from gputally_query import dashboard, relay, routes
+from gputally_query.events import Events
+from gputally_query.feed import Feed
+from gputally_query.metrics import SiteCollector
+from gputally_runtime.catalogue import load_catalogue
+from gputally_runtime.settings import Settings
+from gputally_runtime.web import create_app
+
+
+def build_app(settings: Settings) -> FastAPI:
+    """Does no I/O. It answers once `app.state.feed.run()` and `app.state.events.run()` are running."""
+    feed = Feed(settings, Site(load_catalogue(settings)))
+    events = Events(feed, settings.http.max_event_streams)
+    scheduler = relay.scheduler_client(settings)
+
+    async def not_ready() -> str | None:
+        return feed.not_ready()
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        async with scheduler:
+            yield
+
+    app = create_app(
+        settings,
+        service="query",
+        title="gputally query service",
+        description="Which GPUs can be had now, why the others cannot, and how they were used.",
+        not_ready=not_ready,
+        lifespan=lifespan,
+    )
+    app.state.feed, app.state.events, app.state.scheduler = feed, events, scheduler
+    app.state.registry.register(SiteCollector(feed, events))
+    for router in (routes.router, relay.router, dashboard.router):
+        app.include_router(router)
+    return app

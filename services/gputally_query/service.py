@@ -1,0 +1,13 @@
+"""The query service: holds current availability in memory, fed from NATS, and answers over HTTP."""
+
+from gputally_query.app import build_app
+from gputally_runtime.logs import configure_logs
+from gputally_runtime.settings import Settings
+from gputally_runtime.web import serve_http
+
+
+def serve(settings: Settings) -> None:
+    configure_logs(settings, "query")
+    app = build_app(settings)
+    feed, events = app.state.feed, app.state.events
+    serve_http(app, settings, settings.port, beside=(feed.run, events.run), on_stop=events.end_all)
