@@ -197,7 +197,7 @@ class Availability(Message):
 
     @classmethod
     def of(cls, snapshots: Iterable[SourceSnapshot], now: datetime) -> Self:
-        current = sorted((snapshot.at(now) for snapshot in snapshots), key=lambda snapshot: snapshot.source)
+        current = sorted((s.at(now) for s in snapshots if not s.retired), key=lambda snapshot: snapshot.source)
         return cls(
             as_of=now,
             sources=[snapshot.summary() for snapshot in current],

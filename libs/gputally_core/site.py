@@ -194,7 +194,7 @@ class Site:
 
     def _chosen(self, source: str | None) -> list[SourceSnapshot]:
         if source is None:
-            return [self.sources[name] for name in sorted(self.sources)]
+            return [self.sources[name] for name in sorted(self.sources) if not self.sources[name].retired]
         if source not in self.sources:
             raise NotFoundError(
                 f"no source is named {source!r}; there are {listed(sorted(self.sources), 10) or 'none'}"

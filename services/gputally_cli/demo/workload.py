@@ -41,7 +41,7 @@ def during(name: str, now: float, every_days: float, hours: float) -> bool:
 
 
 def jobs_on(node: str, gpus: int, now: float, *, load: float, lasts: float, backfill: float = 0) -> tuple[Job, ...]:
-    """`load` is the share of GPUs that ordinary work holds on average; `backfill` that of the rest which backfill takes."""
+    """Ordinary work holds the share `load` of the GPUs on average, and backfill that share of the rest."""
 
     def within(first: int, size: int, period: float) -> Iterator[Job]:
         # One job takes the block, or it is halved and each half goes its own way for a shorter time.
