@@ -1,0 +1,21 @@
+"""History's part of the accounting service."""
+
+from nats.aio.client import Client
+
+from gputally_accounting.history.readers import Readers
+from gputally_accounting.history.responder import Responder
+from gputally_accounting.history.upkeep import Upkeep
+from gputally_accounting.store import Database
+from gputally_runtime.history_requests import Hello
+from gputally_runtime.settings import Settings
+
+
+async def run_history(database: Database, connection: Client, settings: Settings) -> None:
+    """Answers questions and keeps the tables until cancelled. Await it before closing the database."""
+    readers, upkeep = Readers(database, settings), Upkeep(database, settings)
+    upkeep.start()
+    try:
+        await Responder(connection, readers, lambda: Hello(database.id, database.simulated, upkeep.sources)).run()
+    finally:
+        upkeep.stop()
+        readers.close()

@@ -1,0 +1,63 @@
+"""The thread that folds the journal, rolls up days, applies retention and makes backups."""
+
+import threading
+import time
+from contextlib import suppress
+
+import duckdb
+
+from gputally.base import utc_now
+from gputally.periods import micros, zone_named
+from gputally_accounting.history.backups import serve_copies
+from gputally_accounting.history.readers import stand_back
+from gputally_accounting.history.rollups import roll_up, thin
+from gputally_accounting.history.windows import read_pasts
+from gputally_accounting.store.database import Cursor, Database
+from gputally_runtime.logs import describe, log
+from gputally_runtime.settings import Settings
+
+_LOOK_SECONDS = 0.5
+_FOLD_SECONDS = 10
+_THIN_SECONDS = 3600
+
+
+class Upkeep(threading.Thread):
+    def __init__(self, database: Database, settings: Settings) -> None:
+        super().__init__(name="history-upkeep", daemon=True)
+        self.sources: list[str] = []
+        self._database, self._settings = database, settings.history
+        self._stopping = threading.Event()
+        self._cursor = database.cursor()
+        self._fold_at = self._thin_at = 0.0
+
+    def run(self) -> None:
+        stand_back()
+        while not self._stopping.is_set():
+            try:
+                self._work(self._cursor)
+            except (duckdb.Error, OSError) as error:
+                if not self._stopping.is_set():
+                    log.error("history_upkeep_failed", cause=describe(error))
+            self._stopping.wait(_LOOK_SECONDS)
+
+    def stop(self) -> None:
+        self._stopping.set()
+        while self.is_alive():
+            with suppress(duckdb.Error):
+                self._cursor.interrupt()
+            self.join(0.01)
+        self._cursor.close()
+
+    def _work(self, cursor: Cursor) -> None:
+        serve_copies(self._database, cursor)
+        if time.monotonic() < self._fold_at:
+            return
+        self._fold_at = time.monotonic() + _FOLD_SECONDS
+        self.sources = list(read_pasts(cursor))
+        if roll_up(self._database, cursor, zone_named(self._settings.timezone), most_days=4):
+            # There may be more. The pause between two lots lets readers in.
+            self._fold_at = self._thin_at = 0
+        elif self._settings.keep_detail_days and time.monotonic() >= self._thin_at:
+            self._thin_at = time.monotonic() + _THIN_SECONDS
+            if days := thin(self._database, cursor, micros(utc_now()), self._settings.keep_detail_days):
+                log.info("history_thinned", days=days)
