@@ -1,0 +1,95 @@
+"""Polls a live collector, and works out again only the machines whose ads have changed."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+
+from gputally.errors import UnreachableError
+from gputally.facts import NodeFacts
+from gputally.inventory import SourceReport
+from gputally_ingest_htcondor import findings, queries
+from gputally_ingest_htcondor.ads import Ad, AdReader
+from gputally_ingest_htcondor.attributes import seconds, text, version_of
+from gputally_ingest_htcondor.bindings import Bindings, decoded
+from gputally_ingest_htcondor.machines import is_overdue, machine_facts
+from gputally_runtime.catalogue import load_catalogue
+from gputally_runtime.settings import Settings, SourceSpec
+
+_DAEMON_RETRY_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Poll:
+    nodes: dict[str, NodeFacts]
+    """A machine that has not changed keeps the same object."""
+    report: SourceReport
+    collector_started: float
+
+
+def collector_name(spec: SourceSpec) -> str:
+    return f"the collector {spec.collector}" if spec.collector else "the collector of the HTCondor configuration"
+
+
+class Collector:
+    def __init__(self, spec: SourceSpec, settings: Settings) -> None:
+        self._settings = settings.htcondor
+        self._catalogue = load_catalogue(settings)
+        self._reader = AdReader(settings.htcondor)
+        self._bindings = Bindings(spec.collector)
+        self._who = collector_name(spec)
+        self._ads: dict[bytes, Ad | None] = {}
+        self._machines: dict[str, tuple[set[tuple[Ad, bool]], NodeFacts | None]] = {}
+        self._ask_daemons_at = 0.0
+
+    async def close(self) -> None:
+        await self._bindings.close()
+
+    async def poll(self) -> Poll:
+        settings = self._settings
+        own = [decoded(ad) for ad in await self._ask(queries.collector())]
+        daemons = await self._daemon_ads()
+        overdue = await self._ask(queries.overdue(settings))
+        slots = await self._ask(queries.slots(settings))
+        nodes, nameless = await asyncio.to_thread(self._read, slots + daemons, overdue)
+        # Collectors of one pool share the name before the @. One that lists several pools' has no one name.
+        names = {name.rpartition("@")[0] or name for ad in own if (name := text(ad.get("name")))}
+        report = SourceReport(
+            fingerprint=names.pop() if len(names) == 1 else None,
+            version=version_of(own[0]) if own else None,
+            degraded=bool(nameless),
+            findings=[findings.nameless(nameless)] if nameless else [],
+        )
+        return Poll(nodes, report, max((seconds(ad.get("daemonstarttime")) for ad in own), default=0))
+
+    async def _ask(self, query: queries.Query) -> list[bytes]:
+        return await self._bindings.ask(query, self._who, self._settings.timeout_seconds)
+
+    async def _daemon_ads(self) -> list[bytes]:
+        """A collector before 23.2 may refuse the query. If it is down, the next query says so."""
+        if time.monotonic() < self._ask_daemons_at:
+            return []
+        try:
+            return await self._ask(queries.daemons())
+        except UnreachableError:
+            await self._ask(queries.collector())
+            self._ask_daemons_at = time.monotonic() + _DAEMON_RETRY_SECONDS
+            return []
+
+    def _read(self, texts: list[bytes], overdue: list[bytes]) -> tuple[dict[str, NodeFacts], int]:
+        clock, known, read = time.time(), self._ads, self._reader.read
+        self._ads = {raw: ad if (ad := known.get(raw)) and not ad.timed else read(decoded(raw), clock) for raw in texts}
+        ads = [ad for ad in self._ads.values() if ad]
+        # The earliest that the collector's clock can be, given which ads it calls overdue.
+        last_overdue = max((seconds(decoded(raw).get("lastheardfrom")) for raw in set(overdue)), default=0)
+        now = last_overdue + 2 * self._settings.update_interval_seconds + 0.5
+        by_machine: dict[str, list[Ad]] = {}
+        for ad in ads:
+            ad.overdue = is_overdue(ad, now, self._settings)
+            by_machine.setdefault(ad.machine.lower(), []).append(ad)
+        before, self._machines = self._machines, {}
+        for name, own in by_machine.items():
+            basis = {(ad, ad.overdue) for ad in own}
+            earlier_basis, earlier = before.get(name, (None, None))
+            facts = earlier if basis == earlier_basis else machine_facts(own, self._settings, self._catalogue)
+            self._machines[name] = basis, earlier if facts is earlier or facts == earlier else facts
+        return {facts.name: facts for _, facts in self._machines.values() if facts}, len(self._ads) - len(ads)

@@ -1,0 +1,97 @@
+"""Reads a pool once: from ads, from dumps, or live."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from gputally.inventory import Observation, SourceReport
+from gputally_ingest_htcondor import findings
+from gputally_ingest_htcondor.ads import DAEMON_TYPES, Ad, AdReader
+from gputally_ingest_htcondor.attributes import Attributes, lowered, moment, text, version_of
+from gputally_ingest_htcondor.machines import is_overdue, machine_facts
+from gputally_ingest_htcondor.queries import kept_names
+from gputally_ingest_htcondor.queues import waiting_jobs
+from gputally_runtime import dumps
+from gputally_runtime.catalogue import load_catalogue
+from gputally_runtime.settings import Settings, SourceSpec
+
+_CONFIG_FILES = ("/etc/condor/condor_config", "/usr/local/etc/condor_config", "~condor/condor_config")
+_OF_GPUS = ("gpus_", "gpu_", "mig_", "cuda", "ocl", "hip")
+_OTHER_TYPES = frozenset(
+    {"scheduler", "submitter", "daemonmaster", "collector", "negotiator", "accounting", "generic", "grid", "defrag"}
+)
+
+
+def read_objects(name: str, objects: Iterable[dict[str, Any]], settings: Settings) -> Observation:
+    """Slot, StartDaemon and job ads in their JSON form, judged as of the newest among them."""
+    return _read(name, [objects], settings, from_dump=False)
+
+
+def observe(spec: SourceSpec, settings: Settings) -> Observation:
+    if spec.files:
+        return _read(spec.name, [dumps.objects_of([path], "htcondor") for path in spec.files], settings, from_dump=True)
+    from gputally_ingest_htcondor.live import observe_live
+
+    return observe_live(spec, settings)
+
+
+def default_source() -> SourceSpec | None:
+    """The pool that condor_status would ask, if this machine is configured for one."""
+    config = os.environ.get("CONDOR_CONFIG")
+    files = [config] if config else [*_CONFIG_FILES, "~/.condor/user_config"]
+    named = any(name.upper() in ("_CONDOR_COLLECTOR_HOST", "_CONDOR_CONDOR_HOST") for name in os.environ)
+    if named or any(os.path.isfile(os.path.expanduser(path)) for path in files):
+        return SourceSpec(name="htcondor", type="htcondor")
+    return None
+
+
+def _read(name: str, batches: list[Iterable[dict[str, Any]]], settings: Settings, *, from_dump: bool) -> Observation:
+    reader, keep = AdReader(settings.htcondor), kept_names(settings.htcondor)
+    by_machine: dict[str, list[Ad]] = {}
+    jobs: dict[object, Attributes] = {}
+    nameless, newest, version = 0, 0.0, None
+    for batch in batches:
+        ads = []
+        for attributes in map(lowered, batch):
+            kind = _kind(attributes)
+            if kind == "job":
+                jobs[text(attributes.get("globaljobid")) or len(jobs)] = attributes
+            elif kind == "startd" and (ad := reader.read(attributes)):
+                # A whole ad is ten times the size of what is needed of it.
+                ad.raw = {key: value for key, value in attributes.items() if key in keep or key.startswith(_OF_GPUS)}
+                version = version or version_of(attributes)
+                ads.append(ad)
+            elif kind == "startd":
+                nameless += 1
+        now = max((ad.heard for ad in ads), default=0)
+        newest = max(newest, now)
+        for ad in ads:
+            ad.overdue = is_overdue(ad, now, settings.htcondor)
+            by_machine.setdefault(ad.machine.lower(), []).append(ad)
+    catalogue = load_catalogue(settings)
+    machines = (machine_facts(by_machine[key], settings.htcondor, catalogue) for key in sorted(by_machine))
+    report = SourceReport(
+        version=version,
+        degraded=bool(nameless),
+        demand_known=bool(jobs) or not from_dump,
+        from_dump=from_dump,
+        dump_time=moment(newest) if from_dump else None,
+        findings=[findings.nameless(nameless)] if nameless else [],
+    )
+    return Observation(
+        source=name,
+        type="htcondor",
+        report=report,
+        nodes=[facts for facts in machines if facts],
+        waiting=waiting_jobs(jobs.values(), None, settings.htcondor),
+    )
+
+
+def _kind(ad: Attributes) -> str:
+    """`condor_status -any` lists every daemon, and `-attributes` may leave MyType out."""
+    stated = (text(ad.get("mytype")) or "").lower()
+    if stated in ("machine", "slot", *DAEMON_TYPES):
+        return "startd"
+    if stated == "job" or (not stated and "jobstatus" in ad and "state" not in ad):
+        return "job"
+    return "other" if stated in _OTHER_TYPES or (stated and "state" not in ad) else "startd"
