@@ -1,7 +1,9 @@
 import pytest
 
 from gputally.errors import InputError
-from gputally_runtime.settings.loading import as_environment, load_settings
+from gputally_runtime.settings import reference
+from gputally_runtime.settings.loading import as_environment, leaves, load_settings, variable_of
+from tests.harness import ROOT
 
 
 def test_flags_outrank_variables_which_outrank_the_file(tmp_path):
@@ -40,3 +42,12 @@ def test_a_mistake_is_named(tmp_path, text, environ, message):
     config.write_text(text)
     with pytest.raises(InputError, match=message):
         load_settings(config, environ=environ)
+
+
+def test_every_setting_is_described_and_has_a_variable_of_its_own():
+    assert [path for path, field in leaves() if not field.description] == []
+    assert len({variable_of(path) for path, _ in leaves()}) == len(list(leaves()))
+
+
+def test_the_settings_page_is_current():
+    assert (ROOT / "docs/settings.md").read_text() == reference.markdown(), "run `make docs`"
