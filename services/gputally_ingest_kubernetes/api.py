@@ -5,7 +5,7 @@ import socket
 import ssl
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from http.client import HTTPException
 from typing import Any, Self
@@ -99,7 +99,7 @@ class Api:
                 time.sleep(error.retry_after or 1)
         raise AssertionError("the last try returns or raises")
 
-    def lines(self, path: str, query: Query, silence: float) -> Iterator[bytes]:
+    def lines(self, path: str, query: Query, silence: float) -> Generator[bytes]:
         """A watch's lines as they arrive. It ends quietly only if the server ended it properly."""
         with self._open("GET", path, query, None, silence, compressed=False) as response:
             rest = b""

@@ -109,7 +109,7 @@ class NodeReader:
                         code="allocatable_above_capacity",
                         severity="warning",
                         about=name,
-                        message=f"{node} has {usable} {name} allocatable, which the scheduler uses, but a capacity of {total}",
+                        message=f"{node} offers the scheduler {usable} {name}, but has a capacity of {total}",
                         remedy="Restart the node's kubelet, or mend whatever else writes its status.",
                         evidence={"resource": name, "capacity": total, "allocatable": usable},
                     )
