@@ -51,6 +51,7 @@ class ListingStarted(Event):
 
     type: Literal["listing_started"] = "listing_started"
     fingerprint: str | None = Field(None, description="As in a heartbeat, so that no stranger's node is taken in")
+    simulated: bool = False
 
 
 class NodeObserved(Event):

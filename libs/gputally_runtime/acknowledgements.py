@@ -22,6 +22,7 @@ class InFlight(Generic[Item]):
         self._sent: deque[tuple[int, float, Item]] = deque()
         self._stored: set[int] = set()
         self._serial = 0
+        self._listening = False
         self._refusal: str | None = None
         self._reconnects = bus.stats["reconnects"]
 
@@ -32,12 +33,12 @@ class InFlight(Generic[Item]):
     def oldest(self) -> Item | None:
         return self._sent[0][2] if self._sent else None
 
-    async def open(self) -> None:
-        self._subscription = await self._bus.subscribe(f"{self._inbox}.*", cb=self._answered)
-
     async def send(self, subject: str, body: bytes, item: Item) -> None:
         self._serial += 1
         self._sent.append((self._serial, time.monotonic(), item))
+        if not self._listening:
+            self._listening = True
+            await self._bus.subscribe(f"{self._inbox}.*", cb=self._answered)
         await self._bus.publish(subject, body, reply=f"{self._inbox}.{self._serial}")
 
     def settle(self) -> list[Item]:

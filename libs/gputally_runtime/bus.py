@@ -83,7 +83,7 @@ async def connect(
         if on_reconnect:
             on_reconnect()
 
-    options = _credentials(settings.nats)
+    options = credentials(settings.nats)
     try:
         async with asyncio.timeout(timeout):
             await bus.connect(
@@ -129,8 +129,8 @@ def _servers(urls: str) -> list[str]:
     return servers
 
 
-def _credentials(nats: NatsSettings) -> dict[str, Any]:
-    for name in ("credentials_file", "nkey_file", "tls_ca_file", "tls_cert_file", "tls_key_file"):
+def credentials(nats: NatsSettings) -> dict[str, Any]:
+    for name in ("password_file", "credentials_file", "nkey_file", "tls_ca_file", "tls_cert_file", "tls_key_file"):
         if path := getattr(nats, name):
             try:
                 path.open("rb").close()
@@ -141,9 +141,12 @@ def _credentials(nats: NatsSettings) -> dict[str, Any]:
     seed = nats.nkey_file.read_bytes().strip() if nats.nkey_file else None
     if seed is not None and not (seed.startswith(b"SU") and seed.isalnum()):
         raise InputError(f"setting nats.nkey_file: {nats.nkey_file} holds no user seed")
+    password = nats.password.get_secret_value() if nats.password else None
+    if nats.password_file:
+        password = nats.password_file.read_text(errors="replace").strip()
     return {
         "user": nats.user,
-        "password": nats.password and nats.password.get_secret_value(),
+        "password": password,
         "token": nats.token and nats.token.get_secret_value(),
         "user_credentials": str(nats.credentials_file) if nats.credentials_file else None,
         "nkeys_seed_str": seed.decode() if seed else None,

@@ -43,7 +43,6 @@ class Outbox:
     async def deliver(self, bus: Client) -> None:
         """Runs for ever. After a loss it repeats everything from the first lost event, so that the order holds."""
         in_flight = self._in_flight = InFlight[Letter](bus, self._wake.set)
-        await in_flight.open()
         backoff, failures = Backoff(0.1, 2), 0
         latency, events = LATENCY.labels("publish"), EVENTS.labels(self._source)
         BACKLOG.labels(self._source).set_function(self.__len__)

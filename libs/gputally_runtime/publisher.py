@@ -1,6 +1,7 @@
 """What an ingest tells about one source. It becomes ordered events, with the digests that prove none was lost."""
 
 import json
+import random
 import time
 from collections.abc import Iterable
 from datetime import datetime
@@ -12,7 +13,7 @@ from gputally.demand import WaitingJob
 from gputally.digests import DigestSet, digest_of
 from gputally.facts import NodeFacts
 from gputally.inventory import ResendRequested, SourceReport
-from gputally_core.privacy import hide_in_facts, hide_in_job, hide_in_report
+from gputally_core.privacy import hidden_id, hide_in_facts, hide_in_job, hide_in_report
 from gputally_runtime.logs import log, without_credentials
 from gputally_runtime.metrics import ERRORS
 from gputally_runtime.outbox import Outbox
@@ -55,18 +56,15 @@ class Publisher:
         self._room = settings.nats.buffer_bytes
         self._beat: _Beat | None = None
         self._failure: str | None = None
-        self._failed_at = 0.0
+        self._beat_at = self._failed_at = 0.0
 
     def replace(self, nodes: Iterable[NodeFacts], waiting: Iterable[WaitingJob] = ()) -> None:
         """The whole source. Only what has changed is sent."""
-        names, ids = {self._put_node(facts) for facts in nodes}, set()
-        for job in waiting:
-            ids.add(job.id)
-            self.put_waiting(job)
+        names, ids = {self._put_node(facts) for facts in nodes}, {self._put_job(job) for job in waiting}
         for name in self._nodes.keys() - names:
             self.remove_node(name)
         for job_id in self._jobs.keys() - ids:
-            self.remove_waiting(job_id)
+            self._remove_job(job_id)
 
     def put_node(self, facts: NodeFacts) -> None:
         self._put_node(facts)
@@ -77,15 +75,10 @@ class Publisher:
             self._change("node_removed", f'"node":{json.dumps(name)}'.encode())
 
     def put_waiting(self, job: WaitingJob) -> None:
-        job = cut_job(hide_in_job(job) if self._settings.hide_names else job)
-        if fields := self._changed(job_key(job.id), b"job", _json(job)):
-            self._jobs[job.id] = fields
-            self._change("waiting_observed", fields)
+        self._put_job(job)
 
     def remove_waiting(self, job_id: str) -> None:
-        if self._jobs.pop(job_id, None):
-            self._digests.discard(job_key(job_id))
-            self._change("waiting_ended", f'"id":{json.dumps(job_id)}'.encode())
+        self._remove_job(hidden_id(job_id) if self._settings.hide_names else job_id)
 
     def heartbeat(self, report: SourceReport, limit_seconds: float) -> None:
         """Vouches that all that was put so far is true now, and may be believed for `limit_seconds`."""
@@ -95,6 +88,7 @@ class Publisher:
         if self._beat and report.fingerprint not in (None, self._beat.report.fingerprint):
             self._listed = False
         self._beat, self._failure = _Beat(utc_now(), report, min(limit_seconds, 31 * 86400)), None
+        self._beat_at = time.monotonic()
         if self._listed and self._has_room():
             self._send_heartbeat(self._beat)
         else:
@@ -113,7 +107,11 @@ class Publisher:
     def resend(self, request: ResendRequested) -> None:
         """Lists everything again. The heartbeat keeps its own time, so that this vouches for nothing new."""
         if self._epoch < request.min_epoch:
-            self._epoch, self._sequence = max(request.min_epoch, time.time_ns() // 10**6), 0
+            if self._failure or not self._beat or time.monotonic() - self._beat_at > self._beat.limit_seconds:
+                return  # Only an ingest that is in touch may take the source over.
+            # Several ingests may hear the same request, and must not share an epoch.
+            self._epoch = max(request.min_epoch, time.time_ns() // 10**6) + random.randrange(500)
+            self._sequence = 0
             self._listed = False
         elif len(self.outbox) > len(self._nodes) + len(self._jobs) + 2:
             return  # What is missed is most likely still on its way.
@@ -131,6 +129,18 @@ class Publisher:
             self._nodes[facts.name] = fields
             self._change("node_observed", fields)
         return facts.name
+
+    def _put_job(self, job: WaitingJob) -> str:
+        job = cut_job(hide_in_job(job) if self._settings.hide_names else job)
+        if fields := self._changed(job_key(job.id), b"job", _json(job)):
+            self._jobs[job.id] = fields
+            self._change("waiting_observed", fields)
+        return job.id
+
+    def _remove_job(self, job_id: str) -> None:
+        if self._jobs.pop(job_id, None):
+            self._digests.discard(job_key(job_id))
+            self._change("waiting_ended", f'"id":{json.dumps(job_id)}'.encode())
 
     def _changed(self, key: str, field: bytes, body: bytes) -> bytes | None:
         digest = digest_of(body)
@@ -156,7 +166,8 @@ class Publisher:
         if not self._has_room():
             return
         before = self.outbox.size
-        self._send("listing_started", f'"fingerprint":{json.dumps(beat.report.fingerprint)}'.encode())
+        identity = {"fingerprint": beat.report.fingerprint, "simulated": beat.report.simulated}
+        self._send("listing_started", json.dumps(identity)[1:-1].encode())
         for fields in self._nodes.values():
             self._send("node_observed", fields)
         for fields in self._jobs.values():

@@ -11,7 +11,7 @@ from gputally_runtime.logs import configure_logs, describe, log
 from gputally_runtime.metrics import watch_loop
 from gputally_runtime.settings import Settings
 
-__all__ = ["Backoff", "Readiness", "configure_logs", "describe", "log", "run", "stop"]
+__all__ = ["Backoff", "Readiness", "configure_logs", "describe", "log", "run", "stop", "together"]
 
 
 def run(service_name: str, settings: Settings, main: Callable[[Readiness], Awaitable[None]]) -> None:
@@ -20,12 +20,26 @@ def run(service_name: str, settings: Settings, main: Callable[[Readiness], Await
     asyncio.run(_run(settings, main))
 
 
-async def stop(*tasks: asyncio.Future[Any]) -> None:
+async def stop(*tasks: asyncio.Future[Any], patience: float = 1.5) -> None:
     """Cancels tasks and waits for them. It insists, because nats-py swallows a cancellation here and there."""
     while running := [task for task in tasks if not task.done()]:
         for task in running:
             task.cancel()
-        await asyncio.wait(running, timeout=2)
+        await asyncio.wait(running, timeout=patience)
+        patience += 2
+
+
+async def together(*work: Awaitable[None]) -> None:
+    """Runs them all until one ends, then stops the others and raises what it raised."""
+    tasks = [asyncio.ensure_future(each) for each in work]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        await stop(*tasks)
+        for task in tasks:
+            if not task.cancelled():
+                task.exception()  # One fault often ends several, and only the first is worth telling.
+    done.pop().result()
 
 
 async def _run(settings: Settings, main: Callable[[Readiness], Awaitable[None]]) -> None:
@@ -37,7 +51,7 @@ async def _run(settings: Settings, main: Callable[[Readiness], Awaitable[None]])
         work = asyncio.ensure_future(main(readiness))
         waiting, watching = asyncio.create_task(signalled.wait()), asyncio.create_task(watch_loop())
         await asyncio.wait([work, waiting], return_when=asyncio.FIRST_COMPLETED)
-        await stop(work, waiting, watching)
+        await stop(work, waiting, watching, patience=8)
         if not work.cancelled():
             work.result()
     log.debug("stopped")

@@ -13,6 +13,7 @@ class NatsSettings(Section):
     port: int = Field(4222, ge=1, le=65535, description="The port of the NATS that `run` starts")
     user: str | None = Field(None, description="The NATS user of this process")
     password: SecretStr | None = Field(None, description="Its password")
+    password_file: Path | None = Field(None, description="A file that holds the password, instead")
     token: SecretStr | None = Field(None, description="A NATS token, instead of a user and password")
     credentials_file: Path | None = Field(None, description="A `.creds` file with a user JWT and its seed")
     nkey_file: Path | None = Field(None, description="A file with an NKey seed")

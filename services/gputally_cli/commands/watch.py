@@ -30,7 +30,7 @@ def command(nats_url: str | None, url: str | None, source: str | None, config: s
         address = url if "://" in url else f"http://{url}"
         options: dict[str, Any] = {"token": settings.http.token and settings.http.token.get_secret_value()}
     else:
-        from gputally_runtime.bus import _credentials as credentials
+        from gputally_runtime.bus import credentials as credentials
 
         address, options = settings.nats_url, credentials(settings.nats)
     if address.startswith("http") != bool(url):

@@ -1,0 +1,181 @@
+"""Publishes what is committed of one source: at once when quiet, coalesced under load, and again now and then."""
+
+import asyncio
+import time
+from collections import deque
+from datetime import datetime
+
+from nats.aio.client import Client
+from pydantic import BaseModel
+
+from gputally import subjects
+from gputally.availability import Group, ModelSnapshot, NodeSnapshot, SourceSnapshot
+from gputally_accounting.account import Account
+from gputally_runtime.acknowledgements import InFlight
+from gputally_runtime.backoff import Backoff
+from gputally_runtime.logs import log
+from gputally_runtime.metrics import ERRORS
+
+_NODES_REFRESHED_PER_SECOND = 20
+_SNAPSHOT_BYTES_PER_SECOND = 2 * 2**20
+_MOST_UNSENT_FINDINGS = 10_000
+_MOST_SUBJECT_BYTES = 3900
+"""NATS drops a connection that sends a longer line."""
+
+
+class Announcer:
+    def __init__(self, bus: Client, account: Account, database: str, epoch: int, refresh_seconds: float) -> None:
+        self._bus, self._account, self._database = bus, account, database
+        self._source, self._inventory = account.source, account.inventory
+        self._epoch, self._sequence = epoch, 0
+        self._refresh_seconds = refresh_seconds
+        self._in_flight = InFlight[str | None](bus, lambda: None)
+        """Each message's node, if it is about one."""
+        self._models: dict[str, object] = {}
+        self._rotation: deque[str] = deque()
+        self._lost: set[str | None] = set()
+        self._backoff = Backoff(0.5, 15)
+        self._source_due = self._demand_due = self._models_due = True
+        self._source_after = self._demand_after = self._retry_at = 0.0
+        self._refreshed_at = self._rotated_at = self._rotation_began = time.monotonic()
+        self.tombstones: dict[str, float] = {}
+        """Subjects whose last message says "gone", each with when it was sent."""
+
+    def repeat(self, stored: list[str]) -> None:
+        """Everything goes out again. What the stream holds under `stored` and no longer exists is declared gone."""
+        self._inventory.changed_nodes.update(self._inventory.ledger.nodes)
+        for subject in stored:
+            *_, kind, first, second = subject.split(".")
+            if kind == "node":
+                self._inventory.changed_nodes.add(subjects.name_of(second))
+            else:
+                self._models.setdefault(subjects.name_of(first), None)
+        self._account.changed = True
+
+    def wait_seconds(self) -> float:
+        """Until something that was put off may go."""
+        waits = [self._source_after] * self._source_due + [self._demand_after] * self._demand_due
+        return max(0.001, min(waits) - time.monotonic()) if waits and self._bus.is_connected else 1
+
+    async def announce(self, now: datetime) -> None:
+        """Nodes go first, since the source's snapshot carries their digest."""
+        inventory = self._inventory
+        del inventory.changed_findings[:-_MOST_UNSENT_FINDINGS]
+        if not self._bus.is_connected:
+            return
+        clock = time.monotonic()
+        self._mend_losses(clock)
+        if self._account.changed or clock - self._refreshed_at >= self._refresh_seconds:
+            self._source_due = self._demand_due = self._models_due = True
+            self._account.changed, self._refreshed_at = False, clock
+        self._source_due |= bool(inventory.changed_nodes)
+        self._demand_due |= inventory.changed_demand
+        inventory.changed_demand = False
+        self._rotate(clock)
+        while inventory.changed_nodes:
+            await self._announce_node(inventory.changed_nodes.pop(), now)
+            if self._sequence % 64 == 0:
+                await asyncio.sleep(0)
+        changes, inventory.changed_findings = inventory.changed_findings, []
+        for change in changes:
+            if len(body := _json(change)) <= self._bus.max_payload:
+                await self._bus.publish(subjects.findings(self._source), body)
+        if self._source_due and clock >= self._source_after:
+            await self._announce_source(now)
+        if self._demand_due and clock >= self._demand_after:
+            await self._announce_demand(now)
+
+    def _mend_losses(self, clock: float) -> None:
+        if self._in_flight.settle() and not self._lost:
+            self._backoff.reset()
+        if trouble := self._in_flight.trouble():
+            ERRORS.labels("announce").inc()
+            if not self._lost:
+                log.debug("snapshots were not stored, and will be repeated", source=self._source, cause=trouble)
+                self._retry_at = clock + self._backoff.next()
+            self._lost.update(self._in_flight.abandon())
+        if self._lost and clock >= self._retry_at:
+            self._inventory.changed_nodes.update(name for name in self._lost if name is not None)
+            self._lost.clear()
+            self._account.changed = True
+
+    def _rotate(self, clock: float) -> None:
+        """Repeats nodes at a fixed rate, so that a large cluster costs no more than a small one."""
+        nodes = self._inventory.ledger.nodes
+        if not self._rotation and clock - self._rotation_began >= self._refresh_seconds:
+            self._rotation.extend(sorted(nodes))
+            self._rotation_began = clock
+        if count := int(min(1, clock - self._rotated_at) * _NODES_REFRESHED_PER_SECOND):
+            self._rotated_at = clock
+            names = [self._rotation.popleft() for _ in range(min(count, len(self._rotation)))]
+            self._inventory.changed_nodes.update(name for name in names if name in nodes)
+
+    async def _announce_node(self, name: str, now: datetime) -> None:
+        subject = subjects.node(self._source, name)
+        if node := self._inventory.ledger.nodes.get(name):
+            self.tombstones.pop(subject, None)
+        else:
+            node = NodeSnapshot(source=self._source, node=name, as_of=now, gone=True)
+            self.tombstones[subject] = time.monotonic()
+        node = node.model_copy(update=self._stamp())
+        if len(body := _json(node)) > self._bus.max_payload:
+            body = _json(node.model_copy(update={"facts": None, "units": [], "findings": []}))
+        await self._send(subject, body, name)
+
+    async def _announce_source(self, now: datetime) -> None:
+        started = time.thread_time()
+        snapshot = self._account.snapshot(now).model_copy(update={**self._stamp(), "database": self._database})
+        while len(body := _json(snapshot)) > self._bus.max_payload and snapshot.findings:
+            snapshot = snapshot.model_copy(update={"findings": snapshot.findings[: len(snapshot.findings) // 2]})
+        await self._send(subjects.source(self._source), body)
+        await self._announce_models(snapshot)
+        pause = max(3 * (time.thread_time() - started), len(body) / _SNAPSHOT_BYTES_PER_SECOND)
+        self._source_due, self._source_after = False, time.monotonic() + min(pause, 1)
+
+    async def _announce_models(self, snapshot: SourceSnapshot) -> None:
+        by_model: dict[str, list[Group]] = {model: [] for model in self._models}
+        for group in snapshot.groups:
+            by_model.setdefault(group.model, []).append(group)
+        for model, groups in by_model.items():
+            if groups and groups == self._models.get(model) and not self._models_due:
+                continue
+            message = ModelSnapshot(
+                source=self._source,
+                model=model,
+                epoch=snapshot.epoch,
+                sequence=snapshot.sequence,
+                as_of=snapshot.as_of,
+                valid_until=snapshot.valid_until,
+                status=snapshot.status,
+                simulated=snapshot.simulated,
+                groups=groups,
+            )
+            await self._send(subjects.model(model, self._source), _json(message))
+            if groups:
+                self._models[model] = groups
+            else:
+                del self._models[model]
+        self._models_due = False
+
+    async def _announce_demand(self, now: datetime) -> None:
+        started = time.thread_time()
+        demand = self._account.demand(now).model_copy(update=self._stamp())
+        while len(body := _json(demand)) > self._bus.max_payload and demand.groups:
+            demand = demand.model_copy(update={"groups": demand.groups[: len(demand.groups) // 2]})
+        await self._send(subjects.demand(self._source), body)
+        # It walks the whole queue, so it gets a twentieth of the time at most.
+        self._demand_due, self._demand_after = False, time.monotonic() + 20 * (time.thread_time() - started)
+
+    async def _send(self, subject: str, body: bytes, node: str | None = None) -> None:
+        if len(body) <= self._bus.max_payload and len(subject) <= _MOST_SUBJECT_BYTES:
+            await self._in_flight.send(subject, body, node)
+        else:
+            ERRORS.labels("oversized").inc()
+
+    def _stamp(self) -> dict[str, int]:
+        self._sequence += 1
+        return {"epoch": self._epoch, "sequence": self._sequence}
+
+
+def _json(message: BaseModel) -> bytes:
+    return message.__pydantic_serializer__.to_json(message)

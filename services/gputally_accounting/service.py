@@ -1,0 +1,76 @@
+"""The accounting service: applies inventory events, keeps the database, and publishes availability."""
+
+import asyncio
+import gc
+import time
+from contextlib import suppress
+from functools import partial
+
+import duckdb
+
+from gputally.errors import GputallyError
+from gputally_accounting.bookkeeper import Bookkeeper
+from gputally_accounting.history.service import run_history
+from gputally_accounting.roster import Roster
+from gputally_accounting.store import Database, Recorder
+from gputally_core.catalogue import Catalogue
+from gputally_runtime import bus, service
+from gputally_runtime.catalogue import load_catalogue
+from gputally_runtime.metrics import ERRORS
+from gputally_runtime.service import Backoff, Readiness, describe, log
+from gputally_runtime.settings import Settings
+
+
+def serve(settings: Settings) -> None:
+    # Snapshots hold no cycles, and walking them all would make a large cluster's events cost more than a small one's.
+    gc.set_threshold(50_000, 20, 100)
+    service.run("accounting", settings, partial(keep_accounts, settings))
+
+
+async def keep_accounts(settings: Settings, readiness: Readiness) -> None:
+    """After a failed commit, memory is ahead of the record. So everything is dropped, and loaded again from there."""
+    catalogue, backoff = load_catalogue(settings), Backoff(0.5, 15)
+    database = Database.open(settings.data_path, settings)
+    while True:
+        started = time.monotonic()
+        try:
+            await _work(database, settings, catalogue, readiness)
+        except (duckdb.Error, OSError) as error:
+            _complain(readiness, error)
+        finally:
+            with suppress(duckdb.Error):
+                database.close()
+        gc.collect()
+        if time.monotonic() - started > 60:
+            backoff.reset()
+        database = await _reopen(settings, readiness, backoff)
+
+
+async def _reopen(settings: Settings, readiness: Readiness, backoff: Backoff) -> Database:
+    while True:
+        await backoff.wait()
+        try:
+            return Database.open(settings.data_path, settings)
+        except GputallyError as error:
+            _complain(readiness, error)
+
+
+def _complain(readiness: Readiness, error: Exception) -> None:
+    cause = f"the database cannot be written: {describe(error)[:300]}"
+    readiness.obstacle = lambda: cause
+    ERRORS.labels("database").inc()
+    log.error(cause, meanwhile="events wait in NATS")
+
+
+async def _work(database: Database, settings: Settings, catalogue: Catalogue, readiness: Readiness) -> None:
+    recorder = Recorder(database)
+    readiness.obstacle = lambda: "not connected to NATS"
+    nats = await bus.connect(settings, "accounting")
+    try:
+        with database.cursor() as cursor:
+            bookkeeper = Bookkeeper(nats, cursor, recorder, keep_bodies=not settings.hide_names)
+            roster = Roster(nats, database, recorder, bookkeeper, settings, catalogue)
+            readiness.obstacle = lambda: roster.obstacle if nats.is_connected else "not connected to NATS"
+            await service.together(bookkeeper.run(), roster.run(), run_history(database, nats, settings))
+    finally:
+        await bus.disconnect(nats)
