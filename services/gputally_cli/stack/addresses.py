@@ -1,7 +1,6 @@
 """The addresses that the stack listens on."""
 
 import errno
-import ipaddress
 import socket
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -17,13 +16,6 @@ class Address(NamedTuple):
     def local_host(self) -> str:
         """How this machine reaches it."""
         return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
-
-    @property
-    def is_loopback(self) -> bool:
-        try:
-            return ipaddress.ip_address(self.host).is_loopback
-        except ValueError:
-            return self.host == "localhost"
 
     def url(self, scheme: str = "http") -> str:
         host = self.local_host

@@ -22,8 +22,18 @@ def check_kind(directory: Path, *, demo: bool) -> None:
             f"the data directory {directory} holds the demo's simulated history; "
             "give real sources another with --data-dir, or add --demo"
         )
-    if demo and not is_demo(directory) and (any(directory.glob("*.duckdb")) or (directory / NATS_FOLDER).exists()):
+    if demo and not is_demo(directory) and _holds_real_data(directory):
         raise InputError(f"the data directory {directory} is for real sources; give the demo another with --data-dir")
+
+
+def _holds_real_data(directory: Path) -> bool:
+    if any(directory.glob("*.duckdb")):
+        from gputally_accounting.store.database import FILE_NAME, identify
+
+        # A restored backup of the demo has no mark, but the database itself knows.
+        if (directory / FILE_NAME).exists() and (identity := identify(directory / FILE_NAME)):
+            return not identity.simulated
+    return (directory / NATS_FOLDER).exists()
 
 
 def prepare(directory: Path, *, demo: bool) -> None:

@@ -20,6 +20,7 @@ from gputally_runtime.permissions import SUBSCRIBER
 from gputally_runtime.settings import Settings
 from gputally_runtime.settings.loading import as_environment
 from gputally_runtime.settings.nats import NatsSettings
+from gputally_runtime.web.guard import is_loopback
 
 _NATS_COMPLAINT = re.compile(r"\[(?:WRN|ERR|FTL)\] (?!Plaintext passwords)(.*)|^(nats-server: .*)")
 
@@ -54,7 +55,7 @@ class Plan:
         if self._nats:
             binary = nats_binary.find_or_unpack()
             try:
-                passwords = nats_config.write(self._nats_folder, anonymous=self._nats.is_loopback)
+                passwords = nats_config.write(self._nats_folder, anonymous=is_loopback(self._nats.host))
             except OSError as error:
                 raise InputError(f"cannot write in {self._nats_folder}: {error.strerror}") from None
             stages.append([self._nats_server(binary, self._nats)])
@@ -65,7 +66,7 @@ class Plan:
         settings = self._settings
         base = self._query.url() + settings.http.path_prefix.rstrip("/")
         nats = self._nats.url("nats") if self._nats else without_credentials(settings.nats_url)
-        if self._nats and not self._nats.is_loopback:
+        if self._nats and not is_loopback(self._nats.host):
             nats += f" (user {SUBSCRIBER}; password in {nats_config.password_file(self._nats_folder, SUBSCRIBER)})"
         sources = ", ".join(f"{source.name} ({source.type})" for source in settings.sources)
         rows = {

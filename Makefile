@@ -1,0 +1,59 @@
+# Every target does its own set-up, in .venv. It needs Python 3.11 or later.
+PYTHON ?= python3
+WORKERS ?= 2
+BIN := .venv/bin
+PYTEST := $(BIN)/pytest -n $(WORKERS) --dist loadfile
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+
+.PHONY: help demo run test test-real lint bench docs constraints
+
+help:
+	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-12s %s\n", $$1, $$2 }'
+
+demo: .venv/.runtime ## Run the stack on a simulated site
+	@exec $(BIN)/gputally run --demo $(ARGS)
+
+run: .venv/.runtime ## Run it on real sources: make run ARGS="--kubeconfig FILE --collector HOST"
+	@exec $(BIN)/gputally run $(ARGS)
+
+test: .venv/.dev ## The tests that need only nats-server
+	$(PYTEST) -m "not real" $(ARGS)
+
+test-real: .venv/.dev ## The tests against a real control plane, pool, browser and Prometheus
+	$(PYTEST) -m real $(ARGS)
+
+lint: .venv/.dev ## ruff, mypy --strict and import-linter
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.dev ## Every benchmark against its baseline; ARGS=--quick for small sizes
+	@status=0; for file in $$(grep -l '"__main__"' benchmarks/*.py | xargs grep -l 'benchmarks.results'); do \
+		$(BIN)/python -m "benchmarks.$$(basename "$$file" .py)" $(ARGS) || status=1; \
+	done; exit $$status
+
+docs: .venv/.dev ## Rewrite the files that are generated from the code
+	$(BIN)/gputally nats-config > deploy/helm/gputally/files/accounts.conf
+
+constraints: .venv/.dev ## Pin the versions that .venv holds
+	$(BIN)/python -m pip list --format freeze --exclude-editable --exclude pip --exclude setuptools --exclude wheel \
+		> constraints.txt
+
+.venv/.runtime: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing gputally in .venv" >&2
+	@$(INSTALL) . >&2
+	@touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing gputally and its development tools in .venv" >&2
+	@$(INSTALL) ".[dev]" >&2
+	@touch .venv/.runtime $@
+
+# Debian and Ubuntu ship Python without ensurepip; their own pip can fill the environment instead.
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "gputally needs Python 3.11 or later; name one, as in: make PYTHON=python3.12" >&2; exit 1; }
+	@$(PYTHON) -m venv .venv >/dev/null 2>&1 || \
+		{ $(PYTHON) -m venv --without-pip .venv && $(PYTHON) -m pip --python $(BIN)/python install --quiet pip; } || \
+		{ echo "$(PYTHON) has neither ensurepip nor pip; on Debian or Ubuntu: apt install python3-venv" >&2; exit 1; }

@@ -1,0 +1,23 @@
+{{- define "gputally.settings" -}}
+{{- if and .Values.demo .Values.sources }}{{ fail "the demo cannot run beside real sources" }}{{ end -}}
+{{- if .Values.settings.sources }}{{ fail "give sources under `sources`, not under `settings`" }}{{ end -}}
+{{- $sources := .Values.sources -}}
+{{- if include "gputally.readsLocalCluster" . -}}
+{{- $sources = prepend $sources (dict "name" .Values.localCluster.name "in_cluster" true) -}}
+{{- end -}}
+{{- $own := dict "sources" $sources "demo" .Values.demo "http" (dict "public" .Values.http.public) -}}
+{{- $_ := set $own "nats" (dict "replicas" .Values.nats.streamReplicas) -}}
+{{- if .Values.catalogue }}{{ $_ := set $own "catalogue" "/etc/gputally/settings/catalogue.toml" }}{{ end -}}
+{{- /* JSON, which is YAML too, and keeps large whole numbers whole. */ -}}
+{{ mergeOverwrite (deepCopy .Values.settings) $own | toPrettyJson }}
+{{- end -}}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "gputally.metadata" (list . "settings") | nindent 2 }}
+data:
+  gputally.yaml: |
+    {{- include "gputally.settings" . | nindent 4 }}
+  {{- with .Values.catalogue }}
+  catalogue.toml: {{ quote . }}
+  {{- end }}

@@ -1,0 +1,115 @@
+image:
+  # Build it from the repository's Dockerfile, and push it where the cluster can pull it.
+  repository: gputally
+  # The chart's appVersion unless given.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The cluster that the chart is installed in, read through the chart's own read-only service account.
+localCluster:
+  enabled: true
+  name: kubernetes
+
+# Other clusters and pools, as in the `sources` setting:
+#   - {name: east, kubeconfig: /etc/gputally/kubernetes/east.yaml}
+#   - {name: campus, collector: "cm.example.org:9618"}
+sources: []
+
+# The simulated site, instead of any real source.
+demo: false
+
+# Any other setting, as in the config file. It goes into a ConfigMap, so secrets belong in `extraEnv`.
+settings: {}
+
+# A GPU catalogue in TOML, added to the built-in one.
+catalogue: ""
+
+# Variables for every gputally container.
+extraEnv: []
+
+# A Secret of your own, instead of the generated one: for Argo CD, or anything else that uses `helm template`.
+# Its keys are http-token and, for NATS with passwords, nats-ingest-kubernetes, nats-ingest-htcondor,
+# nats-accounting, nats-query and nats-subscriber. For the bundled NATS, a password is letters and digits only,
+# and starts with a letter.
+existingSecret: ""
+
+http:
+  # Serve without a token, to anybody who can reach the services.
+  public: false
+
+ingestKubernetes:
+  # A Secret of kubeconfigs, mounted at /etc/gputally/kubernetes.
+  credentialsSecret: ""
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 1Gi}
+
+ingestHtcondor:
+  # A Secret of IDTOKEN files, mounted at /etc/gputally/htcondor.
+  credentialsSecret: ""
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 1Gi}
+
+accounting:
+  # One service and volume each. Several need disjoint, non-empty lists of sources.
+  databases:
+    - name: main
+      sources: []
+  storage: {size: 10Gi, className: ""}
+  resources:
+    requests: {cpu: 250m, memory: 512Mi}
+    limits: {memory: 3Gi}
+
+query:
+  replicas: 2
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 1Gi}
+
+schedulerConfig:
+  enabled: true
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 1Gi}
+
+ingress:
+  enabled: false
+  className: ""
+  host: ""
+  tlsSecret: ""
+  annotations: {}
+
+nats:
+  # An outside NATS, or several with commas. Without it, one server is bundled.
+  url: ""
+  # For an outside NATS. `password` takes them from existingSecret. `credentials` takes the keys
+  # ingest-kubernetes.creds, ingest-htcondor.creds, accounting.creds and query.creds from credentialsSecret.
+  authentication: password
+  credentialsSecret: ""
+  tls:
+    # A Secret with ca.crt; and with tls.crt and tls.key, if clientCertificate is true.
+    secret: ""
+    clientCertificate: false
+  # Copies of each stream; 3 on an outside cluster.
+  streamReplicas: 1
+
+  # The bundled server.
+  image: nats:2.15-alpine
+  storage: {size: 4Gi, className: ""}
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 1Gi}
+
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+# OpenShift assigns these itself: set runAsUser, runAsGroup and fsGroup to null there.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
