@@ -21,12 +21,11 @@ _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 class Bindings:
-    """One query at a time. After any failure the next query gets a new process, which rereads configuration and tokens."""
+    """One query at a time. After a failure comes a new process, which rereads configuration and tokens."""
 
     def __init__(self, pool: str | None) -> None:
         self._pool = pool
         self._process: asyncio.subprocess.Process | None = None
-        self.configured_pool = ""
 
     async def ask(self, query: Query, who: str, timeout: float) -> list[bytes]:
         """Each ad as JSON text. `who` names the daemon in errors."""
@@ -65,8 +64,7 @@ class Bindings:
         )
         # Loading the bindings is no part of a daemon's time to answer.
         async with asyncio.timeout(_START_SECONDS):
-            (answer,) = await self._exchange({"param": "COLLECTOR_HOST"})
-        self.configured_pool = decoded(answer).get("value", "")
+            await self._exchange({})
 
     async def _exchange(self, query: Query) -> list[bytes]:
         assert self._process and self._process.stdin and self._process.stdout

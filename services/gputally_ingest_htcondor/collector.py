@@ -12,6 +12,7 @@ from gputally_ingest_htcondor.ads import Ad, AdReader
 from gputally_ingest_htcondor.attributes import seconds, text, version_of
 from gputally_ingest_htcondor.bindings import Bindings, decoded
 from gputally_ingest_htcondor.machines import is_overdue, machine_facts
+from gputally_ingest_htcondor.restarts import Recovery
 from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings import Settings, SourceSpec
 
@@ -23,7 +24,6 @@ class Poll:
     nodes: dict[str, NodeFacts]
     """A machine that has not changed keeps the same object."""
     report: SourceReport
-    collector_started: float
 
 
 def collector_name(spec: SourceSpec) -> str:
@@ -40,26 +40,32 @@ class Collector:
         self._ads: dict[bytes, Ad | None] = {}
         self._machines: dict[str, tuple[set[tuple[Ad, bool]], NodeFacts | None]] = {}
         self._ask_daemons_at = 0.0
+        self._recovery = Recovery(settings.htcondor.update_interval_seconds)
 
     async def close(self) -> None:
         await self._bindings.close()
 
     async def poll(self) -> Poll:
         settings = self._settings
-        own = [decoded(ad) for ad in await self._ask(queries.collector())]
-        daemons = await self._daemon_ads()
         overdue = await self._ask(queries.overdue(settings))
+        daemons = await self._daemon_ads()
         slots = await self._ask(queries.slots(settings))
+        # Asked last, so that a restart is seen no later than the partial list that it causes.
+        own = [decoded(ad) for ad in await self._ask(queries.collector())]
         nodes, nameless = await asyncio.to_thread(self._read, slots + daemons, overdue)
+        started = max((seconds(ad.get("daemonstarttime")) for ad in own), default=0)
+        oldest = min((ad.started for ad in self._ads.values() if ad and ad.started), default=started)
+        nodes, found = self._recovery.vet(nodes, started, oldest, time.time())
+        found += [findings.nameless(nameless)] if nameless else []
         # Collectors of one pool share the name before the @. One that lists several pools' has no one name.
         names = {name.rpartition("@")[0] or name for ad in own if (name := text(ad.get("name")))}
         report = SourceReport(
             fingerprint=names.pop() if len(names) == 1 else None,
             version=version_of(own[0]) if own else None,
-            degraded=bool(nameless),
-            findings=[findings.nameless(nameless)] if nameless else [],
+            degraded=bool(found),
+            findings=found,
         )
-        return Poll(nodes, report, max((seconds(ad.get("daemonstarttime")) for ad in own), default=0))
+        return Poll(nodes, report)
 
     async def _ask(self, query: queries.Query) -> list[bytes]:
         return await self._bindings.ask(query, self._who, self._settings.timeout_seconds)

@@ -85,11 +85,12 @@ def unread_queues(faults: dict[str, str]) -> Finding:
     )
 
 
-def collector_restarted(missing: int) -> Finding:
+def collector_restarted(missing: int | None) -> Finding:
+    machines = "some GPU machines may have" if missing is None else f"{missing:,} of the GPU machines had"
     return Finding(
         code="collector_restarted",
         severity="warning",
-        message=f"The collector has restarted, and {counted(missing, 'GPU machine')} had yet to report to it",
+        message=f"The collector has restarted, and {machines} yet to report to it",
         remedy="Wait for one update interval, or run `condor_reconfig -all` to have them report now.",
         evidence={"machines": missing},
     )

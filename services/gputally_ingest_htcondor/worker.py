@@ -42,8 +42,8 @@ def _ask(query: dict[str, Any]) -> list[Any]:
     import htcondor2
 
     ads: list[Any]
-    if "param" in query:
-        return [classad2.ClassAd({"Value": str(htcondor2.param.get(query["param"], ""))})]
+    if not query:
+        return []
     # The parent's deadline is the one that counts.
     htcondor2.param["QUERY_TIMEOUT"] = htcondor2.param["Q_QUERY_TIMEOUT"] = str(int(query["timeout"]) + 5)
     if "schedd" in query:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from gputally.errors import GputallyError
 from gputally.findings import Finding
 from gputally.inventory import Observation, SourceReport
+from gputally_runtime.checks import Check
 from gputally_runtime.dumps.text import is_pipe
 from gputally_runtime.settings import Settings, SourceSpec
 
@@ -32,6 +33,15 @@ def follow_dumps(spec: SourceSpec, settings: Settings, read: Callable[[], Observ
             await asyncio.sleep(settings.dumps.check_seconds)
 
     return follow
+
+
+def check_age(spec: SourceSpec, settings: Settings) -> Check:
+    """For `gputally doctor`, of files that can be read."""
+    age = max((time.time() - stamp[0] for stamp in map(_stamp, spec.files) if stamp), default=0)
+    if age < settings.dumps.stale_seconds:
+        return Check("dump", True, "readable and recent")
+    remedy = "Save it again from cron, or raise dumps.stale_seconds. `status` and `fit` read it as it is."
+    return Check("dump", False, f"unchanged for {age / 60:,.0f} minutes, so `run` would call it stale", remedy)
 
 
 class _Watch:
