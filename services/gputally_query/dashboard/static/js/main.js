@@ -1,0 +1,83 @@
+// Draws the page that the URL names, whenever anything has changed.
+
+import { forgetUnasked } from "./core/ask.js";
+import { h, patch } from "./core/dom.js";
+import { connect, followNodes, live } from "./core/live.js";
+import { drawWith, redraw } from "./core/redraw.js";
+import { currentRoute, link } from "./core/route.js";
+import { currentSite } from "./core/site.js";
+import { apiPage } from "./pages/api.js";
+import { findPage } from "./pages/find.js";
+import { findingsPage } from "./pages/findings.js";
+import { historyPage } from "./pages/history.js";
+import { nodePage } from "./pages/node.js";
+import { nodesPage } from "./pages/nodes.js";
+import { nowPage } from "./pages/now.js";
+import { packingPage } from "./pages/packing.js";
+import { signInPage } from "./pages/sign-in.js";
+import { card, failure, loading, notice } from "./parts/layout.js";
+import { refreshTooltip } from "./parts/tooltip.js";
+import { shell } from "./shell.js";
+
+const PAGES = new Map([
+  ["now", ["Now", nowPage]],
+  ["find", ["Find GPUs", findPage]],
+  ["nodes", ["Nodes", nodesPage]],
+  ["history", ["History", historyPage]],
+  ["findings", ["Findings", findingsPage]],
+  ["packing", ["Packing", packingPage]],
+]);
+
+function missingPage() {
+  return card({}, notice("There is no such page", "The link may be mistyped.", h("a.button", { href: link("now") }, "Go to Now")));
+}
+
+function waitingPage() {
+  return live.link === "lost" ? card({}, failure("There are no figures yet", { message: live.problem })) : loading();
+}
+
+function choosePage({ page, args }, site) {
+  if (live.link === "signed-out") return ["Sign in", signInPage];
+  if (page === "docs") return ["API", apiPage];
+  const [title, view] = page === "nodes" && args.length === 2 ? [args[1], nodePage] : (PAGES.get(page) ?? ["Not found", missingPage]);
+  return [title, site ? view : waitingPage];
+}
+
+let shownPath = null;
+
+function draw() {
+  const route = currentRoute();
+  const site = currentSite();
+  const [title, view] = choosePage(route, site);
+  const path = JSON.stringify([route.page, route.args]);
+  followNodes(route.page === "nodes" && route.args.length !== 2);
+  let content;
+  try {
+    content = view(route, site);
+  } catch (error) {
+    // Left as it was, the page would go on showing old figures under a live connection.
+    reportError(error);
+    content = card({}, failure("This page could not be drawn", error));
+  }
+  const place = document.activeElement?.dataset.place;
+  patch(document.getElementById("app"), shell(route, site, h("div.stack", { key: path + view.name }, content)));
+  // A tile that has moved to another block of the map is a new element.
+  if (place && document.activeElement === document.body) document.querySelector(`[data-place="${CSS.escape(place)}"]`)?.focus({ preventScroll: true });
+  forgetUnasked();
+  refreshTooltip();
+  const fullTitle = `${live.link === "lost" ? "Offline · " : ""}${title} · gputally`;
+  if (document.title !== fullTitle) document.title = fullTitle;
+  if (shownPath !== null && path !== shownPath) {
+    scrollTo(0, 0);
+    document.querySelector("main").focus({ preventScroll: true });
+  }
+  shownPath = path;
+}
+
+drawWith(draw);
+draw();
+connect();
+addEventListener("hashchange", redraw);
+addEventListener("resize", redraw);
+// Ages grow and figures expire while no event comes.
+setInterval(redraw, 1000);

@@ -1,0 +1,50 @@
+// A description of the job that will schedule, to copy or save.
+
+import { ask } from "../core/ask.js";
+import { h } from "../core/dom.js";
+import { codeBlock } from "../parts/code.js";
+import { checkbox, field, input, moreFields, segments } from "../parts/controls.js";
+import { answer, card, notes } from "../parts/layout.js";
+
+const FORMATS = [
+  ["pod", "Pod", "kubernetes"],
+  ["job", "Job", "kubernetes"],
+  ["snakemake", "Snakemake", "kubernetes"],
+  ["htcondor", "HTCondor", "htcondor"],
+];
+const DETAILS = ["image", "name", "namespace", "bin_pack"];
+
+function show({ text, filename, rule, source, notes: remarks }) {
+  return h("div.body.stack.tight", notes(remarks), rule && codeBlock(rule, { caption: "In the rule" }), codeBlock(text, { caption: `${filename}, for ${source}`, filename }));
+}
+
+export function placementCard(site, params, shape, fit) {
+  const sources = site.sources.filter(({ name }) => !params.source || name === params.source);
+  const formats = FORMATS.filter(([, , type]) => sources.some((source) => source.type === type));
+  if (!formats.length || !fit.data) return null;
+  const bestType = sources.find(({ name }) => name === fit.data.nodes[0]?.source)?.type;
+  const [format, , type] = formats.find(([value]) => value === params.format) ?? steadyFormat(formats, bestType, params, fit);
+  const details = type === "kubernetes" ? DETAILS : ["image", "name"];
+  const given = Object.fromEntries(details.filter((name) => params[name]).map((name) => [name, params[name]]));
+  const body = { ...shape, ...given, format, source: params.source || undefined };
+  // Not asked again on every change: text that is being read or selected should hold still.
+  const placement = ask("placement", "v1/placement", { body, version: fit.data.verdict + site.staleKey });
+  const fields = moreFields(
+    "Image, name and more",
+    DETAILS,
+    field("Container image", input("image"), { full: true }),
+    field("Name", input("name")),
+    type === "kubernetes" && [field("Namespace", input("namespace")), checkbox("bin_pack", "Schedule it with bp-scheduler, which packs")],
+  );
+  const actions = segments("format", "Format", formats, format);
+  return card({ title: "Submit it", actions }, answer(placement, "No description could be written", show), h("div.body", fields));
+}
+
+let picked = {};
+
+/** The format of the scheduler where the job fitted best when it was first asked about. */
+function steadyFormat(formats, bestType, params, fit) {
+  const question = JSON.stringify(params);
+  if (!picked.type || (picked.question !== question && !fit.outdated)) picked = { question, type: bestType ?? picked.type ?? "kubernetes" };
+  return formats.find(([, , type]) => type === picked.type) ?? formats[0];
+}

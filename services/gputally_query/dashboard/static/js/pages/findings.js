@@ -1,0 +1,52 @@
+// Findings: the worst first, each with its evidence and remedy.
+
+import { apiUrl } from "../core/api.js";
+import { ask } from "../core/ask.js";
+import { h } from "../core/dom.js";
+import { capital, list, number, plural, sum, words } from "../core/format.js";
+import { live } from "../core/live.js";
+import { setParams } from "../core/route.js";
+import { chosen, clearFilters, distinct, filter, segments, siteFilters } from "../parts/controls.js";
+import { findingItem } from "../parts/finding.js";
+import { answer, card, notice, pageHead } from "../parts/layout.js";
+
+const FILTERS = ["severity", "source", "code", "after"];
+const SEVERITIES = [["", "All"], ["error", "Errors"], ["warning", "Warnings"], ["info", "Notes"]];
+const PAGE = 100;
+/** Every code met so far, so that choosing one does not empty the list of the others. */
+const codes = new Set();
+
+function summary(site) {
+  const count = (severity) => sum(site.sources, (source) => source.finding_counts[severity] ?? 0);
+  const open = [["error", "error"], ["warning", "warning"], ["info", "note"]].filter(([severity]) => count(severity));
+  return open.length ? `${list(open.map(([severity, name]) => plural(count(severity), name)))}, the worst first.` : "What is wrong, and what to do about it.";
+}
+
+function show({ findings, total, next }, params) {
+  if (!findings.length && FILTERS.some((name) => params[name])) return notice("No finding matches", "It may have closed since the link was made.", clearFilters(FILTERS));
+  if (!findings.length) return notice("Nothing is wrong", "A finding appears here when a source contradicts itself, goes silent or has GPUs that nobody can use.");
+  const turn = (text, after, disabled) => {
+    const onclick = () => {
+      setParams({ after });
+      scrollTo(0, 0);
+    };
+    return h("button.button.little", { type: "button", disabled, onclick }, text);
+  };
+  const pager = h("footer.spread", `${number(findings.length)} of ${number(total)}`, h("span.row", turn("First", "", !params.after), turn("Next", next, !next)));
+  return [h("ul.rows.all-findings", findings.map(findingItem)), (next || params.after) && pager];
+}
+
+export function findingsPage({ params }, site) {
+  const { source, code, after } = params;
+  const severity = chosen("severity", SEVERITIES);
+  const findings = ask("findings", apiUrl("v1/findings", { source, severity, code, after, limit: PAGE }), { version: live.findingChanges + site.staleKey });
+  for (const finding of [...site.findings, ...(findings.data?.findings ?? [])]) codes.add(finding.code);
+  const firstPage = { after: "" };
+  const filters = h(
+    "div.filters",
+    siteFilters(site, ["source"], firstPage),
+    filter("code", "All findings", distinct(codes).map((each) => [each, capital(words(each))]), firstPage),
+    segments("severity", "Severity", SEVERITIES, severity, firstPage),
+  );
+  return [pageHead("Findings", summary(site), filters), card({}, answer(findings, "The findings could not be loaded", (page) => show(page, params)))];
+}

@@ -1,0 +1,51 @@
+// The rows behind the map and the table: one for each type of unit on each node, so that kinds stay apart.
+
+import { byName, words } from "../core/format.js";
+import { inventory, nodeKey } from "../core/inventory.js";
+import { added, expired, grouped, matches, typeKey, typeName } from "../core/units.js";
+
+// A node's rows are made again only when it changes, and views are kept by row, so a change costs one node's work.
+const made = new WeakMap();
+
+function row(node, groups, stale) {
+  const type = groups.length ? added(groups) : null;
+  const reasons = stale ? ["stale_source"] : [...new Set(node.units.map((units) => units.reason).filter(Boolean))];
+  const remarks = [node.excluded && `excluded: ${node.excluded}`, ...reasons.map(words)].filter(Boolean);
+  const name = type ? typeName(type) : "";
+  const tier = [...new Set(groups.map((group) => group.tier))].join(", ");
+  const text = [node.node, node.source, name, ...remarks, ...node.findings.map((finding) => words(finding.code))];
+  const section = type && `${typeKey(type)}|${node.source}`;
+  return { key: `${section}|${nodeKey(node)}`, section, node, type, name, tier, remarks, text: text.join(" ").toLowerCase() };
+}
+
+function rowsOf(node, stale, tier) {
+  const kept = made.get(node);
+  if (kept?.stale === stale && kept.tier === tier) return kept.rows;
+  const groups = node.groups.filter((group) => !tier || group.tier === tier).map((group) => (stale ? expired(group) : group));
+  const types = node.groups.length || tier ? [...grouped(groups, typeKey).values()] : [[]];
+  const rows = types.map((ofType) => row(node, ofType, stale));
+  made.set(node, { stale, tier, rows });
+  return rows;
+}
+
+let order = { nodes: null, keys: [] };
+
+function keysInOrder(nodes) {
+  if (order.nodes !== nodes || order.keys.length !== nodes.size || !order.keys.every((key) => nodes.has(key))) {
+    const sorted = [...nodes].sort(([, a], [, b]) => byName(a.node, b.node) || byName(a.source, b.source));
+    order = { nodes, keys: sorted.map(([key]) => key) };
+  }
+  return order.keys;
+}
+
+/** The rows that pass the URL's filters, by node name. */
+export function matchingRows(site, { source, model, kind, tier, state, search = "" }) {
+  const terms = search.toLowerCase().split(/\s+/).filter(Boolean);
+  const fresh = new Set(site.sources.filter(({ status }) => status !== "stale").map(({ name }) => name));
+  const passes = ({ node, type, text }) =>
+    matches(type ?? { source: node.source }, { source, model, kind }) &&
+    (!state || type?.[state] > 0) &&
+    terms.every((term) => text.includes(term));
+  const nodes = keysInOrder(inventory.nodes).map((key) => inventory.nodes.get(key));
+  return nodes.flatMap((node) => rowsOf(node, !fresh.has(node.source), tier)).filter(passes);
+}

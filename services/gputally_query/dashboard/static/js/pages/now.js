@@ -1,0 +1,153 @@
+// Now: what is free, by model, and what stands in the way of the rest.
+
+import { now } from "../core/clock.js";
+import { h } from "../core/dom.js";
+import { dateTime, duration, list, number, plural, sum } from "../core/format.js";
+import { link } from "../core/route.js";
+import { added, byType, grouped, KIND_NAMES, matches, modelName, sizeName, typeKey, typeName, unitCount } from "../core/units.js";
+import { clearFilters, distinct, siteFilters } from "../parts/controls.js";
+import { findingLine } from "../parts/finding.js";
+import { card, notice, pageHead, prose, statusTag, table } from "../parts/layout.js";
+import { legend, stateBar, stateCounts } from "../parts/states.js";
+import { KINDS } from "../vocabulary.js";
+
+const FILTERS = ["source", "model", "kind", "tier"];
+const MOST_SHAPES = 8;
+const MOST_FINDINGS = 4;
+
+function asksFor(shape, type) {
+  const enoughMemory = !shape.min_gpu_memory || type.memory_gb >= shape.min_gpu_memory;
+  const named = shape.profile ? shape.profile === type.profile : Boolean(shape.model);
+  return named && shape.kind === type.kind && (shape.model ?? type.model) === type.model && enoughMemory;
+}
+
+function typeRow(groups, site, params) {
+  const type = added(groups);
+  const sources = distinct(groups.map((group) => group.source));
+  const unknown = type.unknown === type.total;
+  const waiting = sum(site.waiting.filter((job) => sources.includes(job.source) && asksFor(job.shape, type)), (job) => job.jobs);
+  const extra = (label, count, known) => {
+    const text = count ? number(count) : known ? "–" : "?";
+    return h("td.figure.extra", { class: count ? "" : "zero", "data-label": label }, text);
+  };
+  const nodes = link("nodes", { ...params, model: type.model, kind: type.kind });
+  return h(
+    "tr",
+    { key: typeKey(type), "aria-label": typeName(type) },
+    h("td.free-count", { class: type.free ? "" : "none" }, unknown ? "?" : number(type.free), h("span.narrow-only", " free")),
+    h(
+      "th.model",
+      { scope: "row" },
+      h("a", { href: nodes }, h("b", modelName(type.model)), " ", h("span.nowrap", sizeName(type))),
+      h("div.muted.small.name", `of ${number(type.total)} in ${list(sources, 2)}`),
+    ),
+    h("td.shares", stateBar(type), stateCounts(type, { without: type.free === type.total ? null : "free" })),
+    extra("Largest block", type.largest_free_block, !unknown),
+    extra("Backfill on offer", type.backfill_available, !unknown),
+    extra("Jobs waiting", waiting, !sources.some((source) => site.unknownQueues.includes(source))),
+  );
+}
+
+function kindCard(kind, groups, site, params) {
+  const types = [...grouped(groups.toSorted(byType), typeKey).values()];
+  const total = added(groups);
+  const heading = (title, meaning) => h("th.figure.extra", { scope: "col", title: meaning }, title);
+  const headings = [
+    ["Free", "figure"],
+    "Model",
+    "States",
+    heading("Largest block", "The most free units on one node"),
+    heading("Backfill on offer", "Free or reserved units that a backfill job could take"),
+    heading("Jobs waiting", "Waiting jobs that ask for this model by name"),
+  ];
+  const { title } = KIND_NAMES[kind];
+  const free = total.unknown === total.total ? `${number(total.total)} unknown` : `${number(total.free)} of ${number(total.total)} free`;
+  const rows = types.map((type) => typeRow(type, site, params));
+  return card({ title, actions: h("p", free) }, h("div.models", table(title, headings, rows)));
+}
+
+function waitingCard(site, params) {
+  const inView = (source) => !params.source || source === params.source;
+  const wants = ({ shape }) => (!params.kind || shape.kind === params.kind) && (!params.model || (shape.model ?? params.model) === params.model);
+  const shapes = site.waiting.filter((job) => inView(job.source) && wants(job)).sort((a, b) => b.gpus - a.gpus);
+  const unknown = site.unknownQueues.filter(inView);
+  const line = (job) => {
+    const [reason] = Object.entries(job.reasons).sort((a, b) => b[1] - a[1])[0] ?? [];
+    const shape = { ...job.shape, toleration: job.shape.toleration.join(", "), source: job.source };
+    const longest = job.oldest && `, ${job.jobs > 1 ? "the oldest " : ""}for ${duration(now() - Date.parse(job.oldest))}`;
+    return h(
+      "li",
+      { key: job.source + JSON.stringify(job.shape) },
+      h("a.name", { href: link("find", shape), title: reason }, job.description),
+      h("p.muted.small.name", `${plural(job.jobs, "job")} in ${job.source}`, longest),
+    );
+  };
+  const rest = shapes.slice(MOST_SHAPES);
+  return card(
+    { title: "Waiting jobs", actions: shapes.length > 0 && h("p", number(sum(shapes, (job) => job.jobs))) },
+    h("ul.rows", shapes.slice(0, MOST_SHAPES).map(line)),
+    shapes.length + unknown.length === 0 && h("p.body.muted", "No GPU job is waiting."),
+    rest.length > 0 && h("footer", `And ${plural(sum(rest, (job) => job.jobs), "job")} of ${plural(rest.length, "other shape")}.`),
+    unknown.length > 0 && h("footer.name", `Not known in full for ${list(unknown)}.`),
+  );
+}
+
+function sourceLine(source) {
+  const heard = source.last_heartbeat && `${duration(now() - Date.parse(source.last_heartbeat))} ago`;
+  const about = [
+    { kubernetes: "Kubernetes", htcondor: "HTCondor" }[source.type] ?? source.type,
+    plural(source.nodes, "node"),
+    source.physical_gpus && plural(source.physical_gpus, "card"),
+    source.from_dump && (source.dump_time ? `dump of ${dateTime(source.dump_time)}` : "from a dump"),
+  ];
+  return h(
+    "li",
+    { key: source.name },
+    h(
+      "div.spread",
+      h("a.name", { href: link("now", { source: source.name }) }, source.name),
+      h("span.row", h("span.muted.small.figure", { title: "When it was last heard from" }, heard || "never heard"), statusTag(source.status)),
+    ),
+    h("p.muted.small", about.filter(Boolean).join(" · ")),
+  );
+}
+
+function findingsCard(site, params) {
+  const findings = site.findings.filter((f) => f.severity !== "info" && (!params.source || f.source === params.source));
+  const all = h("a.small", { href: link("findings", { source: params.source }) }, "All findings");
+  return findings.length > 0 && card({ title: "Needs attention", actions: all }, h("ul.rows", findings.slice(0, MOST_FINDINGS).map(findingLine)));
+}
+
+function summary(groups) {
+  const kind = KINDS.find((candidate) => groups.some((group) => group.kind === candidate));
+  if (!kind) return null;
+  const { total, free, unknown } = added(groups.filter((group) => group.kind === kind));
+  if (unknown === total) return `Nothing is known about ${unitCount(total, kind)} right now.`;
+  const doubt = unknown ? ` ${number(unknown)} more ${unknown === 1 ? "is" : "are"} unknown.` : "";
+  return `An ordinary job could take ${free ? number(free) : "none"} of ${unitCount(total, kind)} right now.${doubt}`;
+}
+
+function nothingToShow(site) {
+  if (site.groups.length) return notice("No GPU matches these filters", null, clearFilters(FILTERS));
+  if (site.sources.length) {
+    const advice = "No source reports a node with GPUs. If one should, its findings or `gputally doctor` will say what is missing.";
+    return notice("No GPUs found", prose(advice), h("a.button", { href: link("findings") }, "See the findings"));
+  }
+  const advice = "A source appears here within seconds of its first report. Name one with `gputally run --kubeconfig FILE` or `--collector HOST`, or look around with `gputally run --demo`.";
+  return notice("No source has reported yet", prose(advice));
+}
+
+export function nowPage({ params }, site) {
+  const groups = site.groups.filter((group) => matches(group, params));
+  const byKind = grouped(groups, (group) => group.kind);
+  const kinds = KINDS.filter((kind) => byKind.has(kind)).map((kind) => kindCard(kind, byKind.get(kind), site, params));
+  if (!site.sources.length) return [pageHead("Now"), card({}, nothingToShow(site))];
+  return [
+    pageHead("Now", summary(groups), h("div.filters", siteFilters(site, FILTERS))),
+    h(
+      "div.with-aside",
+      h("div.stack", kinds.length ? kinds : card({}, nothingToShow(site)), legend()),
+      h("aside.stack", card({ title: "Sources" }, h("ul.rows", site.sources.map(sourceLine))), findingsCard(site, params), waitingCard(site, params)),
+    ),
+  ];
+}

@@ -1,0 +1,88 @@
+// Form controls. Those that take a parameter's name keep their value in the URL.
+
+import { h } from "../core/dom.js";
+import { byName, capital } from "../core/format.js";
+import { currentRoute, setParams } from "../core/route.js";
+import { KIND_NAMES, modelName } from "../core/units.js";
+import { KINDS, TIERS } from "../vocabulary.js";
+
+const param = (name) => currentRoute().params[name] ?? "";
+
+/** `options` are `[value, text]`. A value from a shared URL is offered even if the site no longer has it. */
+export function select(name, options, { label, filter = false, value = param(name), clears = {} } = {}) {
+  const known = !value || options.some(([option]) => option === value);
+  const props = {
+    key: name,
+    name,
+    value,
+    "aria-label": label,
+    class: filter && value ? "chosen" : "",
+    onchange: (event) => setParams({ ...clears, [name]: event.target.value }),
+  };
+  const all = known ? options : [...options, [value, value]];
+  return h("select", props, all.map(([option, text]) => h("option", { key: option, value: option }, text)));
+}
+
+const typing = new Map();
+
+/** Writes to the URL after a pause, so that half a word is not asked about. */
+export function input(name, { pause = 300, clears = {}, ...props } = {}) {
+  const { page } = currentRoute();
+  const write = (event, wait) => {
+    const value = event.target.value.trim();
+    clearTimeout(typing.get(name));
+    const commit = () => currentRoute().page === page && value !== param(name) && setParams({ ...clears, [name]: value }, { replace: true });
+    if (wait) typing.set(name, setTimeout(commit, wait));
+    else commit();
+  };
+  const handlers = { oninput: (event) => write(event, pause), onchange: (event) => write(event, 0) };
+  return h("input", { key: name, name, value: param(name), autocomplete: "off", spellcheck: "false", ...handlers, ...props });
+}
+
+export function checkbox(name, text) {
+  const onchange = (event) => setParams({ [name]: event.target.checked ? "true" : "" });
+  return h("label.check.full", h("input", { type: "checkbox", name, checked: param(name) === "true", onchange }), text);
+}
+
+export function field(label, control, { hint, full = false } = {}) {
+  return h("label.field", { key: label, class: full ? "full" : "" }, h("span", label), control, hint && h("small", hint));
+}
+
+export function segments(name, label, options, chosen, clears = {}) {
+  const segment = ([value, text]) => {
+    const onclick = () => setParams({ ...clears, [name]: value });
+    return h("button", { type: "button", "aria-pressed": String(value === chosen), onclick }, text);
+  };
+  return h("div.segments", { key: name, role: "group", "aria-label": label }, options.map(segment));
+}
+
+/** The URL's choice if it is one of `options`, else the first of them. */
+export const chosen = (name, options) => (options.find(([value]) => value === param(name)) ?? options[0])[0];
+
+/** A form's further fields, open from the start if the URL sets one of them. */
+export function moreFields(summary, names, ...fields) {
+  const mounted = (element) => (element.open = names.some(param));
+  return h("details", { key: summary, mounted }, h("summary", summary), h("div.fields", fields));
+}
+
+export const distinct = (values) => [...new Set(values)].sort(byName);
+
+export function filter(name, everything, options, clears) {
+  return select(name, [["", everything], ...options], { label: capital(name), filter: true, clears });
+}
+
+/** Filters among `source`, `model`, `kind` and `tier`, offering what the site has. */
+export function siteFilters(site, names, clears) {
+  const options = {
+    source: site.sources.map(({ name }) => [name, name]),
+    model: distinct(site.groups.map((group) => group.model)).map((model) => [model, modelName(model)]),
+    kind: KINDS.map((kind) => [kind, KIND_NAMES[kind].title]),
+    tier: TIERS.map((tier) => [tier, capital(tier)]),
+  };
+  return names.map((name) => filter(name, `All ${name}s`, options[name], clears));
+}
+
+export function clearFilters(names) {
+  const onclick = () => setParams(Object.fromEntries(names.map((name) => [name, ""])));
+  return h("button.button", { type: "button", onclick }, "Clear filters");
+}
