@@ -90,7 +90,10 @@ def about_source(cluster: Cluster, bare_nodes: bool) -> Iterator[Finding]:
             evidence={"cause": unreadable[kind]},
         )
 
-    if POD in unreadable:
+    by_claims_alone = cluster.from_dump and cluster.slices and CLAIM not in unreadable
+    if POD in unreadable and by_claims_alone and not any(node.devices for node in cluster.nodes.values()):
+        yield lacking("room_unchecked", POD, "CPU and memory beside the idle GPUs were not checked", matters=False)
+    elif POD in unreadable:
         yield lacking("usage_unknown", POD, "idle GPUs are unknown")
     if NODE in unreadable:
         yield lacking("usage_unknown", NODE, "no GPU is known to be free")

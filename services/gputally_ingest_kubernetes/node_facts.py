@@ -101,7 +101,8 @@ def _dra(cluster: Cluster, kinds: Kinds, name: str, node: NodeRecord | None, pod
             claim not in cluster.claims and not claim.endswith("/") for pod in pods if pod.bound for claim in pod.claims
         )
     )
-    complete = claims_known and POD not in cluster.unreadable and not unsaved
+    # Claims alone say which devices are idle. Only a live cluster is held to knowing the room beside them too.
+    complete = claims_known and not unsaved and (cluster.from_dump or POD not in cluster.unreadable)
     vendors = {each.type.vendor for given in cluster.slices_on[name].values() for each in given.devices}
     labelled = {vendor: kinds.schemes.card(node.labels, vendor).type for vendor in vendors} if node else {}
     view = dra.view(labelled, complete and node is not None and not any(claim.allocated for claim in lost))

@@ -249,7 +249,7 @@ class ResourceClaim(Part):
     status: ClaimStatus | None = None
 
 
-class DeviceSelector(Part, frozen=True):
+class DeviceSelector(Part):
     driver: str | None = None
     pool: str | None = None
     device: str | None = None

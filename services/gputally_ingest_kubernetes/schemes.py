@@ -15,7 +15,7 @@ Labels = Mapping[str, str]
 class Scheme(NamedTuple):
     model: str
     memory: str | None = None
-    count: str | None = None
+    cards: str | None = None
     vendor: str | None = None
     """None if the label can name any vendor's card."""
     memory_mib: int = 1
@@ -33,15 +33,15 @@ _SCHEMES = (
     GFD,
     Scheme("amd.com/gpu.product-name", vendor="amd"),
     Scheme("beta.amd.com/gpu.product-name", vendor="amd"),
-    Scheme("gpu.intel.com/product", count="gpu.intel.com/device.count", vendor="intel"),
+    Scheme("gpu.intel.com/product", cards="gpu.intel.com/device.count", vendor="intel"),
     Scheme("habana.ai/product.name", vendor="intel"),
     Scheme("gpu.nvidia.com/class", "gpu.nvidia.com/vram", "gpu.nvidia.com/count", "nvidia", 1000),
     Scheme("gpu.nvidia.com/model", "gpu.nvidia.com/vram", "gpu.nvidia.com/count", "nvidia", 1000),
-    Scheme("cloud.google.com/gke-accelerator", count="cloud.google.com/gke-accelerator-count"),
+    Scheme("cloud.google.com/gke-accelerator", cards="cloud.google.com/gke-accelerator-count"),
     Scheme("cloud.google.com/gke-tpu-accelerator", vendor="google"),
     *(Scheme(f"{at}/instance-gpu-name", f"{at}/instance-gpu-memory", f"{at}/instance-gpu-count") for at in _KARPENTER),
     *(Scheme(f"{domain}/instance-accelerator-name") for domain in _KARPENTER),
-    Scheme("karpenter.azure.com/sku-gpu-name", count="karpenter.azure.com/sku-gpu-count"),
+    Scheme("karpenter.azure.com/sku-gpu-name", cards="karpenter.azure.com/sku-gpu-count"),
     Scheme("nebius.com/gpu-name"),
     Scheme("doks.digitalocean.com/gpu-model"),
     Scheme("skypilot.co/accelerator"),
@@ -106,7 +106,7 @@ class Schemes:
 
     def fitted_cards(self, labels: Labels, vendor: str | None) -> int | None:
         """How many cards the provider says that the machine has, which no MIG or sharing changes."""
-        counts = (s.count for s in self._schemes if s.count and s is not GFD and s.vendor in (None, vendor))
+        counts = (s.cards for s in self._schemes if s.cards and s is not GFD and s.vendor in (None, vendor))
         if count := next(filter(None, map(number, map(labels.get, counts))), None):
             return count
         machine = self._catalogue.by_instance_type(instance_type(labels))

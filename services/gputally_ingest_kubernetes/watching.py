@@ -13,7 +13,7 @@ from typing import NamedTuple
 import msgspec
 
 from gputally.errors import GputallyError, UnreachableError
-from gputally_ingest_kubernetes.api import Api, ApiError
+from gputally_ingest_kubernetes.api import Api, ApiError, Query
 from gputally_ingest_kubernetes.identity import Identity, identify
 from gputally_ingest_kubernetes.kinds import NODE, Kind
 from gputally_ingest_kubernetes.listing import list_all, read_page, selection
@@ -169,7 +169,8 @@ class Feed:
         name = self._kind.name
         seconds = self._window if self._caught_up else _CATCH_UP_SECONDS
         grace = min(self._settings.timeout_seconds, max(2, self._settings.limit_seconds / 4))
-        query = selection(self._kind) | {
+        query: Query = {
+            **selection(self._kind),
             "watch": "true",
             "allowWatchBookmarks": "true",
             "resourceVersion": self._version or "",
