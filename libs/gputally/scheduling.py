@@ -99,7 +99,7 @@ class PlacementRequest(JobShape):
     # A mistyped field would silently give a job other than the one that was meant.
     model_config = ConfigDict(extra="forbid")
 
-    format: Format = "pod"
+    format: Format = Field("pod", description="`htcondor` unless given, where every source is a pool")
     source: Name | None = Field(None, description="The source where the job fits best, unless given")
     resources: dict[Name, StrictInt | StrictFloat | StrictBool | Annotated[StrictStr, Field(max_length=400)]] = Field(
         default_factory=dict,
@@ -124,6 +124,6 @@ class Placement(Message):
     text: str = Field(description="The file to submit; for Snakemake, the profile, with the rule's block as a comment")
     filename: str = Field(description="A name to save it under")
     rule: str | None = Field(None, description="For Snakemake, the `threads:` and `resources:` block of a rule")
-    fits_now: bool
+    fits_now: bool | None = Field(description="Null for a job without GPUs, whose room is not known")
     notes: list[str] = Field(description="Why it cannot start now, and anything else to know before submitting it")
     fit: FitAnswer | None = Field(None, description="Null for a job without GPUs")

@@ -81,8 +81,8 @@ def _assign(
         required = [*required, {"key": KEEP_LABEL, "operator": "DoesNotExist"}]
         commands = "; ".join(f"kubectl label pods --all -n {name} {KEEP_LABEL}=true" for name in namespaces)
         notes = [
-            f"Gatekeeper before {_CREATE_ONLY_SINCE} mutates updates too, which the API server then refuses, so existing "
-            f"pods must be exempt. Run this just before and just after applying it: {commands}"
+            f"Gatekeeper before {_CREATE_ONLY_SINCE} mutates updates too, which the API server then refuses, so "
+            f"existing pods must be exempt. Run this just before and just after applying it: {commands}"
         ]
     if options.label:
         notes.append(
@@ -138,9 +138,8 @@ def _policy(
 
 def _policy_api(inventory: Inventory, options: MutatorOptions) -> tuple[str, list[str]]:
     version = inventory.version(options.kubernetes_version)
-    served = [] if options.kubernetes_version else inventory.source.api_versions
     for _, name in _POLICY_APIS:
-        if f"{_ADMISSION}/{name}" in served:
+        if f"{_ADMISSION}/{name}" in inventory.source.api_versions and not options.kubernetes_version:
             return f"{_ADMISSION}/{name}", []
     release = next((name for since, name in _POLICY_APIS if version and version >= since), None)
     api = f"{_ADMISSION}/{release or 'v1beta1'}"

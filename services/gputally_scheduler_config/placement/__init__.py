@@ -1,0 +1,1 @@
+"""Job descriptions that land on the right GPUs."""

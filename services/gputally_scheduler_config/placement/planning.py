@@ -1,0 +1,142 @@
+"""From a request to a job description, and why the job cannot start now if it cannot."""
+
+from dataclasses import dataclass, replace
+
+from gputally.availability import Availability, Source
+from gputally.errors import InputError
+from gputally.fit import FitAnswer
+from gputally.reader import Reader
+from gputally.scheduling import Format, Placement, PlacementRequest
+from gputally_core.matching import Wanted
+from gputally_core.wording import listed
+from gputally_runtime.catalogue import load_catalogue
+from gputally_runtime.settings import Settings
+from gputally_scheduler_config.inventory import Inventory, read_source
+from gputally_scheduler_config.placement import snakemake
+from gputally_scheduler_config.placement.description import Description
+from gputally_scheduler_config.placement.job import Job, read_job
+from gputally_scheduler_config.placement.pods import describe_pod
+from gputally_scheduler_config.placement.submit_file import describe_submit_file
+from gputally_scheduler_config.placement.target import Target, aim, ask_fit, check_size, check_vendor, matching_offers
+
+_NODES_SHOWN, _REASONS_SHOWN = 10, 3
+
+
+@dataclass(frozen=True)
+class Plan:
+    placement: Placement
+    job: Job
+    target: Target
+    description: Description
+
+
+def plan(reader: Reader, request: PlacementRequest, settings: Settings) -> Plan:
+    availability = reader.availability(source=request.source)
+    format, sources = _sources_for(request, availability)
+    job = read_job(request, format)
+    catalogue = load_catalogue(settings)
+    wanted = Wanted.of(snakemake.as_the_plugin_runs_it(job.shape) if format == "snakemake" else job.shape, catalogue)
+
+    fits = {source.name: ask_fit(reader, wanted, source) for source in sources}
+    # Nodes are costly to read, and those of the other sources matter only if the job fits nowhere.
+    roomiest = max(sources, key=lambda source: fits[source.name].placements)
+    candidates = [roomiest] if fits[roomiest.name].placements else sources
+    inventories = [read_source(reader, source, availability.as_of) for source in candidates]
+    check_vendor(inventories, wanted, catalogue)
+    if job.gpus:
+        check_size(inventories, wanted)
+    inventory = max(inventories, key=lambda each: _promise(each, wanted, fits[each.source.name]))
+    source = inventory.source
+    smallest = inventory.nodes[0].smallest_job if inventory.nodes else settings.rules.smallest_job(source.type)
+    target = aim(inventory, job, wanted, catalogue, fits[source.name], smallest)
+    target = replace(target, fit=_as_written(reader, target, job))
+
+    if format == "htcondor":
+        description = describe_submit_file(target, job, settings.htcondor)
+    elif format == "snakemake":
+        description = snakemake.describe_snakemake(target, job)
+    else:
+        description = describe_pod(target, job, settings.kubernetes.model_labels)
+    notes = [f"This is for {source.name}; --source chooses another."] if len(sources) > 1 else []
+    notes += inventory.doubts()
+    notes += _about_fit(target, job) if job.gpus else ["The job has no GPU, so whether it fits was not checked."]
+    placement = Placement(
+        source=source.name,
+        format=format,
+        text=description.text,
+        filename=description.filename,
+        rule=description.rule,
+        fits_now=target.fit.placements > 0 if job.gpus else None,
+        notes=notes + description.notes,
+        fit=target.fit.model_copy(update={"nodes": target.fit.nodes[:_NODES_SHOWN]}) if job.gpus else None,
+    )
+    return Plan(placement, job, target, description)
+
+
+def _sources_for(request: PlacementRequest, availability: Availability) -> tuple[Format, list[Source]]:
+    if not availability.sources:
+        raise InputError("no source is known, so there is nothing to place a job on")
+    only_pools = all(source.type == "htcondor" for source in availability.sources)
+    format: Format = "htcondor" if only_pools and "format" not in request.model_fields_set else request.format
+    sources = [source for source in availability.sources if (source.type == "htcondor") == (format == "htcondor")]
+    if not sources:
+        needs, other = ("an HTCondor pool", "pod") if format == "htcondor" else ("a Kubernetes cluster", "htcondor")
+        given = listed(source.name for source in availability.sources)
+        raise InputError(f"the format {format} needs {needs}; for {given}, use --format {other}")
+    return format, sources
+
+
+def _promise(inventory: Inventory, wanted: Wanted, fit: FitAnswer) -> tuple[bool, ...]:
+    offers = [offer for offers in matching_offers(inventory, wanted).values() for offer in offers]
+    large_enough = any(offer.units >= wanted.shape.gpus for offer in offers)
+    return fit.placements_by_eviction > 0, large_enough, bool(offers), inventory.source.status != "stale"
+
+
+def _as_written(reader: Reader, target: Target, job: Job) -> FitAnswer:
+    """The description names one channel, and Snakemake's reaches fewer nodes still."""
+    fit = target.fit
+    reached = snakemake.reachable(target) if job.format == "snakemake" else {o.node.node for o in target.right}
+    if all(node.node in reached for node in fit.nodes):
+        return fit
+    machine = snakemake.machine_type(target) if job.format == "snakemake" else target.wanted.shape.machine_type
+    shape = target.wanted.shape.model_copy(update={"vendor": target.vendor, "machine_type": machine})
+    fit = ask_fit(reader, replace(target.wanted, shape=shape), target.inventory.source)
+    if all(node.node in reached for node in fit.nodes):
+        return fit
+    nodes = [node for node in fit.nodes if node.node in reached]
+    placements = sum(node.placements for node in nodes)
+    return fit.model_copy(
+        update={
+            "nodes": nodes,
+            "total_nodes": len(nodes),
+            "placements": placements,
+            "placements_by_eviction": sum(node.placements_by_eviction for node in nodes),
+            "verdict": "yes" if placements else "unknown" if fit.unknown_nodes else "no",
+        }
+    )
+
+
+def _about_fit(target: Target, job: Job) -> list[str]:
+    fit, shape, notes = target.fit, job.shape, []
+    if not fit.placements:
+        verdict = "Whether it can start now cannot be told" if fit.verdict == "unknown" else "It cannot start now"
+        reasons = "; ".join(reason.message for reason in fit.why_not[:_REASONS_SHOWN])
+        notes.append(f"{verdict}: {reasons or 'it cannot reach the nodes that have room'}.")
+        if job.format != "htcondor":
+            notes.append("It will wait until there is room, or until an autoscaler adds a node.")
+    if shape.machine_type and not any(target.wanted.matches_machine(f.instance_type) for f in target.inventory.facts):
+        notes.append(_about_unseen_machine(target, shape.machine_type))
+    if target.alternatives:
+        others = listed(channel.label for channel in target.alternatives)
+        notes.append(f"It asks for {target.channel.label}; --vendor, --model or --profile can choose {others} instead.")
+    return notes
+
+
+def _about_unseen_machine(target: Target, machine_type: str) -> str:
+    unseen = f"No GPU node of the instance type {machine_type} is known"
+    if known := target.catalogue.by_instance_type(machine_type):
+        return f"{unseen}. That type has {known[1]} of {known[0].label}."
+    if target.catalogue.knows(model := target.catalogue.identify(machine_type).model) and len(machine_type) < 16:
+        return f"{unseen}. machine_type is the instance type, not the GPU model: did you mean --model {model}?"
+    types = listed(sorted({facts.instance_type for facts in target.inventory.facts if facts.instance_type}), 8)
+    return f"{unseen}; those seen are {types}." if types else f"{unseen}."

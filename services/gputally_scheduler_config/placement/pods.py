@@ -1,0 +1,90 @@
+"""A Pod or a Job."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+
+from gputally import quantities
+from gputally.scheduling import SCHEDULER_NAME
+from gputally_scheduler_config import names
+from gputally_scheduler_config.documents import Document, to_yaml
+from gputally_scheduler_config.placement import tolerations
+from gputally_scheduler_config.placement.claims import claim_api, claim_spec
+from gputally_scheduler_config.placement.description import Description
+from gputally_scheduler_config.placement.job import Job
+from gputally_scheduler_config.placement.node_selection import machine_fields, node_selection
+from gputally_scheduler_config.placement.target import Target
+
+_PLAIN_IMAGE = "ubuntu:24.04"
+
+
+def describe_pod(target: Target, job: Job, model_labels: Sequence[str]) -> Description:
+    request, notes = job.request, []
+    where = {"namespace": request.namespace} if request.namespace else {}
+    container: Document = {"name": "main", "image": request.image or _PLAIN_IMAGE}
+    if request.command or not request.image:
+        # Kubernetes would expand $(NAME), and reads $$ as $.
+        command = [word.replace("$$", "$$$$").replace("$(", "$$(") for word in request.command]
+        container["command"] = command or (["nvidia-smi"] if job.gpus and target.vendor == "nvidia" else ["env"])
+    if not request.image:
+        notes.append("The image is a placeholder: give --image, and the command after `--`.")
+    container["resources"] = _resources(target, job)
+    if job.scale is False and not job.shape.memory:
+        notes.append(f"Memory is limited to {container['resources']['limits']['memory']}: give --memory or mem_mb.")
+
+    spec: Document = {"restartPolicy": "Never"}
+    if request.bin_pack:
+        spec["schedulerName"] = SCHEDULER_NAME
+    if request.priority_class:
+        spec["priorityClassName"] = request.priority_class
+    elif job.shape.priority or job.shape.backfill:
+        notes.append("A pod gets its priority, and so becomes backfill, only from a class: give --priority-class.")
+    if job.gpus and target.channel.resource:
+        selection, doubts = node_selection(target, model_labels)
+        spec |= selection
+        notes += doubts
+    else:
+        spec |= machine_fields(target)
+    needed = tolerations.needed(target) if job.gpus else []
+    if tolerated := needed + [each for each in job.tolerations if each not in needed]:
+        spec["tolerations"] = tolerated
+    spec["containers"] = [container]
+
+    documents = []
+    if job.gpus and target.channel.driver:
+        claim = claim_spec(target, job)
+        # A template cannot be changed, so another claim needs another name.
+        name = f"gpus-{_digest(claim)}"
+        template = {"kind": "ResourceClaimTemplate", "metadata": {"name": name, **where}, "spec": {"spec": claim}}
+        documents.append({"apiVersion": claim_api(target), **template})
+        container["resources"]["claims"] = [{"name": "gpus"}]
+        spec["resourceClaims"] = [{"name": "gpus", "resourceClaimTemplateName": name}]
+
+    name = names.dns_label(request.name, "name") if request.name else f"gpu-{job.format}-{_digest(spec)}"
+    metadata = {"name": name, **where}
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+    if job.format == "job":
+        body = {"backoffLimit": 0, "template": {"spec": spec}}
+        documents.append({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": body})
+    # Limit ranges and most quotas act only on the Job's pod.
+    admitted = [*documents, pod]
+    return Description(to_yaml(*(documents if job.format == "job" else admitted)), f"{name}.yaml", notes, admitted)
+
+
+def _resources(target: Target, job: Job) -> Document:
+    shape, smallest = job.shape, target.smallest_job
+    cpu = quantities.milli(shape.cpu) if shape.cpu else smallest.cpu_milli
+    requests = {
+        "cpu": quantities.cpu_text(cpu),
+        "memory": shape.memory or quantities.memory_text(smallest.memory_bytes),
+    }
+    if job.disk_mb:
+        requests["ephemeral-storage"] = f"{job.disk_mb}M"
+    gpus = {target.channel.resource: job.gpus} if job.gpus and target.channel.resource else {}
+    # The API server refuses a GPU request without an equal limit, whatever the scale.
+    limits = {**(requests if job.scale is False else {}), **gpus}
+    return {"requests": {**requests, **gpus}, **({"limits": limits} if limits else {})}
+
+
+def _digest(document: Document) -> str:
+    return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()[:6]

@@ -1,0 +1,130 @@
+"""An HTCondor submit file."""
+
+import math
+import re
+from collections.abc import Iterable
+
+from gputally import quantities
+from gputally.errors import InputError
+from gputally_runtime.settings.htcondor import HtcondorSettings
+from gputally_scheduler_config import names
+from gputally_scheduler_config.placement.description import Description
+from gputally_scheduler_config.placement.job import Job
+from gputally_scheduler_config.placement.target import Offer, Target, is_open
+
+# Text that means itself both to condor_submit's macros and inside a ClassAd string.
+_PLAIN = r"[-A-Za-z0-9 _.,:/@+()]"
+# It stays long enough to be seen by `condor_q` and `gputally status`.
+_PLACEHOLDER = ["/bin/sh", "-c", "printenv CUDA_VISIBLE_DEVICES; sleep 10"]
+
+
+def describe_submit_file(target: Target, job: Job, settings: HtcondorSettings) -> Description:
+    request, shape, notes = job.request, job.shape, []
+    if shape.machine_type or shape.resource:
+        raise InputError("an HTCondor pool has no machine types or extended resources; choose by --model instead")
+    name = names.label_value(request.name or "gpu-job", "name")
+    commands = _program(request.command or _PLACEHOLDER)
+    if not request.command:
+        notes.append("The executable is a placeholder: give your command after `--`.")
+    if request.image:
+        image = (
+            request.image if "://" in request.image or request.image.endswith(".sif") else f"docker://{request.image}"
+        )
+        commands = {"universe": "container", "container_image": image, **commands}
+        notes.append("Whether these machines can run containers was not checked.")
+
+    memory = quantities.whole(shape.memory) if shape.memory else target.smallest_job.memory_bytes
+    cpu = quantities.milli(shape.cpu) if shape.cpu else target.smallest_job.cpu_milli
+    commands |= {"request_cpus": str(max(1, math.ceil(cpu / 1000))), "request_memory": f"{math.ceil(memory / 2**20)}MB"}
+    if job.disk_mb:
+        commands["request_disk"] = f"{job.disk_mb}MB"
+    if job.gpus:
+        commands["request_gpus"] = str(job.gpus)
+        on_gpus, on_machines = _constraints(target)
+        on_machines += _not_kept_for_others(target, settings)
+        commands |= {"require_gpus": " && ".join(on_gpus), "requirements": " && ".join(on_machines)}
+    if shape.project:
+        if not re.fullmatch(f"{_PLAIN}+", shape.project):
+            raise InputError(f"{shape.project[:80]!r} is not a valid project: use letters, digits and -_.:/@+")
+        commands[f"MY.{settings.job_project_attribute}"] = f'"{shape.project}"'
+    if shape.backfill:
+        commands[f"MY.{settings.backfill_job_attribute}"] = "true"
+    if job.tolerations or shape.priority or request.bin_pack or request.namespace or request.priority_class:
+        notes.append("Tolerations, priorities, namespaces and schedulers belong to Kubernetes, and were left out.")
+    files = {"output": "$(Process).out", "error": "$(Process).err", "log": "log"}
+    commands |= {command: f"{name}.$(Cluster).{ending}" for command, ending in files.items()}
+    text = "".join(f"{command} = {value}\n" for command, value in commands.items() if value)
+    return Description(f"{text}queue\n", f"{name}.sub", notes)
+
+
+def _program(command: list[str]) -> dict[str, str]:
+    executable, *arguments = command
+    if not re.fullmatch(r"[-A-Za-z0-9_./+@]+", executable):
+        raise InputError(f"{executable[:80]!r} cannot be a submit file's executable: give a plain path")
+    for word in arguments:
+        # `$$(NAME)` is expanded again when the job is matched, and nothing escapes that.
+        if not word.isprintable() or "$$" in word:
+            raise InputError(f"a submit file cannot hold the argument {word[:80]!r}: put it in a script")
+    quoted = (word if re.fullmatch(r"[^\s']+", word) else "'" + word.replace("'", "''") + "'" for word in arguments)
+    line = " ".join(quoted).replace('"', '""').replace("$", "$(DOLLAR)")
+    return {
+        "executable": executable,
+        "arguments": f'"{line}"' if arguments else "",
+        # A relative path is the user's own script, which the machine does not have.
+        "transfer_executable": "false" if executable.startswith("/") else "",
+    }
+
+
+def _is_one_of(attribute: str, values: Iterable[str]) -> str:
+    """Names come from the pool. Whatever is not plain text in one stands as a wildcard."""
+    tests = [
+        f'{attribute} =?= "{value}"'
+        if re.fullmatch(f"{_PLAIN}+", value)
+        else f'regexp("^{re.sub("[^A-Za-z0-9 ]+", ".+", value)}", {attribute} ?: "")'
+        for value in sorted(set(values))
+    ]
+    return tests[0] if len(tests) == 1 else f"({' || '.join(tests)})"
+
+
+def _is_old(offer: Offer) -> bool:
+    """Before GPUs had ads of their own, `require_gpus` matched nothing."""
+    return "CUDADeviceName" in offer.facts.labels and "GPUs_DeviceName" not in offer.facts.labels
+
+
+def _constraints(target: Target) -> tuple[list[str], list[str]]:
+    """Conditions on each GPU, and on the machine."""
+    wanted, shape = target.wanted, target.wanted.shape
+    products = {device.product or "" for offer in target.right for device in offer.devices}
+    on_gpus: list[str] = []
+    on_machines: list[str] = []
+    missed = target.wrong
+    if not target.right:
+        if wanted.model:
+            words = ".?".join(re.findall(r"[A-Za-z0-9]+", wanted.model))
+            on_gpus.append(f'regexp("(?<![A-Z0-9]){words}(?![A-Z0-9])", DeviceName, "i")')
+            missed = [offer for offer in missed if any(device.model == wanted.model for device in offer.devices)]
+        if least := wanted.memory_gb or shape.min_gpu_memory:
+            on_gpus.append(f"GlobalMemoryMb >= {int(least * 1024 * 0.92)}")
+            missed = [offer for offer in missed if any((d.memory_gb or 0) >= least * 0.9 for d in offer.devices)]
+        if shape.min_capability:
+            on_gpus.append(f"Capability >= {shape.min_capability:g}")
+    elif "" in products or any(map(_is_old, target.right)):
+        if target.names_hardware:
+            return [], [_is_one_of("TARGET.Machine", (offer.facts.name for offer in target.right))]
+    elif target.wrong or target.names_hardware:
+        on_gpus.append(_is_one_of("DeviceName", products))
+        missed = [offer for offer in missed if any(device.product in products for device in offer.devices)]
+    if missed:
+        on_machines.append(f"!({_is_one_of('TARGET.Machine', (offer.facts.name for offer in missed))})")
+    return on_gpus, on_machines
+
+
+def _not_kept_for_others(target: Target, settings: HtcondorSettings) -> list[str]:
+    """Keeps off other projects' machines, unless only they could run it: then the pool's own policy decides."""
+    open_to_it = [is_open(offer, target.wanted) for offer in target.large_enough]
+    if all(open_to_it) or not any(open_to_it):
+        return []
+    owners = f'(TARGET.{settings.owners_attribute} ?: "")'
+    if project := target.wanted.shape.project:
+        return [f'({owners} == "" || stringListIMember("{project}", {owners}))']
+    return [f'{owners} == ""']
