@@ -116,3 +116,17 @@ def edges(start: int, end: int, marks: Iterator[int], most: int) -> list[int] | 
         if len(found) > most:
             return None
     return [*found, end]
+
+
+def period_before(start: int, end: int, zone: ZoneInfo) -> int:
+    """Where the period before begins: as many calendar months or days earlier if these are whole, else as long."""
+    first, last = local(start, zone).date(), local(end, zone).date()
+    earliest = micros(datetime(1800, 1, 1, tzinfo=UTC))
+    if start - (end - start) <= earliest:
+        return earliest
+    if (midnight(first, zone), midnight(last, zone)) != (start, end):
+        return start - (end - start)
+    if first.day == last.day == 1:
+        year, month = divmod(2 * (first.year * 12 + first.month) - (last.year * 12 + last.month) - 1, 12)
+        return midnight(date(year, month + 1, 1), zone)
+    return midnight(first - (last - first), zone)

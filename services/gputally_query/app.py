@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from fastapi import FastAPI
 
 from gputally_core.site import Site
-from gputally_query import dashboard, relay, routes
+from gputally_query import dashboard, history, relay, routes
 from gputally_query.events import Events
 from gputally_query.feed import Feed
 from gputally_query.metrics import SiteCollector
@@ -39,6 +39,6 @@ def build_app(settings: Settings) -> FastAPI:
     )
     app.state.feed, app.state.events, app.state.scheduler = feed, events, scheduler
     app.state.registry.register(SiteCollector(feed, events))
-    for router in (routes.router, relay.router, dashboard.router):
+    for router in (routes.router, relay.router, history.router, dashboard.router):
         app.include_router(router)
     return app

@@ -6,8 +6,9 @@ from gputally.errors import InputError
 from gputally.history import MOST_ROWS
 from gputally_accounting.history import measures
 from gputally_accounting.history.pieces import Plan, Statement, buckets_between, plan, rows_within, scans
-from gputally_accounting.history.windows import SourcePast, overlap, read_pasts, without
+from gputally_accounting.history.windows import SourcePast, read_pasts
 from gputally_accounting.store.database import Cursor
+from gputally_core.spans import overlap, without
 from gputally_runtime.history_requests import (
     Extent,
     Filters,
@@ -103,7 +104,8 @@ class View:
                 FROM (SELECT source, node, unnest([first, last]) AS moment, unnest([units, -units]) AS change FROM idle)
                 GROUP BY ALL
             ), levels AS (
-                SELECT moment, change, sum(change) OVER (PARTITION BY source, node ORDER BY moment) AS level FROM changes
+                SELECT moment, change, sum(change) OVER (PARTITION BY source, node ORDER BY moment) AS level
+                FROM changes
             ), turns AS (
                 SELECT moment, sum((level >= {question.units})::INT - (level - change >= {question.units})::INT) AS turn
                 FROM levels GROUP BY moment HAVING turn <> 0

@@ -3,12 +3,10 @@
 from typing import NamedTuple
 
 from gputally.errors import InputError
+from gputally.history import IDLE_BELOW
 from gputally_accounting.store.schema import TOPICS
 from gputally_core.privacy import HIDDEN
 from gputally_runtime.history_requests import Filters
-
-IDLE_BELOW = 0.1
-"""A held GPU is idle while its measured utilisation is below this."""
 
 _UNIT = ("vendor", "model", "memory_gb", "kind", "profile", "tier", "owner_class")
 

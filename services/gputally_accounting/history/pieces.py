@@ -11,14 +11,15 @@ import msgspec
 from gputally.periods import DAY, HOUR
 from gputally_accounting.history import measures
 from gputally_accounting.history.measures import Rollup
-from gputally_accounting.history.windows import SourcePast, Span, joined, overlap, without
+from gputally_accounting.history.windows import SourcePast
+from gputally_core.spans import Span, joined, overlap, without
 
 _FEW_PIECES = 3
 _MOST_SCANS = 4
 _PIECE = {
-    **{"source": "VARCHAR", "lo": "BIGINT", "hi": "BIGINT", "bucket": "BIGINT", "bucket_end": "BIGINT"},
-    **{"imported": "BOOLEAN", "blind": "BOOLEAN", "cell": "BIGINT"},
-}
+    "source": "VARCHAR", "lo": "BIGINT", "hi": "BIGINT", "bucket": "BIGINT", "bucket_end": "BIGINT",
+    "imported": "BOOLEAN", "blind": "BOOLEAN", "cell": "BIGINT",
+}  # fmt: skip
 
 
 class Piece(NamedTuple):

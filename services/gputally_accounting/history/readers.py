@@ -85,7 +85,7 @@ class Readers:
             return refusal(Reply(refusal="bad_request", message=str(error)))
         except duckdb.Error as error:
             message = f"the database could not answer: {describe(error)}"
-            log.error("history_failed", cause=describe(error))
+            log.error("a history question failed", cause=describe(error))
         finally:
             # An interrupt reaches only the statement that is running, so it is repeated until the thread lets go.
             waiting.cancel()

@@ -7,9 +7,10 @@ import msgspec
 from gputally.periods import DAY, HOUR, midnights
 from gputally_accounting.history import measures
 from gputally_accounting.history.pieces import plan, rows_within
-from gputally_accounting.history.windows import SourcePast, Span, joined, read_pasts, without
+from gputally_accounting.history.windows import SourcePast, read_pasts
 from gputally_accounting.store.database import Cursor, Database, transaction
 from gputally_accounting.store.journal import fold
+from gputally_core.spans import Span, joined, without
 
 _FAR_FUTURE = 2**62
 _THINNED_TOPICS = ("state", "holder", "waiting")
@@ -30,12 +31,11 @@ def roll_up(database: Database, cursor: Cursor, zone: ZoneInfo, most_days: int =
 def pending_days(past: SourcePast, zone: ZoneInfo, most: int) -> list[Span]:
     """Adjacent days that are final and not rolled up. After a change of zone, one is cut short to fit the others."""
     first, last = past.extent(0)
-    start = next(midnights(first, zone))
     if past.heartbeat is None:
         end = next(moment for moment in midnights(last, zone) if moment >= last)
     else:
         end = next(midnights(past.heartbeat - 1, zone))
-    for start, stop in without([(start, end)], joined(day[:2] for day in past.days)):  # noqa: B020
+    for start, stop in without([(next(midnights(first, zone)), end)], joined(day[:2] for day in past.days)):
         days: list[Span] = []
         for moment in midnights(start, zone):
             if moment > start:

@@ -37,7 +37,7 @@ class Upkeep(threading.Thread):
                 self._work(self._cursor)
             except (duckdb.Error, OSError) as error:
                 if not self._stopping.is_set():
-                    log.error("history_upkeep_failed", cause=describe(error))
+                    log.error("the upkeep of history failed", cause=describe(error))
             self._stopping.wait(_LOOK_SECONDS)
 
     def stop(self) -> None:
@@ -60,4 +60,4 @@ class Upkeep(threading.Thread):
         elif self._settings.keep_detail_days and time.monotonic() >= self._thin_at:
             self._thin_at = time.monotonic() + _THIN_SECONDS
             if days := thin(self._database, cursor, micros(utc_now()), self._settings.keep_detail_days):
-                log.info("history_thinned", days=days)
+                log.info("old intervals deleted, and their rollups kept", days=days)

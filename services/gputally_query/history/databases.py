@@ -1,0 +1,127 @@
+"""Finds the accounting databases, and puts questions to all of them."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import msgspec
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+
+from gputally import subjects
+from gputally.errors import InputError, UnreachableError
+from gputally_runtime import bus
+from gputally_runtime.history_requests import ASK, EVERY_DATABASE, HELLO, MORE, PAGE, Hello, Reply, Request, Table
+
+_HELLO_SECONDS = 4
+_FIRST_HELLOS_SECONDS = 0.25
+_REMEMBERED_SECONDS = 3600
+
+
+@dataclass
+class Panel:
+    """The databases that one HTTP request asks. One that fails is left out from then on, and named as lacking."""
+
+    connection: Client
+    deadline_seconds: float
+    present: dict[str, Hello] = field(default_factory=dict)
+    lacking: dict[str, str] = field(default_factory=dict)
+    """Why each database gave no answer."""
+    sources: dict[str, set[str]] = field(default_factory=dict)
+    """Those that each database is known to hold."""
+
+    @property
+    def missing_sources(self) -> list[str]:
+        return sorted(source for database in self.lacking for source in self.sources.get(database, ()))
+
+    async def ask(self, request: Request) -> list[Table]:
+        """For each question, the rows of every database together."""
+        body = msgspec.json.encode(request)
+        replies = await asyncio.gather(*(self._ask_one(database, body) for database in self.present))
+        merged = [Table([]) for _ in request.questions]
+        for database, reply in zip(list(self.present), replies, strict=True):
+            if reply.refusal == "bad_request":
+                raise InputError(reply.message)
+            if reply.refusal:
+                self.lacking[database] = reply.message
+                del self.present[database]
+                continue
+            for table, part in zip(merged, reply.tables, strict=True):
+                table.rows += part.rows
+                table.thinned |= part.thinned
+        self.require_one()
+        return merged
+
+    def require_one(self) -> None:
+        if not self.present:
+            cause = next(iter(self.lacking.values()), "no accounting service answers")
+            raise UnreachableError(f"history is not available: {cause}")
+
+    async def _ask_one(self, database: str, body: bytes) -> Reply:
+        try:
+            # Accounting's own deadline comes first, and says more.
+            page = await self.connection.request(subjects.history(database, ASK), body, self.deadline_seconds + 5)
+            pages = [page.data]
+            while token := (page.headers or {}).get(MORE):
+                page = await self.connection.request(subjects.history(database, PAGE), token.encode(), _HELLO_SECONDS)
+                pages.append(page.data)
+            return msgspec.json.decode(b"".join(pages), type=Reply)
+        except (*bus.TROUBLE, msgspec.DecodeError):
+            return Reply(refusal="unavailable", message="accounting stopped answering")
+
+
+class Directory:
+    """Source snapshots name most databases. One that holds only imported history is found by calling to all."""
+
+    def __init__(self) -> None:
+        self._heard: dict[str, tuple[float, Hello]] = {}
+        self._connection: Client | None = None
+        self._inbox = ""
+
+    async def convene(self, connection: Client, named: Mapping[str, str | None], deadline_seconds: float) -> Panel:
+        """`named` gives the database of each live source."""
+        panel = Panel(connection, deadline_seconds)
+        for source, database in named.items():
+            if database:
+                panel.sources.setdefault(database, set()).add(source)
+        with suppress(*bus.TROUBLE):
+            await self._call_to_all(connection, wait=not panel.sources and not self._heard)
+        now = time.monotonic()
+        self._heard = {name: heard for name, heard in self._heard.items() if now - heard[0] < _REMEMBERED_SECONDS}
+        for database, (_, hello) in self._heard.items():
+            panel.sources.setdefault(database, set()).update(name for name in hello.sources if not named.get(name))
+        hellos = await asyncio.gather(*(self._greet(connection, database) for database in panel.sources))
+        for (database, sources), answer in zip(panel.sources.items(), hellos, strict=True):
+            if answer:
+                panel.present[database] = answer
+            elif sources:
+                panel.lacking[database] = "accounting does not answer"
+        # One that was new to us may have answered the call meanwhile.
+        panel.present.update({name: heard[1] for name, heard in self._heard.items() if name not in panel.sources})
+        panel.require_one()
+        return panel
+
+    async def _call_to_all(self, connection: Client, wait: bool) -> None:
+        if connection is not self._connection:
+            inbox, wait = connection.new_inbox(), True
+            await connection.subscribe(inbox, cb=self._hear)
+            self._connection, self._inbox = connection, inbox
+        await connection.publish(subjects.history(EVERY_DATABASE, HELLO), b"", reply=self._inbox)
+        if wait:
+            await asyncio.sleep(_FIRST_HELLOS_SECONDS)
+
+    async def _hear(self, message: Msg) -> None:
+        with suppress(msgspec.DecodeError):
+            hello = msgspec.json.decode(message.data, type=Hello)
+            self._heard[hello.database] = time.monotonic(), hello
+
+    @staticmethod
+    async def _greet(connection: Client, database: str) -> Hello | None:
+        """Tells a stopped service from a slow question in seconds, instead of at the deadline."""
+        try:
+            reply = await connection.request(subjects.history(database, HELLO), b"", _HELLO_SECONDS)
+            return msgspec.json.decode(reply.data, type=Hello)
+        except (*bus.TROUBLE, msgspec.DecodeError):
+            return None

@@ -1,0 +1,276 @@
+"""Gathers the sections of a report."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from gputally.base import KINDS, Kind, UnitType
+from gputally.findings import SEVERITIES
+from gputally.history import IDLE_BELOW, Totals
+from gputally.periods import HOUR, moment_of, period_before
+from gputally.report import Entry, Evictions, FindingSummary, Ranking, Report, Sections, Use, Utilisation, Waiting
+from gputally_core.spans import length
+from gputally_core.wording import listed
+from gputally_query.history.scope import Inquiry
+from gputally_query.history.series import Axis, history_of, history_questions, queue_known, waiting_filters
+from gputally_query.history.usage import totals_of, whole_if_it_is
+from gputally_runtime.history_requests import Row, Sums
+
+_STEPS = 62
+
+
+class _State(NamedTuple):
+    bucket: int
+    source: str
+    kind: Kind
+    model: str
+    memory_gb: float | None
+    profile: str | None
+    memory_band: str | None
+    tier: str
+    owner_class: str | None
+    state: str
+    unit_us: float
+    offered_us: float
+
+    @property
+    def label(self) -> str:
+        memory = self.memory_gb and whole_if_it_is(self.memory_gb)
+        return UnitType(model=self.model, memory_gb=memory, profile=self.profile).label
+
+
+class _Held(NamedTuple):
+    bucket: int
+    kind: Kind
+    state: str
+    user: str | None
+    project: str | None
+    unit_us: float
+    measured_us: float
+    busy_us: float
+    idle_us: float
+    events: float
+
+
+@dataclass
+class _Item:
+    amount: float = 0
+    whole: float = 0
+    before: float | None = None
+    details: set[str] = field(default_factory=set)
+
+
+_Items = defaultdict[tuple[Kind, str | None, str | None], _Item]
+"""By kind, source and name."""
+
+
+async def report_of(inquiry: Inquiry, top: int) -> Report:
+    start, end, filters = inquiry.start, inquiry.end, inquiry.scope.filters
+    both, this = [period_before(start, end, inquiry.scope.zone), start, end], [start, end]
+    axis = Axis(inquiry, None, _STEPS)
+    troubled = {**filters, "state": ["unavailable", "stranded"]}
+    located = {name: value for name, value in filters.items() if name in ("source", "node")}
+    tables = await inquiry.ask(
+        Sums("state", both, [*_State._fields[1:-2]], [*_State._fields[-2:]], filters),
+        Sums("holder", both, [*_Held._fields[1:5]], [*_Held._fields[5:]], filters),
+        Sums("state", this, ["kind", "source", "node", "device", "model"], ["held_us", "known_us"], filters),
+        Sums("state", this, ["kind", "source", "node", "state", "reason"], ["unit_us"], troubled),
+        Sums("waiting", both, ["kind"], ["unit_us"], waiting_filters(inquiry)),
+        Sums("waiting", this, ["kind", "waited"], ["events"], waiting_filters(inquiry)),
+        Sums("finding", this, ["severity", "code", "source", "node"], ["open_us"], located),
+        *history_questions(inquiry, axis),
+    )
+
+    def build() -> Report:
+        states, held = [_State(*row) for row in tables[0].rows], [_Held(*row) for row in tables[1].rows]
+        had_before = any(row.bucket < start for row in states)
+        known = length(queue_known(inquiry, tables[-1]))
+        sections = Sections(
+            before_start=moment_of(both[0]),
+            **_uses(states, start),
+            **_holders(held, start, had_before, top),
+            **_nodes(tables[2].rows, tables[3].rows, top),
+            queue_known=bool(known),
+            waiting=list(_waiting(tables[4].rows, tables[5].rows, start, known)),
+            findings=_findings(tables[6].rows),
+        )
+        sources = sorted({row.source for row in states if row.bucket == start})
+        history = history_of(inquiry, axis, tables[7:])
+        return Report(**inquiry.heading(), sources=sources, sections=sections, history=history)
+
+    return await asyncio.to_thread(build)
+
+
+def _uses(states: list[_State], start: int) -> dict[str, Any]:
+    def grouped(name_of: Callable[[_State], str], by_name: bool = False) -> list[Use]:
+        groups: dict[tuple[Kind, str], list[_State]] = defaultdict(list)
+        for row in states:
+            groups[row.kind, name_of(row)].append(row)
+        uses = []
+        for (kind, name), rows in groups.items():
+            now, before = ([row for row in rows if (row.bucket == start) == current] for current in (True, False))
+            allocated = Counter[str]()
+            for row in now:
+                allocated[row.tier] += int(row.unit_us) * (row.state == "allocated")
+            if now:
+                use = Use(
+                    **totals_of(kind, (row[-3:] for row in now)),
+                    name=name,
+                    prioritized_hours=allocated["prioritized"] / HOUR,
+                    shared_hours=allocated["shared"] / HOUR,
+                    before=Totals(**totals_of(kind, (row[-3:] for row in before))) if before else None,
+                )
+                uses.append(use)
+        return sorted(uses, key=lambda use: (KINDS.index(use.kind), 0 if by_name else -use.total_hours, use.name))
+
+    return {
+        "overall": grouped(lambda row: row.kind),
+        "by_tier": grouped(lambda row: row.tier, by_name=True),
+        "by_model": grouped(lambda row: row.label),
+        "by_memory_band": grouped(lambda row: f"{row.memory_band} GB" if row.memory_band else "unknown", by_name=True),
+        "by_owner_class": grouped(lambda row: row.owner_class or "none") if any(r.owner_class for r in states) else [],
+    }
+
+
+def _holders(held: list[_Held], start: int, had_before: bool, top: int) -> dict[str, Any]:
+    now = [row for row in held if row.bucket == start]
+
+    def ranked(state: str, column: str) -> Ranking:
+        items: _Items = defaultdict(lambda: _Item(before=0 if had_before else None))
+        wholes: dict[Kind, float] = defaultdict(float)
+        for row in (row for row in held if row.state == state):
+            item = items[row.kind, None, getattr(row, column)]
+            if row.bucket == start:
+                item.amount += row.unit_us
+                wholes[row.kind] += row.unit_us
+            else:
+                item.before = (item.before or 0) + row.unit_us
+        for (kind, _, _), item in items.items():
+            item.whole = wholes[kind]
+        return _ranking(items, top, f"{state} hours")
+
+    idle: _Items = defaultdict(_Item)
+    evicted = Counter[str]()
+    for row in now:
+        idle[row.kind, None, row.user].amount += row.idle_us
+        idle[row.kind, None, row.user].whole += row.measured_us
+        evicted[row.user or ""] += round(row.events)
+    utilisation = [
+        Utilisation(
+            kind=kind,
+            held_hours=sum(row.unit_us for row in rows) / HOUR,
+            measured_hours=measured / HOUR,
+            mean_percent=100 * sum(row.busy_us for row in rows) / measured,
+            idle_hours=sum(row.idle_us for row in rows) / HOUR,
+            idle_below_percent=100 * IDLE_BELOW,
+        )
+        for kind in KINDS
+        for rows in [[row for row in now if row.kind == kind]]
+        if (measured := sum(row.measured_us for row in rows))
+    ]
+    before = round(sum(row.events for row in held if row.bucket < start)) if had_before else None
+    return {
+        "users": ranked("allocated", "user"),
+        "projects": ranked("allocated", "project"),
+        "backfill_users": ranked("backfill", "user"),
+        "backfill_projects": ranked("backfill", "project"),
+        "utilisation": utilisation,
+        "held_but_idle": _ranking(idle, top, "their measured hours"),
+        "evictions": Evictions(count=evicted.total(), before=before, by_user=dict((+evicted).most_common(top))),
+    }
+
+
+def _nodes(devices: list[Row], troubles: list[Row], top: int) -> dict[str, Any]:
+    active = {(source, node) for _, _, source, node, _, _, held, _ in devices if held}
+    used = {(source, node, device) for _, _, source, node, device, _, held, _ in devices if held}
+    known_of: dict[tuple[Any, ...], float] = defaultdict(float)
+    nodes: _Items = defaultdict(_Item)
+    gpus: _Items = defaultdict(_Item)
+    for _, kind, source, node, device, model, _, known in devices:
+        known_of[kind, source, node] += known
+        known_of[kind,] += known
+        if known and (source, node, device) not in used:
+            item = (gpus if (source, node) in active else nodes)[kind, source, node]
+            item.amount += known
+            item.details.add(device if (source, node) in active else model)
+    reasons: _Items = defaultdict(_Item)
+    by_state: dict[str, _Items] = {"unavailable": defaultdict(_Item), "stranded": defaultdict(_Item)}
+    for _, kind, source, node, state, reason, amount in troubles:
+        item = by_state[state][kind, source, node]
+        item.amount, item.whole = item.amount + amount, known_of[kind, source, node]
+        item.details.add(reason or "")
+        if state == "unavailable":
+            item = reasons[kind, None, reason]
+            item.amount, item.whole = item.amount + amount, known_of[kind,]
+            item.details.add(node)
+    return {
+        "inactive_nodes": _ranking(nodes, top),
+        "inactive_gpus": _ranking(gpus, top),
+        "unavailable_by_reason": _ranking(reasons, top, "known hours"),
+        "unavailable_by_node": _ranking(by_state["unavailable"], top, "the node's known hours"),
+        "stranded_by_node": _ranking(by_state["stranded"], top, "the node's known hours"),
+    }
+
+
+def _ranking(items: _Items, top: int, percent_of: str | None = None) -> Ranking:
+    """Kinds are never compared, so each has its own `top`."""
+    counted = sorted((pair for pair in items.items() if pair[1].amount), key=lambda p: (-p[1].amount, p[0][2] or ""))
+    entries = [
+        Entry(
+            name=name,
+            kind=kind,
+            source=source,
+            gpu_hours=item.amount / HOUR,
+            detail=listed(sorted(item.details), 3),
+            percent=100 * item.amount / item.whole if item.whole else None,
+            before_hours=None if item.before is None else item.before / HOUR,
+        )
+        for each in KINDS
+        for (kind, source, name), item in [pair for pair in counted if pair[0][0] == each][:top]
+    ]
+    return Ranking(entries=entries, total=len(counted), percent_of=percent_of)
+
+
+def _waiting(wanted: list[Row], waits: list[Row], start: int, known: int) -> Iterator[Waiting]:
+    for kind in KINDS:
+        now, before = (sum(r[2] for r in wanted if r[1] == kind and (r[0] == start) == this) for this in (True, False))
+        left = sorted((seconds, round(jobs)) for _, each, seconds, jobs in waits if each == kind and jobs)
+        if now and known:
+            yield Waiting(
+                kind=kind,
+                gpu_hours=now / HOUR,
+                before_hours=before / HOUR or None,
+                mean_gpus=now / known,
+                jobs_left=sum(jobs for _, jobs in left),
+                median_seconds=_quantile(left, 0.5),
+                p90_seconds=_quantile(left, 0.9),
+                longest_seconds=_quantile(left, 1),
+            )
+
+
+def _quantile(counts: list[tuple[float, int]], share: float) -> float | None:
+    needed = share * sum(count for _, count in counts)
+    for value, count in counts:
+        if (needed := needed - count) <= 0:
+            return value
+    return None
+
+
+def _findings(rows: Iterable[Row]) -> list[FindingSummary]:
+    found: dict[tuple[Any, str, str], dict[str | None, float]] = defaultdict(lambda: defaultdict(float))
+    for _, severity, code, source, node, amount in rows:
+        found[severity, code, source][node] += amount
+    summaries = [
+        FindingSummary(
+            code=code,
+            severity=severity,
+            source=source,
+            hours=sum(nodes.values()) / HOUR,
+            nodes=len(nodes.keys() - {None}),
+            examples=sorted(filter(None, nodes), key=lambda node: -nodes[node])[:3],
+        )
+        for (severity, code, source), nodes in found.items()
+    ]
+    return sorted(summaries, key=lambda summary: (SEVERITIES.index(summary.severity), -summary.hours))
