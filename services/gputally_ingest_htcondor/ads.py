@@ -157,7 +157,7 @@ class AdReader:
     def _closed_by_policy(self, slot: Ad, now: float) -> str | None:
         ad = slot.raw
         prevented = text(ad.get(self._prevent))
-        if ad.get("requirements") is False:
+        if ad.get("requirements") is False or ("start" not in ad and ad.get("resourceconflict")):
             return "resource_conflict" if text(ad.get("resourceconflict")) else "start_false"
         if "start" not in ad:
             return "start_false" if prevented else None

@@ -9,7 +9,7 @@ from gputally.facts import NodeFacts
 from gputally.inventory import SourceReport
 from gputally_ingest_htcondor import findings, queries
 from gputally_ingest_htcondor.ads import Ad, AdReader
-from gputally_ingest_htcondor.attributes import seconds, text, version_of
+from gputally_ingest_htcondor.attributes import Attributes, seconds, text, version_of
 from gputally_ingest_htcondor.bindings import Bindings, decoded
 from gputally_ingest_htcondor.machines import is_overdue, machine_facts
 from gputally_ingest_htcondor.restarts import Recovery
@@ -38,7 +38,7 @@ class Collector:
         self._bindings = Bindings(spec.collector)
         self._who = collector_name(spec)
         self._ads: dict[bytes, Ad | None] = {}
-        self._machines: dict[str, tuple[set[tuple[Ad, bool]], NodeFacts | None]] = {}
+        self._machines: dict[str, tuple[set[tuple[Ad, bool, str | None]], NodeFacts | None]] = {}
         self._ask_daemons_at = 0.0
         self._recovery = Recovery(settings.htcondor.update_interval_seconds)
 
@@ -50,9 +50,10 @@ class Collector:
         overdue = await self._ask(queries.overdue(settings))
         daemons = await self._daemon_ads()
         slots = await self._ask(queries.slots(settings))
+        refusing = await self._ask(queries.refusing())
         # Asked last, so that a restart is seen no later than the partial list that it causes.
-        own = [decoded(ad) for ad in await self._ask(queries.collector())]
-        nodes, nameless = await asyncio.to_thread(self._read, slots + daemons, overdue)
+        own = await self.identify()
+        nodes, nameless = await asyncio.to_thread(self._read, slots + daemons, overdue, refusing)
         started = max((seconds(ad.get("daemonstarttime")) for ad in own), default=0)
         oldest = min((ad.started for ad in self._ads.values() if ad and ad.started), default=started)
         nodes, found = self._recovery.vet(nodes, started, oldest, time.time())
@@ -67,6 +68,10 @@ class Collector:
         )
         return Poll(nodes, report)
 
+    async def identify(self) -> list[Attributes]:
+        """The collector's own ad, and those of any collectors that report to it."""
+        return [decoded(ad) for ad in await self._ask(queries.collector())]
+
     async def _ask(self, query: queries.Query) -> list[bytes]:
         return await self._bindings.ask(query, self._who, self._settings.timeout_seconds)
 
@@ -77,11 +82,13 @@ class Collector:
         try:
             return await self._ask(queries.daemons())
         except UnreachableError:
-            await self._ask(queries.collector())
+            await self.identify()
             self._ask_daemons_at = time.monotonic() + _DAEMON_RETRY_SECONDS
             return []
 
-    def _read(self, texts: list[bytes], overdue: list[bytes]) -> tuple[dict[str, NodeFacts], int]:
+    def _read(
+        self, texts: list[bytes], overdue: list[bytes], refusing: list[bytes]
+    ) -> tuple[dict[str, NodeFacts], int]:
         clock, known, read = time.time(), self._ads, self._reader.read
         self._ads = {raw: ad if (ad := known.get(raw)) and not ad.timed else read(decoded(raw), clock) for raw in texts}
         ads = [ad for ad in self._ads.values() if ad]
@@ -89,12 +96,15 @@ class Collector:
         last_overdue = max((seconds(decoded(raw).get("lastheardfrom")) for raw in set(overdue)), default=0)
         now = last_overdue + 2 * self._settings.update_interval_seconds + 0.5
         by_machine: dict[str, list[Ad]] = {}
+        closed = {text(decoded(raw).get("name")) for raw in refusing}
         for ad in ads:
+            if ad.name in closed and "start" not in ad.raw:
+                ad.closed = ad.closed or "start_false"
             ad.overdue = is_overdue(ad, now, self._settings)
             by_machine.setdefault(ad.machine.lower(), []).append(ad)
         before, self._machines = self._machines, {}
         for name, own in by_machine.items():
-            basis = {(ad, ad.overdue) for ad in own}
+            basis = {(ad, ad.overdue, ad.closed) for ad in own}
             earlier_basis, earlier = before.get(name, (None, None))
             facts = earlier if basis == earlier_basis else machine_facts(own, self._settings, self._catalogue)
             self._machines[name] = basis, earlier if facts is earlier or facts == earlier else facts

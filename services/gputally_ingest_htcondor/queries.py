@@ -47,6 +47,12 @@ def overdue(settings: HtcondorSettings) -> Query:
     return {"type": "Startd", "constraint": constraint, "projection": ["LastHeardFrom"]}
 
 
+def refusing() -> Query:
+    """Slots whose Requirements the startd has set to false. Projecting that attribute would double every ad."""
+    constraint = f'SlotType =!= "Dynamic" && unparse(Requirements) == "false" && {_HAS_GPUS}'
+    return {"type": "Startd", "constraint": constraint, "projection": ["Name"]}
+
+
 def collector() -> Query:
     return {"type": "Collector", "constraint": "true", "projection": ["Name", "CondorVersion", "DaemonStartTime"]}
 

@@ -1,6 +1,7 @@
 """Polls a pool's schedds for waiting jobs, in processes of their own, so that none can hold up the slots."""
 
 import asyncio
+import time
 from typing import Any
 
 from gputally.demand import WaitingJob
@@ -25,6 +26,7 @@ class Schedds:
         self.faults: dict[str, str] = {}
         """Why a schedd's queue is not known, by its name. Its last known jobs stay listed."""
         self.polled = False
+        self._located: dict[str, tuple[dict[str, Any], float]] = {}
 
     @property
     def names(self) -> list[str]:
@@ -53,7 +55,12 @@ class Schedds:
         except UnreachableError:
             self.polled = False
             return
-        located = {name: ad for ad in map(decoded, listed) if (name := text(ad.get("name")))}
+        # A restarted collector lists a schedd again only after an update interval, so the last address is kept.
+        now = time.monotonic()
+        since = now - 2 * self._settings.update_interval_seconds
+        located = {name: seen for name, seen in self._located.items() if seen[1] > since}
+        located |= {name: (ad, now) for ad in map(decoded, listed) if (name := text(ad.get("name")))}
+        self._located = located
         self._jobs = {name: jobs for name, jobs in self._jobs.items() if name in located}
         self.faults = {name: fault for name, fault in self.faults.items() if name in located}
         # Those that failed last time go last, so that the others are not kept waiting.
@@ -62,19 +69,23 @@ class Schedds:
         async def work(worker: Bindings) -> None:
             while pending:
                 name = pending.pop()
-                await self._read_queue(worker, name, located[name])
+                await self._read_queue(worker, name, located[name][0], listed=located[name][1] == now)
 
         async with asyncio.TaskGroup() as group:
             for worker in self._workers:
                 group.create_task(work(worker))
         self.polled = True
 
-    async def _read_queue(self, worker: Bindings, name: str, location: dict[str, Any]) -> None:
+    async def _read_queue(self, worker: Bindings, name: str, location: dict[str, Any], *, listed: bool) -> None:
         settings, who = self._settings, f"the schedd {name}"
         try:
             ads = await worker.ask(queries.idle_jobs(location, settings), who, settings.queue_timeout_seconds)
         except UnreachableError as error:
             self.faults[name] = str(error)
+            if not listed:
+                # It has shut down.
+                del self.faults[name], self._located[name]
+                self._jobs.pop(name, None)
             return
         most = settings.most_waiting_jobs
         self._jobs[name] = await asyncio.to_thread(waiting_jobs, map(decoded, ads[:most]), name, settings)
