@@ -205,9 +205,11 @@ class Account:
             case Heartbeat():
                 self._verify(event, delivery, dated, at, now)
             case ListingStarted():
-                standing.listing = event.epoch, event.sequence
-                standing.heard_at = delivery.stored_at if event.sequence == 1 else standing.heard_at
-                self._unsaved = True
+                standing.listing, self._unsaved = (event.epoch, event.sequence), True
+                if event.epoch != self.place.epoch:
+                    standing.heard_at = delivery.stored_at
+                    standing.handover = standing.handover or (clock and (clock, self.inventory.digests.combined))
+                    self.place.epoch = event.epoch
             case Unreadable() if event.type in EVENT_TYPES:
                 standing.listing = None
                 self._doubt("an event could not be read", at)
@@ -228,9 +230,15 @@ class Account:
         if beat.digest != self.inventory.digests.combined:
             self._doubt("its heartbeat does not match the events received", standing.last_heartbeat)
             return
+        if standing.handover and standing.handover[1] != beat.digest:
+            # Something changed between two ingests, and nobody saw when.
+            self._recorder.doubt(self.source, standing.handover[0])
+        standing.handover = None
         limit = timedelta(seconds=beat.limit_seconds)
-        if (ahead := (beat.at - dated).total_seconds()) > 0:
-            self._passing["clock_skew"] = source_findings.clock_skew(self.source, ahead), now + limit
+        if beat.at > dated:
+            self._passing["clock_skew"] = source_findings.clock_ahead(self.source, beat.at - dated), now + limit
+        elif at > dated + limit and dated != standing.last_heartbeat:
+            self._passing["clock_skew"] = source_findings.clock_set_back(self.source, at), now + limit
         if standing.failure and (not standing.last_heartbeat or dated != standing.last_heartbeat):
             standing.failure = None
         standing.report = hide_in_report(beat.report) if self._settings.hide_names else beat.report

@@ -1,6 +1,5 @@
 """The accounting service: applies inventory events, keeps the database, and publishes availability."""
 
-import asyncio
 import gc
 import time
 from contextlib import suppress

@@ -1,5 +1,7 @@
 """The findings that accounting itself raises about a source."""
 
+from datetime import datetime, timedelta
+
 from gputally.findings import Finding
 
 
@@ -17,7 +19,8 @@ def conflict(source: str, cause: str, fingerprint: str | None) -> Finding:
     )
 
 
-def clock_skew(source: str, seconds: float) -> Finding:
+def clock_ahead(source: str, by: timedelta) -> Finding:
+    seconds = by.total_seconds()
     return Finding(
         code="clock_skew",
         severity="warning",
@@ -25,6 +28,17 @@ def clock_skew(source: str, seconds: float) -> Finding:
         message=f"The heartbeats of {source} are dated {seconds:.0f} s ahead of the clock of NATS or of accounting",
         remedy="Synchronise the clocks of ingest, NATS and accounting. Until then the earliest of them is believed.",
         evidence={"seconds": round(seconds)},
+    )
+
+
+def clock_set_back(source: str, reached: datetime) -> Finding:
+    return Finding(
+        code="clock_skew",
+        severity="warning",
+        source=source,
+        message=f"A clock was set back: the history of {source} has reached {reached:%Y-%m-%d %H:%M:%S} UTC already",
+        remedy="Synchronise the clocks of ingest, NATS and accounting. History goes on once they pass that moment.",
+        evidence={"history_reached": reached.isoformat()},
     )
 
 

@@ -31,6 +31,7 @@ class Standing(BaseModel):
     valid_until: datetime
     heard_at: float = Field(0, description="When NATS stored the followed epoch's last sign of life")
     listing: tuple[int, int] | None = Field(None, description="Where the listing that is under way started")
+    handover: tuple[datetime, str] | None = Field(None, description="The last epoch's last moment, and its digest")
     doubt: str | None = Field(None, description="Why the figures cannot be believed until a heartbeat is verified")
     failure: str | None = Field(None, description="The ingest's own word on why it is out of touch")
     findings: list[Finding] = Field(default_factory=list, description="Those open about the whole source")
