@@ -34,6 +34,7 @@ bench: .venv/.dev ## Every benchmark against its baseline; ARGS=--quick for smal
 	done; exit $$status
 
 docs: .venv/.dev ## Rewrite the files that are generated from the code
+	$(BIN)/python -m gputally_runtime.settings.reference > docs/settings.md
 	$(BIN)/gputally nats-config > deploy/helm/gputally/files/accounts.conf
 
 constraints: .venv/.dev ## Pin the versions that .venv holds

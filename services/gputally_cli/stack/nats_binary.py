@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gputally.errors import GputallyError
 
-_ADVICE = (
+ADVICE = (
     "Install nats-server 2.9 or later (`apt install nats-server`, `dnf install nats-server`, `brew install "
     "nats-server`, or a release from https://nats.io/download/) and put it on PATH, or give --nats-url"
 )
@@ -23,7 +23,7 @@ def find_or_unpack() -> str:
     if found := installed():
         return found
     if not (shutil.which("apt-get") and shutil.which("dpkg-deb")):
-        raise GputallyError(f"nats-server is not on PATH. {_ADVICE}")
+        raise GputallyError(f"nats-server is not on PATH. {ADVICE}")
     target = _cached()
     print(f"gputally: nats-server is not on PATH; unpacking the system's apt package to {target}", file=sys.stderr)
     try:
@@ -33,7 +33,7 @@ def find_or_unpack() -> str:
             _unpack(Path(work)).replace(target)
     except (OSError, subprocess.SubprocessError) as error:
         said = str(getattr(error, "stderr", None) or error).strip().splitlines()[-1]
-        raise GputallyError(f"nats-server is not on PATH, and apt could not supply it ({said}). {_ADVICE}") from None
+        raise GputallyError(f"nats-server is not on PATH, and apt could not supply it ({said}). {ADVICE}") from None
     return str(target)
 
 

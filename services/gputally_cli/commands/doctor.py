@@ -1,0 +1,84 @@
+"""`gputally doctor`."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+from importlib import import_module
+
+import click
+
+from gputally.errors import GputallyError, NotFoundError
+from gputally_cli.commands.run import PORT
+from gputally_cli.doctor import machine
+from gputally_cli.sources import SourceFlags, source_options
+from gputally_cli.terminal import say_wrapped, styled, warn
+from gputally_runtime.checks import Check
+from gputally_runtime.settings import Settings
+
+
+@click.command()
+@source_options
+@click.option("--data-dir", metavar="DIR", help="The data directory, as given to `run`.")
+@click.option("--nats-port", type=PORT, metavar="N", help="The port of the NATS that `run` starts.")
+@click.option("--nats-url", metavar="URL", help="An outside NATS.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def command(
+    sources: SourceFlags, data_dir: str | None, nats_port: int | None, nats_url: str | None, as_json: bool
+) -> int:
+    """Check each source's reachability and permissions, NATS, the disk and the clock, and say how to mend what fails.
+
+    Give it what you give `run`; or --url, to check a running stack from outside. Exits 1 if a check fails.
+    """
+    settings = sources.settings({"data_dir": data_dir, "nats.port": nats_port, "nats.url": nats_url})
+    checks = []
+    for check in _checks(settings, sources.source):
+        checks.append(check)
+        if not as_json:
+            _show(check)
+    failed = sum(not check.ok for check in checks)
+    if as_json:
+        click.echo(json.dumps({"ok": not failed, "checks": [asdict(check) for check in checks]}, indent=2))
+    elif failed:
+        warn(f"{failed} of {len(checks)} checks failed")
+    return 1 if failed else 0
+
+
+def _checks(settings: Settings, only: str | None) -> Iterator[Check]:
+    if settings.url:
+        from gputally_cli.doctor.running import check_stack
+
+        yield from check_stack(settings, only)
+        return
+    from gputally_cli.doctor.broker import check_nats
+
+    yield from _sources(settings, only)
+    yield from check_nats(settings)
+    yield from machine.check_storage(settings)
+    yield machine.check_clock(settings)
+    yield machine.check_exposure(settings)
+
+
+def _sources(settings: Settings, only: str | None) -> Iterator[Check]:
+    from gputally_runtime.catalogue import load_catalogue
+
+    load_catalogue(settings)
+    specs = [spec for spec in settings.sources if only in (None, spec.name)]
+    if settings.demo:
+        yield Check("sources", True, "the simulated site")
+    elif only and not specs:
+        raise NotFoundError(f"no source is named {only!r}")
+    elif not specs:
+        remedy = "Give --kubeconfig, --context, --collector or --from, or list `sources` in the config file."
+        yield Check("sources", False, "none is configured, and kubectl and condor_status have none here", remedy)
+    for spec in specs:
+        try:
+            yield from import_module(f"gputally_ingest_{spec.type}.doctor").diagnose(spec, settings)
+        except GputallyError as error:
+            yield Check(spec.name, False, str(error), "Mend this source's entry in the flags or the config file.")
+
+
+def _show(check: Check) -> None:
+    mark = styled("ok    ", fg="green") if check.ok else styled("FAIL  ", fg="red", bold=True)
+    say_wrapped(mark, f"{check.name}: {check.detail}")
+    if check.remedy:
+        say_wrapped(" " * 6, check.remedy, dim=check.ok)
