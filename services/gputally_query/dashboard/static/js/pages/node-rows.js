@@ -9,7 +9,7 @@ const made = new WeakMap();
 
 function row(node, groups, stale) {
   const type = groups.length ? added(groups) : null;
-  const reasons = stale ? ["stale_source"] : [...new Set(node.units.map((units) => units.reason).filter(Boolean))];
+  const reasons = stale ? ["stale_source"] : Object.keys(type?.reasons ?? {});
   const remarks = [node.excluded && `excluded: ${node.excluded}`, ...reasons.map(words)].filter(Boolean);
   const name = type ? typeName(type) : "";
   const tier = [...new Set(groups.map((group) => group.tier))].join(", ");
