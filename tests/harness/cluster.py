@@ -165,4 +165,5 @@ _SWEPT = (
     "/apis/resource.k8s.io/v1/resourceclaimtemplates",
     "/apis/resource.k8s.io/v1/resourceslices",
     "/apis/resource.k8s.io/v1/deviceclasses",
+    "/apis/resource.k8s.io/v1alpha3/devicetaintrules",
 )

@@ -7,14 +7,16 @@ import secrets
 from collections.abc import Mapping
 from pathlib import Path
 
+from gputally import subjects
 from gputally_runtime.permissions import SERVICES, SUBSCRIBER, USERS
 
 CONFIG_FILE = "nats.conf"
 _SERVICES_ACCOUNT = "GPUTALLY"
 _SUBSCRIBERS_ACCOUNT = "GPUTALLY_SUBSCRIBERS"
+_PRIVATE = (subjects.ALL_INVENTORY, subjects.ALL_HISTORY, subjects.ALL_RESENDS)
 
 
-def variable_of(user: str) -> str:
+def _variable_of(user: str) -> str:
     return f"NATS_PASSWORD_{user.upper().replace('-', '_')}"
 
 
@@ -28,9 +30,12 @@ def accounts(passwords: Mapping[str, str] | None = None) -> str:
     def user(name: str) -> dict[str, object]:
         allowed = USERS[name]
         permissions: dict[str, object] = {"publish": allowed.publish, "subscribe": allowed.subscribe}
+        if name == SUBSCRIBER:
+            # Only public subjects enter its account, so it may use a wildcard as wide as `gputally.>`.
+            permissions["subscribe"] = {"allow": ["gputally.>", "_INBOX.>"], "deny": _PRIVATE}
         if allowed.replies:
             permissions["allow_responses"] = {"max": 1, "expires": "1h"}
-        password = passwords[name] if passwords else f"${variable_of(name)}"
+        password = passwords[name] if passwords else f"${_variable_of(name)}"
         return {"user": name, "password": password, "permissions": permissions}
 
     requests, streams = USERS[SUBSCRIBER].publish, USERS[SUBSCRIBER].subscribe

@@ -40,12 +40,11 @@ def _accounting(settings: Settings) -> None:
 
 
 def _seed_demo(settings: Settings) -> None:
-    from gputally_accounting.store.seeding import seed
-
+    from gputally_accounting.history.seeding import seed
     from gputally_cli import demo
 
     now = datetime.now(UTC)
-    seed(settings.data_path, settings, demo.past(settings, now - _DEMO_PAST, now))
+    seed(settings.data_path, settings, demo.past(settings, now - _DEMO_PAST, now), demo.PAST_STEP)
 
 
 def _query(settings: Settings) -> None:
