@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from gputally.errors import GputallyError
@@ -10,6 +11,7 @@ from gputally_ingest_kubernetes.kinds import NODE, POD, SLICE
 from gputally_ingest_kubernetes.reading import observe
 from gputally_ingest_kubernetes.salvage import list_at, text_at
 from gputally_runtime.checks import Check
+from gputally_runtime.dumps.following import check_age
 from gputally_runtime.settings import Settings, SourceSpec
 
 if TYPE_CHECKING:
@@ -35,7 +37,7 @@ def _dump(spec: SourceSpec, settings: Settings) -> Check:
         return Check(name, False, str(error), "Save it again with: kubectl get nodes,pods -A -o json")
     if lack := next((each for each in observation.report.findings if each.severity != "info"), None):
         return Check(name, False, lack.message, lack.remedy)
-    return Check(name, True, f"GPU nodes: {len(observation.nodes)}")
+    return replace(check_age(spec, settings), name=name)
 
 
 def _live(spec: SourceSpec, settings: Settings) -> Iterator[Check]:
