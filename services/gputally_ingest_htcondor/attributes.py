@@ -12,8 +12,20 @@ _LARGEST_NUMBER = 2**40
 _LAST_TIME = 2**33
 
 
+class _LowerCase(dict[str, str]):
+    """Every ad then shares one string for each name, which is quicker and a third of the memory."""
+
+    def __missing__(self, name: str) -> str:
+        if len(self) > 100_000:
+            self.clear()
+        return self.setdefault(name, name.lower())
+
+
+_lower = _LowerCase().__getitem__
+
+
 def lowered(ad: Mapping[str, Any]) -> Attributes:
-    return dict(zip(map(str.lower, ad), ad.values(), strict=True))
+    return dict(zip(map(_lower, ad), ad.values(), strict=True))
 
 
 def expression(value: object) -> str | None:

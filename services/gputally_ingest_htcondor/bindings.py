@@ -60,7 +60,7 @@ class Bindings:
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.DEVNULL,
-            limit=2**24,
+            limit=2**20,
         )
         # Loading the bindings is no part of a daemon's time to answer.
         async with asyncio.timeout(_START_SECONDS):
@@ -69,11 +69,15 @@ class Bindings:
     async def _exchange(self, query: Query) -> list[bytes]:
         assert self._process and self._process.stdin and self._process.stdout
         self._process.stdin.write(json.dumps(query).encode() + b"\n")
-        status, size = (await self._process.stdout.readline()).split()
-        body = await self._process.stdout.readexactly(int(size))
-        if status != b"ok":
-            raise UnreachableError(_CLAIM_ID.sub(r"\1", " ".join(body.decode().split()))[:300].rstrip("."))
-        return body.split(b"\0") if body else []
+        ads: list[bytes] = []
+        while True:
+            status, size = (await self._process.stdout.readline()).split()
+            body = await self._process.stdout.readexactly(int(size))
+            if status == b"end":
+                return ads
+            if status != b"ads":
+                raise UnreachableError(_CLAIM_ID.sub(r"\1", " ".join(body.decode().split()))[:300].rstrip("."))
+            ads += body.split(b"\0")
 
 
 def decoded(ad: bytes) -> Attributes:

@@ -1,7 +1,10 @@
 """Polls a live collector, and works out again only the machines whose ads have changed."""
 
 import asyncio
+import gc
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from gputally.errors import UnreachableError
@@ -30,6 +33,16 @@ def collector_name(spec: SourceSpec) -> str:
     return f"the collector {spec.collector}" if spec.collector else "the collector of the HTCondor configuration"
 
 
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Reading a pool makes a million objects and no cycle. Searching them for one would double its cost."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
 class Collector:
     def __init__(self, spec: SourceSpec, settings: Settings) -> None:
         self._settings = settings.htcondor
@@ -37,7 +50,7 @@ class Collector:
         self._reader = AdReader(settings.htcondor)
         self._bindings = Bindings(spec.collector)
         self._who = collector_name(spec)
-        self._ads: dict[bytes, Ad | None] = {}
+        self._ads: dict[int, Ad | None] = {}
         self._machines: dict[str, tuple[set[tuple[Ad, bool, str | None]], NodeFacts | None]] = {}
         self._ask_daemons_at = 0.0
         self._recovery = Recovery(settings.htcondor.update_interval_seconds)
@@ -86,11 +99,16 @@ class Collector:
             self._ask_daemons_at = time.monotonic() + _DAEMON_RETRY_SECONDS
             return []
 
+    @_without_garbage_collection()
     def _read(
         self, texts: list[bytes], overdue: list[bytes], refusing: list[bytes]
     ) -> tuple[dict[str, NodeFacts], int]:
         clock, known, read = time.time(), self._ads, self._reader.read
-        self._ads = {raw: ad if (ad := known.get(raw)) and not ad.timed else read(decoded(raw), clock) for raw in texts}
+        # Keyed by hash, since keeping the texts would cost as much memory as all else.
+        self._ads = {
+            hash(raw): ad if (ad := known.get(hash(raw))) and not ad.timed else read(decoded(raw), clock)
+            for raw in texts
+        }
         ads = [ad for ad in self._ads.values() if ad]
         # The earliest that the collector's clock can be, given which ads it calls overdue.
         last_overdue = max((seconds(decoded(raw).get("lastheardfrom")) for raw in set(overdue)), default=0)

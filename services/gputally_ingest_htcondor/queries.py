@@ -12,12 +12,12 @@ _HAS_GPUS = (
     " && (Absent =?= true || Absent =!= true)"
 )
 _OF_ANY_AD = "MyType Name Machine DaemonStartTime LastHeardFrom Absent DetectedGPUs OfflineGPUs"
-_OF_ANY_SLOT = """SlotType State Activity AssignedGPUs AvailableGPUs Cpus Memory ResourceConflict SlotBrokenReason
+_OF_ANY_SLOT = """SlotType PartitionableSlot State Activity AssignedGPUs AvailableGPUs Cpus Memory ResourceConflict SlotBrokenReason
     CUDADeviceName CUDAGlobalMemoryMb CUDACapability"""
-_OF_A_MACHINE = """PartitionableSlot MyAddress Offline Draining DrainReason Start GPUs Disk ChildGPUs NumDynamicSlots
+_OF_A_MACHINE = """MyAddress Offline Draining DrainReason Start GPUs Disk ChildGPUs NumDynamicSlots
     TotalSlots TotalGPUs TotalSlotGPUs TotalCpus TotalMemory GPUs_DeviceName GPUs_GlobalMemoryMb GPUs_Capability
-    GPUs_DeviceMemoryMb CondorVersion"""
-_OF_A_HOLDER = "GPUs GlobalJobId JobStart EnteredCurrentState AccountingGroup GPUsAverageUsage DeviceGPUsAverageUsage"
+    GPUs_DeviceMemoryMb"""
+_OF_A_HOLDER = "GlobalJobId JobStart EnteredCurrentState AccountingGroup GPUsAverageUsage DeviceGPUsAverageUsage"
 _OF_A_JOB = """JobStatus ClusterId RequestGPUs RequireGPUs GPUsMinMemory GPUsMinCapability RequestCpus RequestMemory
     QDate EnteredCurrentStatus LastRejMatchReason User Owner AccountingGroup"""
 
@@ -32,7 +32,7 @@ def slots(settings: HtcondorSettings) -> Query:
 
 def kept_names(settings: HtcondorSettings) -> frozenset[str]:
     """What is kept of a whole ad from a dump, in lower case."""
-    for_trimmed_ads = ("SlotID", "JobId", "MyCurrentTime", "TotalSlotCpus")
+    for_trimmed_ads = ("SlotID", "JobId", "MyCurrentTime", "TotalSlotCpus", "CondorVersion")
     return frozenset(name.lower() for name in (*slots(settings)["projection"], *for_trimmed_ads))
 
 

@@ -68,7 +68,7 @@ async def _follow_slots(collector: Collector, schedds: Schedds, settings: Settin
         waiting = set(jobs)
         publisher.heartbeat(schedds.amended(poll.report), limit)
         LATENCY.labels("poll").observe(took := time.monotonic() - began)
-        await asyncio.sleep(max(interval - took, interval / 2))
+        await asyncio.sleep(max(interval - took, min(interval, took)))
 
 
 def publish_changes(publisher: Publisher, before: dict[str, NodeFacts], now: dict[str, NodeFacts]) -> None:

@@ -1,17 +1,20 @@
 """The process that holds the HTCondor bindings, which keep the GIL for a whole query and cannot be interrupted.
 
-It reads one JSON query a line. It answers `ok SIZE` or `error SIZE` on a line, then that many bytes: ads in JSON
-with a zero byte between them, or the error's text.
+It reads one JSON query a line. It answers in frames: `ads`, `end` or `error` and a size on a line, then that many
+bytes. Ads are JSON, with a zero byte between them.
 """
 
 import ctypes
+import gc
 import json
 import os
 import signal
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 _PR_SET_PDEATHSIG = 1
+_BATCH = 40
 
 
 def main(parent: int) -> None:
@@ -23,18 +26,25 @@ def main(parent: int) -> None:
     # The bindings print to standard output at times.
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
+    gc.disable()  # Ads hold no cycles, and an error ends the process.
     for line in sys.stdin.buffer:
-        try:
-            status, body = "ok", "\0".join(map(_as_json, _ask(json.loads(line))))
-        except ImportError:
-            status, body = "error", "the htcondor package is not installed; it exists only for Linux with glibc"
-        except Exception as error:
-            status, body = "error", str(error) or type(error).__name__
-        data = body.encode(errors="replace")
-        answers.write(f"{status} {len(data)}\n".encode())
-        answers.write(data)
+        for status, body in _answer(line):
+            data = body.encode(errors="replace")
+            answers.write(b"%b %d\n%b" % (status, len(data), data))
         answers.flush()
-        del body, data
+
+
+def _answer(line: bytes) -> Iterator[tuple[bytes, str]]:
+    try:
+        ads = _ask(json.loads(line))
+        while ads:
+            yield b"ads", "\0".join(map(_as_json, ads[-_BATCH:]))
+            del ads[-_BATCH:]
+        yield b"end", ""
+    except ImportError:
+        yield b"error", "the htcondor package is not installed; it exists only for Linux with glibc"
+    except Exception as error:
+        yield b"error", str(error) or type(error).__name__
 
 
 def _ask(query: dict[str, Any]) -> list[Any]:
