@@ -46,7 +46,7 @@ class HttpLink:
                     raise UnreachableError(str(service.error_for(response.status_code, await response.aread())))
                 async for name, data in server_sent_events(response):
                     if name == "availability":
-                        self._last, self._heard = Availability.model_validate_json(data), time.monotonic()
+                        self._last, self._heard = _bounded(Availability.model_validate_json(data)), time.monotonic()
                         changed()
         except (httpx.HTTPError, ValidationError) as error:
             cause = "its answer is not gputally's" if isinstance(error, ValidationError) else str(error)
@@ -58,6 +58,18 @@ class HttpLink:
     def _now(self) -> datetime:
         """Never earlier than the service's own clock, so that a slow one here revives nothing."""
         return max(utc_now(), self._last.as_of + timedelta(seconds=time.monotonic() - self._heard))
+
+
+def _bounded(availability: Availability) -> Availability:
+    """A source whose clock is ahead of the service's still holds for no longer than its limit."""
+    now = availability.as_of
+    sources = [
+        source.model_copy(update={"valid_until": source.valid_until - (source.last_heartbeat - now)})
+        if source.last_heartbeat and source.last_heartbeat > now
+        else source
+        for source in availability.sources
+    ]
+    return availability.model_copy(update={"sources": sources})
 
 
 async def server_sent_events(response: httpx.Response) -> AsyncIterator[tuple[str, bytes]]:

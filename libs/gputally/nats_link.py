@@ -11,7 +11,7 @@ from typing import Any
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
-from nats.errors import NoRespondersError
+from nats.errors import NoRespondersError, NoServersError
 from pydantic import ValidationError
 
 from gputally import subjects
@@ -23,6 +23,7 @@ from gputally.latest import LatestSnapshots
 _ANSWER_SECONDS = 10
 # The client's own ping, every two minutes, would hide a dead link for longer than any figure holds.
 _DEFAULTS = {"name": "gputally subscriber", "connect_timeout": 5, "ping_interval": 5, "max_outstanding_pings": 3}
+_ONCE = {"allow_reconnect": False, "max_reconnect_attempts": 1, "reconnect_time_wait": 0}
 _NOT_FOUND = 404
 
 log = logging.getLogger("gputally")
@@ -75,27 +76,28 @@ class NatsLink:
             closed.set()
 
         async def on_error(error: Exception) -> None:
+            causes.append(_cause(error))
             if "permissions violation" in str(error).lower():
                 self._refusal = _cause(error)
 
-        self._refusal, cause = None, ""
+        self._refusal = None
+        causes: list[str] = []
         for server in self._servers:
             client = Client()
             try:
-                await client.connect(
-                    server, **{**self._options, "allow_reconnect": False, "closed_cb": on_closed, "error_cb": on_error}
-                )
+                await client.connect(server, **{**self._options, **_ONCE, "closed_cb": on_closed, "error_cb": on_error})
             except BaseException as error:
                 await _close(client)
                 if "invalid" in str(error) and isinstance(error, NatsError):
                     raise InputError(f"{self._shown!r} is not a NATS URL, such as nats://127.0.0.1:4222") from None
                 if not isinstance(error, NatsError | OSError | ValueError):
                     raise
-                cause = _cause(error)
+                if not (causes and isinstance(error, NoServersError)):
+                    causes.append(_cause(error))
                 closed.clear()
             else:
                 return client
-        raise UnreachableError(f"cannot reach NATS at {self._shown}: {cause}")
+        raise UnreachableError(f"cannot reach NATS at {self._shown}: {causes[-1]}")
 
     def _put(self, body: bytes) -> bool:
         try:

@@ -91,7 +91,7 @@ class Events:
             if self.streams:
                 with LATENCY.labels("events").time():
                     self._broadcast(changes, tick)
-            # A change after a quiet spell leaves at once. Under load the pause bounds the share of CPU that streams take.
+            # A change after a quiet spell leaves at once. Under load the pause bounds the CPU that streams take.
             await asyncio.sleep(min(max(0.1, 0.002 * len(self.streams)), 1))
 
     def open(self, wants_nodes: bool) -> _Stream:

@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from gputally.base import Kind, State, Tier
 from gputally.findings import Severity
@@ -56,4 +56,6 @@ class FindingsQuestion(Question):
 
 
 class FitQuestion(Question, JobShape):
+    model_config = ConfigDict(defer_build=False)
+
     limit: int = Field(100, ge=0, le=LARGEST_PLAIN_PAGE, description="The most nodes to list; the counts cover all")
