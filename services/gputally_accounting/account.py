@@ -261,13 +261,18 @@ class Account:
     def _pass_over(self, arrival: Arrival, now: datetime) -> None:
         """An event that is early, repeated or another ingest's can still tell us something."""
         event, standing, followed = arrival.event, self.standing, self._ordering.epoch
+        stored_at = arrival.delivery.stored_at
         if isinstance(event, ContactFailed):
             self._note_failure(event, self._believable(arrival, now))
+        elif isinstance(event, ListingStarted):
+            if followed and event.epoch < followed and event.sequence == 1 and stored_at > standing.heard_at:
+                reason = "it has just started, with an epoch below that of the ingest before it"
+                self._wanted = ResendRequested(source=self.source, reason=reason, min_epoch=followed + 1)
         elif not isinstance(event, Heartbeat):
             return
         elif followed is None or event.epoch > followed:
             self._wanted = ResendRequested(source=self.source, reason="its listing was not seen")
-        elif abs(arrival.delivery.stored_at - standing.heard_at) > event.limit_seconds / 2:
+        elif abs(stored_at - standing.heard_at) > event.limit_seconds / 2:
             reason = "the ingest that was followed has fallen silent"
             self._wanted = ResendRequested(source=self.source, reason=reason, min_epoch=followed + 1)
 

@@ -93,7 +93,7 @@ class Bookkeeper:
         """Far behind, most of what could be said is out of date already, and saying it would slow catching up."""
         feed = desk.feed
         current = feed is None or (feed.backlog < 200 if desk.started else feed.caught_up)
-        return current or time.monotonic() - desk.announced_at > 5
+        return current or time.monotonic() - desk.announced_at > (20 if desk.account.stale else 3)
 
     def _commit(self, batch: Batch, pages: list[Page], rejected: list[tuple[object, ...]]) -> None:
         with transaction(self._cursor):

@@ -1,5 +1,7 @@
 """Compares the stored history with the truth, second by second."""
 
+import math
+import time
 from bisect import bisect_right
 from datetime import UTC, datetime
 from itertools import pairwise
@@ -37,8 +39,14 @@ class Second(NamedTuple):
         return self.invented > ROUNDING or vanished
 
 
-def stamp(time: float) -> str:
-    return datetime.fromtimestamp(time, UTC).isoformat()
+def next_second() -> int:
+    """Each fault gets whole seconds of its own, so that a cost is never laid at the wrong door."""
+    time.sleep((second := math.ceil(time.time())) - time.time() + 0.01)
+    return second
+
+
+def stamp(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).isoformat()
 
 
 def audit(site: Site, start: int, end: int, of: str = "query") -> list[Second]:

@@ -3,7 +3,6 @@
 LAB_FAULTS=200 LAB_SEED=7 pytest tests/faults/test_faults.py -k random -s    prints the table of docs/faults.md.
 """
 
-import math
 import os
 import time
 from random import Random
@@ -12,7 +11,7 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.faults.audit import ROUNDING, Second, audit
+from tests.faults.audit import ROUNDING, Second, audit, next_second
 from tests.faults.faults import FAULTS, Fault
 from tests.faults.site import Site
 from tests.faults.workload import Workload
@@ -31,12 +30,6 @@ class Episode(NamedTuple):
 
 def named(*words):
     return [next(fault for fault in FAULTS if word in fault.name) for word in words]
-
-
-def next_second() -> int:
-    """Each fault gets whole seconds of its own, so that a cost is never laid at the wrong door."""
-    time.sleep((second := math.ceil(time.time())) - time.time() + 0.01)
-    return second
 
 
 def endure(tmp_path, nats, faults):
@@ -76,7 +69,7 @@ def too_costly(episode: Episode, second: Second) -> bool:
 
 def table(episodes: list[Episode], seconds: list[Second]) -> str:
     rows = [
-        "\n| Fault | Runs | Recovery, median (s) | Worst (s) | History unknown, mean (s) | GPU-seconds in a wrong state |",
+        "\n| Fault | Runs | Recovery, median (s) | Worst (s) | History unknown, mean (s) | Wrong GPU-seconds |",
         "|---|--:|--:|--:|--:|--:|",
     ]
     for fault in FAULTS:
