@@ -117,7 +117,10 @@ def _template(source: str) -> tuple[tuple[str, str, bool], ...]:
         elif call == "ifthenelse":
             separators.append([") : (", ") ? ("])
             piece = "(("
-        elif call in _OPAQUE:
+        elif call == "stringlistmember":
+            separators.append(None)
+            piece = "stringListsIntersect("
+        elif call in _OPAQUE or (call and call not in _KEYWORDS and not _is_built_in(call)):
             separators.append(None)
             piece = "strcat(unsettled,"
         elif call or piece[0] in "({[":
@@ -134,6 +137,12 @@ def _template(source: str) -> tuple[tuple[str, str, bool], ...]:
             raise _TooComplex
         pieces.append((piece, name, mine))
     return tuple(pieces)
+
+
+@lru_cache(maxsize=256)
+def _is_built_in(function: str) -> bool:
+    """HTCondor adds functions to the ClassAd library's own, and the library takes a call to one for an error."""
+    return _flatten(f"isError({function}(unsettled))") is UNSETTLED
 
 
 @lru_cache(maxsize=1024)

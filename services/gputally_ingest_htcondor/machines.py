@@ -22,7 +22,8 @@ _SHORTEST_UUID = len("GPU-01234567")
 def machine_facts(ads: list[Ad], settings: HtcondorSettings, catalogue: Catalogue) -> NodeFacts | None:
     """None for a machine without GPUs."""
     machine = _Machine(ads, settings)
-    return machine.facts(catalogue) if machine.inventory.gpus else None
+    unlisted = any(name.endswith("GPUs") for ad in ads for name in ad.malformed)
+    return machine.facts(catalogue) if machine.inventory.gpus or unlisted else None
 
 
 class _Machine:

@@ -12,8 +12,8 @@ _HAS_GPUS = (
     " && (Absent =?= true || Absent =!= true)"
 )
 _OF_ANY_AD = "MyType Name Machine DaemonStartTime LastHeardFrom Absent DetectedGPUs OfflineGPUs"
-_OF_ANY_SLOT = """SlotType PartitionableSlot State Activity AssignedGPUs AvailableGPUs Cpus Memory ResourceConflict SlotBrokenReason
-    CUDADeviceName CUDAGlobalMemoryMb CUDACapability"""
+_OF_ANY_SLOT = """SlotType PartitionableSlot State Activity AssignedGPUs AvailableGPUs Cpus Memory ResourceConflict
+    SlotBrokenReason CUDADeviceName CUDAGlobalMemoryMb CUDACapability"""
 _OF_A_MACHINE = """MyAddress Offline Draining DrainReason Start GPUs Disk ChildGPUs NumDynamicSlots
     TotalSlots TotalGPUs TotalSlotGPUs TotalCpus TotalMemory GPUs_DeviceName GPUs_GlobalMemoryMb GPUs_Capability
     GPUs_DeviceMemoryMb"""

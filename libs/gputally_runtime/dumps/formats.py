@@ -12,6 +12,7 @@ from gputally_runtime.dumps.objects import Part
 _LONGEST_PREAMBLE = MIB
 _NOT_DATA: list[tuple[re.Pattern[str], str, SourceType | None]] = [
     (re.compile(r"(?:NAMESPACE|NAME)(?:\s+[A-Z]|$)|(?:node|pod)/\S+$"), "is kubectl's table output", "kubernetes"),
+    (re.compile(r"\S+ {2,}(?:\S+ {2,})?(?:Ready|NotReady|\d+/\d+)\b"), "is kubectl's table output", "kubernetes"),
     (re.compile(r"Name:\s+\S"), "is `kubectl describe` output", "kubernetes"),
     (
         re.compile(r"\s*(?:Name|Machine)\s+(?:OpSys|Platform|User|ST|[A-Z]\w+\s+[A-Z]\w+)\b|\s+Total\s+Owner|slot\S+@"),

@@ -39,12 +39,11 @@ def typed_objects(parts: Iterator[Part]) -> Iterator[tuple[SourceType, Object | 
             strays.append(found)
             if (stray_count := stray_count + 1) > _MOST_STRAYS:
                 raise _foreign()
-        if scheduler:
-            while strays:
-                stray = strays.pop()
-                yield scheduler, {**stray, "kind": ""} if scheduler == "kubernetes" else stray
-            if origin:
-                yield scheduler, found
+        if scheduler and origin:
+            yield scheduler, found
+        while scheduler and strays:
+            stray = strays.pop()
+            yield scheduler, {**stray, "kind": ""} if scheduler == "kubernetes" else stray
     if strays:
         raise _foreign()
 
@@ -114,6 +113,8 @@ def _with_kind(found: Object, parent: Object) -> Object:
     kind = _kind(found)
     if kind == "Table":
         raise DumpFault("is the API server's table output, which does not hold what is needed", "kubernetes")
+    if kind == "Config":
+        raise DumpFault("is a kubeconfig, which goes after --kubeconfig, and not a dump", "kubernetes")
     if kind == "Status":
         code = found.get("code")
         raise DumpFault(f"holds the API server's refusal ({code if isinstance(code, int) else 'Status'})", "kubernetes")

@@ -36,14 +36,29 @@ _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,30})(\.[0-9]+(?:[eE][-+][0-9]+)?)?")
 def yaml_parts(pieces: Iterator[str], first_line: int) -> Iterator[Part]:
     feed = _Feed(pieces)
     try:
-        yield from _Builder(feed).documents()
+        last = None
+        for part in _Builder(feed).documents():
+            last = last if part[0] == "list" else part[1]
+            yield part
+        if not feed.ends_a_line and _lacks_its_end(last):
+            raise cut_short("its last object stops before its `status`", "kubernetes")
     except yaml.MarkedYAMLError as error:
+        if "nesting" in str(error.problem):
+            raise too_deep() from None
         line = error.problem_mark.line if error.problem_mark else 0
         if not feed.read(0) and line >= feed.lines:
             raise cut_short(f"its YAML stops unfinished at line {first_line + line}") from None
         raise DumpFault(f"is not valid YAML at line {first_line + line}: {error.problem}") from None
     except yaml.YAMLError:
         raise DumpFault("is not valid YAML: it holds control characters") from None
+
+
+def _lacks_its_end(last: object) -> bool:
+    """Most cuts leave valid YAML. The API server gives every node and pod a status, which kubectl writes last."""
+    if not isinstance(last, dict) or last.get("kind") not in ("Node", "Pod") or isinstance(last.get("status"), dict):
+        return False
+    metadata = last.get("metadata")
+    return not isinstance(metadata, dict) or "uid" in metadata or not isinstance(last.get("spec"), dict)
 
 
 class _Feed:
@@ -53,11 +68,13 @@ class _Feed:
         self._pieces = whole_lines(pieces)
         self.lines = 0
         self.in_object = 0
+        self.ends_a_line = True
 
     def read(self, _size: int) -> str:
         piece = CHATTER.sub("\n", next(self._pieces, ""))
         self.lines += piece.count("\n")
         self.in_object += len(piece)
+        self.ends_a_line = piece.endswith("\n") if piece else self.ends_a_line
         if self.in_object > MOST_OBJECT_BYTES:
             raise too_long("one object")
         return piece
@@ -79,7 +96,7 @@ class _Builder:
                 yield from self._mapping()
             elif type(event) is SequenceStartEvent:
                 yield from (("value", item, {}) for item in self._items())
-            elif type(event) is ScalarEvent and event.value:
+            elif type(event) is ScalarEvent and event.value not in _WORDS:
                 raise cut_short("a YAML document is only a word")
 
     def _mapping(self) -> Iterator[Part]:
@@ -107,8 +124,8 @@ class _Builder:
         kind = fields.get("kind")
         if count is not None and not (isinstance(kind, str) and kind.endswith("List")):
             raise cut_short("its YAML list has no closing `kind: List`", "kubernetes")
-        if count is None and "apiVersion" in fields and not (kind and fields.keys() & {"metadata", "items"}):
-            raise cut_short("a YAML document has no `kind` or no `metadata`", "kubernetes")
+        if count is None and "apiVersion" in fields and not (kind and fields.keys() - {"apiVersion", "kind"}):
+            raise cut_short("a YAML document stops before its `metadata`", "kubernetes")
         return ("value", fields, {}) if count is None else ("list", count, fields)
 
     def _items(self) -> Iterator[Any]:
