@@ -117,7 +117,9 @@ class Feed:
                 if everything:
                     await self._read(connection, None)
                 else:
-                    for source in sorted(self.mirror.doubted):
+                    # A stale source's nodes are unknown anyway, and nobody may be there to complete them.
+                    sources = self.mirror.site.sources
+                    for source in [name for name in self.mirror.doubted if sources[name].status != "stale"]:
                         log.info("a node's message was lost; reading its source again", source=source)
                         ERRORS.labels("lost_message").inc()
                         await self._read(connection, f"{_NODE}{subjects.token(source)}.*")

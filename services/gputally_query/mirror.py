@@ -36,6 +36,7 @@ class Mirror:
         self._changes = Changes()
         self._latest = LatestSnapshots()
         self._nodes: dict[str, dict[str, NodeSnapshot]] = {}
+        self._positions: dict[tuple[str, str], Position] = {}
         self._gone: OrderedDict[tuple[str, str], Position] = OrderedDict()
 
     def take_changes(self) -> Changes:
@@ -53,8 +54,8 @@ class Mirror:
         self._verify(snapshot.source)
 
     def put_node(self, node: NodeSnapshot) -> None:
-        held = self._nodes.get(node.source, {}).get(node.node)
-        if _position(node) >= (_position(held) if held else self._gone.get((node.source, node.node), (0, 0))):
+        key = node.source, node.node
+        if _position(node) >= (self._positions.get(key) or self._gone.get(key, (0, 0))):
             self._set_node(node)
             if node.source in self.doubted:
                 self._verify(node.source)
@@ -100,7 +101,7 @@ class Mirror:
         self.site.put_source(snapshot)
         changes = self._changes
         changes.availability = True
-        if held is None or (held.status == "stale") != (snapshot.status == "stale"):
+        if held is None or (held.status == "stale", held.retired) != (snapshot.status == "stale", snapshot.retired):
             changes.all_nodes = changes.demand = changes.findings = True
         elif not changes.findings:
             changes.findings = held.finding_counts != snapshot.finding_counts or _own(held) != _own(snapshot)
@@ -108,16 +109,20 @@ class Mirror:
 
     def _set_node(self, node: NodeSnapshot) -> None:
         nodes, key = self._nodes.setdefault(node.source, {}), (node.source, node.node)
-        held = nodes.pop(node.node, None)
+        held = nodes.get(node.node)
         self._gone.pop(key, None)
         if node.gone:
+            self._positions.pop(key, None)
             self._gone[key] = _position(node)
             if len(self._gone) > _REMEMBERED_GONE:
                 self._gone.popitem(last=False)
+            if nodes.pop(node.node, None) is None:
+                return
         else:
+            self._positions[key] = _position(node)
+            if held and node.digest and held.digest == node.digest:
+                return
             nodes[node.node] = node
-        if (held is None and node.gone) or (held and not node.gone and node.digest and held.digest == node.digest):
-            return
         self.site.put_node(node)
         self._changes.nodes[key] = node
         self._changes.findings |= node.findings != (held.findings if held else [])
@@ -126,10 +131,9 @@ class Mirror:
     def _forget_order(self, source: str) -> None:
         """Accounting went back to a lower epoch, so what is held would outrank everything that it sends."""
         self.site.demands.pop(source, None)
-        nodes = self._nodes.get(source, {})
-        nodes.update({name: node.model_copy(update={"epoch": 0, "sequence": 0}) for name, node in nodes.items()})
-        for key in [key for key in self._gone if key[0] == source]:
-            del self._gone[key]
+        for positions in (self._positions, self._gone):
+            for key in [key for key in positions if key[0] == source]:
+                del positions[key]
 
     def _verify(self, source: str) -> None:
         """Accounting sends nodes before the snapshot that covers them, so a difference here is a loss."""

@@ -19,6 +19,7 @@ async def until(updates, condition):
         async for availability in updates:
             if condition(availability):
                 return availability
+    raise AssertionError("it stopped following")
 
 
 @pytest.fixture(params=["nats", "http"])

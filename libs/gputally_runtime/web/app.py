@@ -30,6 +30,10 @@ class _Application(FastAPI):
         document = super().openapi()
         document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         document["security"] = [{"token": []}, {}]
+        # FastAPI gives a refusal the media type of the route's own answer.
+        for route in (route for methods in document["paths"].values() for route in methods.values()):
+            refusal = route["responses"]["default"]
+            refusal["content"] = {"application/json": next(iter(refusal["content"].values()))}
         return document
 
 
