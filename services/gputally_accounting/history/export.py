@@ -1,0 +1,112 @@
+"""Writes the history as plain tables, with gaps and imports resolved as every question resolves them."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import duckdb
+
+from gputally.base import utc_now
+from gputally.errors import InputError
+from gputally.periods import HOUR, micros
+from gputally_accounting.history import measures
+from gputally_accounting.history.backups import consistent_copy, quoted
+from gputally_accounting.history.pieces import Statement, plan, rows_within
+from gputally_accounting.history.windows import SourcePast, read_pasts
+from gputally_accounting.store.database import Cursor, Database
+from gputally_accounting.store.journal import fold
+from gputally_accounting.store.schema import TOPICS
+from gputally_runtime.settings import Settings
+
+Format = Literal["parquet", "csv"]
+_EVENTS = {"holder": "evictions", "waiting": "jobs_left"}
+_HOURS = {
+    "unit_us": "gpu_hours",
+    "offered_us": "backfill_available_hours",
+    "measured_us": "measured_hours",
+    "busy_us": "busy_hours",
+    "idle_us": "idle_hours",
+    "job_us": "job_hours",
+}
+_FORMULA = r"^(\s*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]|[\t\r\n])"
+
+
+class Selection(NamedTuple):
+    start: int
+    end: int
+    source: str | None = None
+
+
+def export(settings: Settings, folder: Path, file_format: Format, selection: Selection) -> dict[Path, int]:
+    """Returns the rows of each file. It works on a copy, so accounting may be running."""
+    with (
+        consistent_copy(settings.data_path, settings) as copy,
+        Database.open(copy.parent, settings, either_sort=True) as database,
+        database.cursor() as cursor,
+    ):
+        fold(database, cursor)
+        pasts = [past for past in read_pasts(cursor).values() if selection.source in (None, past.name)]
+        if selection.source and not pasts:
+            raise InputError(f"there is no history of a source named {selection.source!r}")
+        mark = "simulated_" * database.simulated
+        tables = {
+            folder / f"{mark}{name}.{file_format}": statement
+            for name, statement in _tables(pasts, selection, settings.hide_names)
+        }
+        if taken := next((path for path in tables if path.exists()), None):
+            raise InputError(f"{taken} exists already; name an empty directory")
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            return {path: _write(cursor, statement, path, file_format) for path, statement in tables.items()}
+        except (OSError, duckdb.IOException) as error:
+            raise InputError(f"cannot write in {folder}: {getattr(error, 'strerror', error)}") from None
+
+
+def _tables(pasts: list[SourcePast], selection: Selection, hide_names: bool) -> Iterator[tuple[str, Statement]]:
+    start, end, source = selection
+    for topic, columns in TOPICS.items():
+        pieces = plan(topic, pasts, [(start, end)], [], micros(utc_now())).pieces.get(None)
+        if pieces:
+            rows = rows_within(topic, None, pieces, set(columns))
+            values = [f'{measures.dimension(name, hide_names)} AS "{name}"' for name in columns if name != "since"]
+            values += [f"{_time('since')} AS since"] * ("since" in columns)
+            values += [f"if(ended <= hi, events, 0) AS {_EVENTS[topic]}"] if topic in _EVENTS else []
+            values += [f"units * length / {HOUR} AS gpu_hours"] * ("units" in columns)
+            sql = f"""SELECT source, {_time("first")} AS start, {_time("last")} AS "end", {", ".join(values)}, imported
+                FROM ({rows.sql}) ORDER BY first"""
+            yield f"{topic}_intervals", Statement(sql, rows.parameters)
+    for rollup in (rollup for rollups in measures.ROLLUPS.values() for rollup in rollups):
+        values = [f'{measures.dimension(name, hide_names)} AS "{name}"' for name in rollup.columns]
+        values += [
+            f"{amount} / {HOUR} AS {_HOURS[amount]}" if amount in _HOURS else "events::BIGINT AS evictions"
+            for amount in rollup.amounts
+        ]
+        sql = f"""SELECT source, {_time("started")} AS start, {_time("ended")} AS "end", {", ".join(values)}
+            FROM {rollup.table} r WHERE started >= {start} AND ended <= {end} AND source = coalesce(?::VARCHAR, source)
+            AND EXISTS (SELECT 1 FROM rolled_days d
+                WHERE d.source = r.source AND d.started <= r.started AND d.ended >= r.ended) ORDER BY started"""
+        yield rollup.table, Statement(sql, [source])
+
+
+def _time(column: str) -> str:
+    return f"make_timestamp({column})::TIMESTAMPTZ"
+
+
+def _write(cursor: Cursor, statement: Statement, path: Path, file_format: Format) -> int:
+    sql = statement.sql
+    if file_format == "csv":
+        described = cursor.execute(f"DESCRIBE {sql}", statement.parameters).fetchall()
+        sql = f"SELECT {', '.join(_for_a_spreadsheet(name, sql_type) for name, sql_type, *_ in described)} FROM ({sql})"
+    options = "FORMAT csv, HEADER" if file_format == "csv" else "FORMAT parquet, COMPRESSION zstd"
+    [(rows,)] = cursor.execute(f"COPY ({sql}) TO {quoted(path)} ({options})", statement.parameters).fetchall()
+    return int(rows)
+
+
+def _for_a_spreadsheet(name: str, sql_type: str) -> str:
+    """A leading apostrophe keeps a name from being run as a formula."""
+    column = f'"{name}"'
+    if sql_type == "VARCHAR":
+        return f"if(regexp_matches({column}, '{_FORMULA}'), '''' || {column}, {column}) AS {column}"
+    if sql_type.startswith("TIMESTAMP"):
+        return f"strftime({column}::TIMESTAMP, '%Y-%m-%dT%H:%M:%S.%fZ') AS {column}"
+    return column
