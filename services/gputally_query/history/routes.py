@@ -25,11 +25,11 @@ from gputally.history import (
 )
 from gputally.report import Report, ReportQuestion
 from gputally_core.catalogue import Catalogue
-from gputally_query.history.csv_text import csv_text, history_rows
+from gputally_core.csv_text import csv_text
 from gputally_query.history.databases import Directory
 from gputally_query.history.report import report_of
 from gputally_query.history.scope import Inquiry, Scope, next_page, resume
-from gputally_query.history.series import Axis, heatmap_of, history_of, history_questions
+from gputally_query.history.series import Axis, heatmap_of, history_of, history_questions, history_rows
 from gputally_query.history.shapes import shape_history
 from gputally_query.history.timeline import timeline_of
 from gputally_query.history.usage import dimensions_in, hours_by

@@ -1,7 +1,7 @@
 """Mean units over time: for the site, and node by node."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from itertools import pairwise
 from typing import Any, Generic, TypeVar
 
@@ -100,6 +100,16 @@ def history_of(inquiry: Inquiry, axis: Axis, tables: list[Table]) -> History:
             waits = curves.means((kind, "waiting"), with_queue)
             series.append(KindSeries(kind=kind, states=by_state, backfill=backfill, waiting=waits))
     return History(**inquiry.heading(), **axis.fields(), series=series)
+
+
+def history_rows(history: History) -> Iterator[list[object]]:
+    """For CSV, where a gap is an empty cell."""
+    uses = [(tier, use) for tier in TIERS for use in ("offered", "used")]
+    yield ["time", "kind", *STATES, *(f"backfill_{use}_{tier}" for tier, use in uses), "waiting"]
+    for series in history.series:
+        curves = [*series.states.values(), *(getattr(series.backfill[tier], use) for tier, use in uses), series.waiting]
+        for time, *values in zip(history.times, *curves, strict=True):
+            yield [time.isoformat().replace("+00:00", "Z"), series.kind, *values]
 
 
 async def heatmap_of(inquiry: Inquiry, axis: Axis, offset: int, limit: int) -> Heatmap:

@@ -1,0 +1,42 @@
+"""A report as plain text."""
+
+import textwrap
+from collections.abc import Iterator
+
+from gputally.history import Usage
+from gputally.report import Report
+from gputally_cli.reporting.outline import Section, outline, period, summary, title
+from gputally_cli.terminal import printable
+
+_WIDTH = 100
+
+
+def as_text(report: Report, usage: Usage | None) -> str:
+    lines = [title(report)]
+    if report.sources:
+        lines += [f"Sources: {printable(', '.join(report.sources))}"]
+    if any(use.before for use in report.sections.overall):
+        lines += [f"Change is since {period(report.sections.before_start, report.start, report.timezone)}"]
+    paragraphs = [*report.notes, *map(summary, report.sections.overall)]
+    for paragraph in paragraphs + ["No hours were recorded in this period."] * (not report.sections.overall):
+        lines += ["", *_wrapped(paragraph, "")]
+    for section in outline(report, usage):
+        lines += ["", section.title.upper(), *_wrapped(section.lead), *_table(section), *_wrapped(section.foot)]
+    return "\n".join(lines) + "\n"
+
+
+def _wrapped(text: str, indent: str = "  ") -> list[str]:
+    return textwrap.wrap(printable(text), _WIDTH, initial_indent=indent, subsequent_indent=indent)
+
+
+def _table(section: Section) -> Iterator[str]:
+    if not section.rows:
+        return
+    table = [[printable(cell) for cell in cells] for cells in (section.headings, *(row.cells for row in section.rows))]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for cells in table:
+        padded = (
+            cell.rjust(width) if position in section.numeric else cell.ljust(width)
+            for position, (cell, width) in enumerate(zip(cells, widths, strict=True))
+        )
+        yield f"  {'  '.join(padded)}".rstrip()
