@@ -19,6 +19,7 @@ _CAVEATS: dict[SourceType, str] = {
     "kubernetes": "Kubernetes: quotas, queues, admission policies, affinity, volumes and disk were not checked",
     "htcondor": "HTCondor: fair share, group quotas, concurrency limits and disk were not checked",
 }
+_FRAGMENTED = Miss("fragmented")
 
 
 class FitIndex:
@@ -91,9 +92,31 @@ class Survey:
             self.caveats |= dict.fromkeys(_caveats(layout, found, self.wanted))
             if found.ways:
                 self._place(candidates.source, found, members)
+            elif found.miss == _FRAGMENTED:
+                self._count_scraps(found, members)
             elif found.miss:
                 self.misses[found.miss].add(members, found.idle, found.block)
                 self.misses[found.miss].labels.update(found.labels)
+
+    def _count_scraps(self, found: Prospect, members: dict[str, tuple[Room, ...]]) -> None:
+        kept_cpu, kept_memory, kept_jobs = found.pledged
+        alike: dict[tuple[int, int], list[str]] = defaultdict(list)
+        for name, rooms in members.items():
+            free = most = 0
+            for door, idle, block, cpu, memory in found.scraps:
+                spare_cpu, spare_memory, jobs = rooms[door][:3]
+                usable = min(
+                    idle,
+                    jobs - kept_jobs,
+                    (spare_cpu - kept_cpu) // cpu if cpu else idle,
+                    (spare_memory - kept_memory) // memory if memory else idle,
+                )
+                if usable > 0:
+                    free += usable
+                    most = max(most, min(usable, block))
+            alike[free, most].append(name)
+        for (free, most), names in alike.items():
+            self.misses[_FRAGMENTED if free else Miss("busy")].add(names, free, most)
 
     def _place(self, source: str, found: Prospect, members: dict[str, tuple[Room, ...]]) -> None:
         kept_cpu, kept_memory, kept_jobs = found.pledged

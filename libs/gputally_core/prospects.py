@@ -29,9 +29,21 @@ class Way(NamedTuple):
     memory: int
 
 
+class Scrap(NamedTuple):
+    """Idle units behind one door. They are free only as far as the smallest job has room there."""
+
+    door: int
+    idle: int
+    block: int
+    cpu: int
+    """What the smallest job takes."""
+    memory: int
+
+
 @dataclass(slots=True)
 class Prospect:
     ways: list[Way] = field(default_factory=list)
+    scraps: list[Scrap] = field(default_factory=list)
     miss: Miss | None = None
     """Set if the units alone rule the job out, without eviction."""
     unknown: bool = False
@@ -79,6 +91,8 @@ def prospect(layout: Layout, wanted: Wanted, source_type: SourceType, *, known: 
         after = _pools(layout, allowed, door.idle if shape.backfill else door.after_eviction, pledged, counters_after)
         result.idle += sum(idle)
         result.block = max([result.block, *idle])
+        smallest = rounded_up(layout.smallest_cpu, door.cpu_step), rounded_up(layout.smallest_memory, door.memory_step)
+        result.scraps.append(Scrap(index, sum(idle), max(idle, default=0), *smallest))
         copies = sum(count // shape.gpus for count in idle)
         if by_eviction := max(copies, sum(count // shape.gpus for count in after)):
             job = rounded_up(cpu, door.cpu_step), rounded_up(memory, door.memory_step)

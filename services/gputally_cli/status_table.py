@@ -23,8 +23,10 @@ def say_status(answer: Availability, demand: Demand, *, by_source: bool, all_fin
         say("No GPUs found." if answer.sources else "No source has reported yet.")
     if demand.jobs:
         say()
-        shapes = "; ".join(f"{group.jobs} for {group.description}" for group in demand.groups[:2])
-        say_wrapped("Waiting: ", f"{counted(demand.jobs, 'job')} for {counted(demand.gpus, 'GPU')} (most: {shapes})")
+        oldest = min((group.oldest for group in demand.groups if group.oldest), default=None)
+        live = not any(source.from_dump for source in answer.sources)
+        wait = f", the oldest for {duration((answer.as_of - oldest).total_seconds())}" if oldest and live else ""
+        say(f"Waiting: {counted(demand.jobs, 'job')} for {counted(demand.gpus, 'GPU')}{wait}")
     if answer.sources:
         say()
         rows = [_source_row(source, answer) for source in answer.sources]

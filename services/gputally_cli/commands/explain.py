@@ -3,6 +3,7 @@ import click
 from gputally.availability import NodeDetail
 from gputally.base import STATES
 from gputally.errors import InputError, NotFoundError
+from gputally.findings import worst_first
 from gputally.reader import LARGEST_PAGE, Reader
 from gputally_cli.reading import open_reader
 from gputally_cli.sources import SourceFlags, source_options
@@ -59,5 +60,5 @@ def _say_detail(node: NodeDetail) -> None:
     if node.findings:
         say()
         say("Findings:")
-        for finding in node.findings:
+        for finding in worst_first(node.findings):
             say_finding(finding, remedy=True)

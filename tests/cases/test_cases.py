@@ -1,0 +1,38 @@
+"""Dumps with right answers, run through the command. README.md says where the answers come from."""
+
+import json
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from gputally.base import STATES
+from gputally_cli.main import cli
+
+CASES = [
+    pytest.param(index.parent, case, id=f"{index.parent.name}/{name}")
+    for index in sorted(Path(__file__).parent.glob("*/cases.json"))
+    for name, case in json.loads(index.read_text()).items()
+]
+
+
+def ask(*args):
+    return json.loads(CliRunner().invoke(cli, [*args, "--json"], catch_exceptions=False).stdout)
+
+
+@pytest.mark.parametrize(("folder", "case"), CASES)
+def test_the_counts_findings_and_fit_are_right(folder, case):
+    sources = [word for name in case["files"] for word in ("--from", str(folder / name))]
+    status = ask("status", *sources)
+    for group in status["groups"]:
+        assert sum(group[state] for state in STATES) == group["total"]
+    for wanted in case["expect"]:
+        groups = [group for group in status["groups"] if wanted.get("where", {}).items() <= group.items()]
+        assert {field: sum(group[field] for group in groups) for field in wanted["sums"]} == wanted["sums"]
+    codes = {finding["code"] for finding in status["findings"]}
+    assert codes >= set(case.get("findings", [])) and codes.isdisjoint(case.get("no_findings", []))
+    assert all(finding["remedy"] and finding["since"] for finding in status["findings"])
+    if "physical_gpus" in case:
+        assert sum(source["physical_gpus"] or 0 for source in status["sources"]) == case["physical_gpus"]
+    placements = {flags: ask("fit", *sources, *flags.split())["placements"] for flags in case.get("fit", {})}
+    assert placements == case.get("fit", {})
