@@ -35,6 +35,7 @@ bench: .venv/.dev ## Every benchmark against its baseline; ARGS=--quick for smal
 
 docs: .venv/.dev ## Rewrite the files that are generated from the code
 	$(BIN)/python -m gputally_runtime.settings.reference > docs/settings.md
+	$(BIN)/python -m gputally_cli.api_documents docs
 	$(BIN)/gputally nats-config > deploy/helm/gputally/files/accounts.conf
 
 constraints: .venv/.dev ## Pin the versions that .venv holds

@@ -15,6 +15,8 @@ def pytest_configure():
     for name in [name for name in os.environ if name.startswith(USERS_OWN)]:
         del os.environ[name]
     os.environ.update(isolation())
+    # Tests start hundreds of interpreters, and compiling every module anew would be most of their time.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -1,7 +1,6 @@
 """Where nats-server comes from."""
 
 import os
-import shutil
 import subprocess
 
 import pytest
@@ -22,8 +21,9 @@ def bin_folder(tmp_path, monkeypatch):
 
 
 def offer_apt(bin_folder, monkeypatch, configuration):
-    for name in ("apt-get", "dpkg", "dpkg-deb", "tar", "rm"):
-        (bin_folder / name).symlink_to(shutil.which(name, path=os.defpath))
+    """Every program of the system but nats-server, and an apt whose lists are empty."""
+    for name in set(os.listdir("/usr/bin")) - {"nats-server"}:
+        (bin_folder / name).symlink_to(f"/usr/bin/{name}")
     home = bin_folder.parent
     (home / "lists/partial").mkdir(parents=True)
     (home / "apt.conf").write_text(f'Dir::State::Lists "{home}/lists"; Dir::Cache "{home}"; {configuration}')
@@ -50,7 +50,8 @@ def test_when_apt_has_no_such_package_it_says_so_and_what_to_install(bin_folder,
 
 @pytest.mark.real
 def test_it_is_unpacked_once_even_where_apts_lists_are_empty(bin_folder, monkeypatch, capsys):
-    offer_apt(bin_folder, monkeypatch, "")
+    # Run by root, apt would drop to an account that cannot enter pytest's folders.
+    offer_apt(bin_folder, monkeypatch, 'APT::Sandbox::User "root";')
     binary = find_or_unpack()
     assert f"unpacking the system's apt package to {binary}" in capsys.readouterr().err
     assert subprocess.check_output([binary, "--version"], text=True).startswith("nats-server: v2.")

@@ -17,12 +17,12 @@ def issued(tmp_path_factory):
     return directory
 
 
-@pytest.fixture(scope="module")
-def server(issued):
+@pytest.fixture
+def server(issued, tmp_path):
     files = {"cert_file": "server.crt", "key_file": "server.key", "ca_file": "ca.crt"}
     tls = {"verify": True, "timeout": 20, **{name: str(issued / file) for name, file in files.items()}}
     config = f"tls: {json.dumps(tls, indent=1)}\n{nats_credentials.operator(issued)}"
-    with NatsServer(issued, config=config, suite="sid") as server:
+    with NatsServer(tmp_path, config=config, suite="sid") as server:
         yield server
 
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib import import_module
 
 import click
@@ -72,7 +72,8 @@ def _sources(settings: Settings, only: str | None) -> Iterator[Check]:
         yield Check("sources", False, "none is configured, and kubectl and condor_status have none here", remedy)
     for spec in specs:
         try:
-            yield from import_module(f"gputally_ingest_{spec.type}.doctor").diagnose(spec, settings)
+            for check in import_module(f"gputally_ingest_{spec.type}.doctor").diagnose(spec, settings):
+                yield replace(check, name=f"{spec.name}: {check.name.removeprefix(f'{spec.name}: ')}")
         except GputallyError as error:
             yield Check(spec.name, False, str(error), "Mend this source's entry in the flags or the config file.")
 

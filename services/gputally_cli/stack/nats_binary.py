@@ -16,7 +16,7 @@ ADVICE = (
 
 
 def installed() -> str | None:
-    return shutil.which("nats-server") or shutil.which(_cached())
+    return shutil.which("nats-server") or shutil.which(str(_cached()))
 
 
 def find_or_unpack() -> str:

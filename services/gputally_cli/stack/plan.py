@@ -60,7 +60,10 @@ class Plan:
                 raise InputError(f"cannot write in {self._nats_folder}: {error.strerror}") from None
             stages.append([self._nats_server(binary, self._nats)])
         served = {**self._health, "query": self._query, "scheduler-config": self._scheduler}
-        return [*stages, [self._service(name, address, passwords.get(name)) for name, address in served.items()]]
+        services = [self._service(name, address, passwords.get(name)) for name, address in served.items()]
+        # The simulated present follows its past, which accounting writes first. Real ingest waits for nothing.
+        later = [child for child in services if self._settings.demo and child.name.startswith("ingest-")]
+        return [*stages, [child for child in services if child not in later], later]
 
     def summary(self) -> str:
         settings = self._settings

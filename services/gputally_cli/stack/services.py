@@ -7,6 +7,7 @@ from importlib import import_module
 
 from gputally.base import SourceType
 from gputally_cli.stack import data_directory
+from gputally_runtime.logs import configure_logs, log
 from gputally_runtime.settings import Settings
 
 _DEMO_PAST = timedelta(days=30)
@@ -23,8 +24,6 @@ def _ingest(source_type: SourceType, settings: Settings) -> None:
         follower = import_module(f"gputally_ingest_{source_type}.service").follower
         followers = {spec.name: follower(spec, settings) for spec in settings.sources if spec.type == source_type}
     if not followers:
-        from gputally_runtime.logs import configure_logs, log
-
         configure_logs(settings, f"ingest-{source_type}")
         log.warning(f"no {source_type} source is configured, so there is nothing to follow")
     ingest.serve(f"ingest-{source_type}", source_type, followers, settings)
@@ -41,8 +40,12 @@ def _accounting(settings: Settings) -> None:
 
 def _seed_demo(settings: Settings) -> None:
     from gputally_accounting.history.seeding import seed
+    from gputally_accounting.store.database import FILE_NAME
     from gputally_cli import demo
 
+    if not (settings.data_path / FILE_NAME).exists():
+        configure_logs(settings, "accounting")
+        log.info(f"writing {_DEMO_PAST.days} days of simulated history")
     now = datetime.now(UTC)
     seed(settings.data_path, settings, demo.past(settings, now - _DEMO_PAST, now), demo.PAST_STEP)
 
