@@ -85,12 +85,14 @@ class Publisher:
         report = cut_report(hide_in_report(report) if self._settings.hide_names else report)
         if self._failure or not self._beat:
             log.info("in touch", source=self.source, nodes=len(self._nodes))
-        if self._beat and report.fingerprint not in (None, self._beat.report.fingerprint):
-            self._listed = False
+        if self._beat and (known := self._beat.report.fingerprint) and report.fingerprint not in (None, known):
+            # The name now leads to another cluster, whose nodes may have gone out already as the old one's.
+            self._send_heartbeat(self._beat, digest="")
+            self._begin_epoch(self._epoch + 1)
         self._beat, self._failure = _Beat(utc_now(), report, min(limit_seconds, 31 * 86400)), None
         self._beat_at = time.monotonic()
         if self._listed and self._has_room():
-            self._send_heartbeat(self._beat)
+            self._send_heartbeat(self._beat, self._digests.combined)
         else:
             self._list(self._beat)
 
@@ -109,16 +111,18 @@ class Publisher:
         if self._epoch < request.min_epoch:
             if self._failure or not self._beat or time.monotonic() - self._beat_at > self._beat.limit_seconds:
                 return  # Only an ingest that is in touch may take the source over.
-            # Several ingests may hear the same request, and must not share an epoch.
-            self._epoch = max(request.min_epoch, time.time_ns() // 10**6) + random.randrange(500)
-            self._sequence = 0
-            self._listed = False
+            self._begin_epoch(request.min_epoch)
         elif len(self.outbox) > len(self._nodes) + len(self._jobs) + 2:
             return  # What is missed is most likely still on its way.
         if self._beat:
             log.info("listing again", source=self.source, reason=request.reason[:200])
             self._list(self._beat)
         self._send_failure()
+
+    def _begin_epoch(self, at_least: int) -> None:
+        # Several ingests may hear the same request, and must not share an epoch.
+        self._epoch = max(at_least, time.time_ns() // 10**6) + random.randrange(500)
+        self._sequence, self._listed = 0, False
 
     def _put_node(self, facts: NodeFacts) -> str:
         facts = hide_in_facts(facts) if self._settings.hide_names else facts
@@ -172,11 +176,11 @@ class Publisher:
             self._send("node_observed", fields)
         for fields in self._jobs.values():
             self._send("waiting_observed", fields)
-        self._send_heartbeat(beat)
+        self._send_heartbeat(beat, self._digests.combined)
         self._listed, self._room = True, self._settings.nats.buffer_bytes + self.outbox.size - before
 
-    def _send_heartbeat(self, beat: _Beat) -> None:
-        fields = f'"digest":"{self._digests.combined}","limit_seconds":{beat.limit_seconds},"report":'
+    def _send_heartbeat(self, beat: _Beat, digest: str) -> None:
+        fields = f'"digest":"{digest}","limit_seconds":{beat.limit_seconds},"report":'
         self._send("heartbeat", fields.encode() + _json(beat.report), beat.at)
 
     def _send_failure(self) -> None:

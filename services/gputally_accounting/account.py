@@ -105,7 +105,7 @@ class Account:
                     self.standing.listing = None
                     self._doubt(_LOST, self.place.clock)
                 else:
-                    self._apply(step, now)
+                    self._apply_or_set_aside(step, now)
         if not self._ordering.held:
             # Held events live only in memory, so a restart must read them again.
             self._last = delivery
@@ -123,6 +123,8 @@ class Account:
             self.changed = True
         if self.changed and not standing.retired:
             why = [stale_finding(self.source, min(now, standing.valid_until), self._cause())] if stale else []
+            if standing.failure and not stale:
+                why = [source_findings.contact_failed(self.source, standing.failure)]
             self._set_findings([*why, *self._lasting_findings(), *(held for held, _ in self._passing.values())], now)
 
     def retire(self, now: datetime) -> None:
@@ -182,6 +184,16 @@ class Account:
         """Never later than now if it is stale, for the reader that looks at nothing else."""
         return min(now, self.standing.valid_until) if self.stale else self.standing.valid_until
 
+    def _apply_or_set_aside(self, arrival: Arrival, now: datetime) -> None:
+        """An event that trips a bug of ours would do so again after every restart, and stop all sources for good."""
+        try:
+            self._apply(arrival, now)
+        except Exception as error:
+            log.exception("could not apply an event", source=self.source)
+            self._reject(arrival.delivery, f"applying it raised {type(error).__name__}", now)
+            self.standing.listing = None
+            self._doubt("an event could not be applied", self.place.clock)
+
     def _apply(self, arrival: Arrival, now: datetime) -> None:
         event, delivery = arrival
         dated = self._believable(arrival, now)
@@ -208,7 +220,9 @@ class Account:
                 standing.listing, self._unsaved = (event.epoch, event.sequence), True
                 if event.epoch != self.place.epoch:
                     standing.heard_at = delivery.stored_at
-                    standing.handover = standing.handover or (clock and (clock, self.inventory.digests.combined))
+                    standing.handover = standing.handover or (
+                        (clock, self.inventory.digests.combined) if clock else None
+                    )
                     self.place.epoch = event.epoch
             case Unreadable() if event.type in EVENT_TYPES:
                 standing.listing = None

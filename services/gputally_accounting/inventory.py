@@ -133,18 +133,18 @@ class Inventory:
         key = node_key(facts.name)
         self._told_nodes[facts.name] = event.epoch, event.sequence
         if self.digests.get(key) != event.digest:
-            self.digests.put(key, event.digest)
             facts = cut_facts(facts, size) if size > MOST_FACTS_BYTES + _ENVELOPE_BYTES else facts
             self._tally(hide_in_facts(facts) if self._hide_names else facts, at, since)
+            self.digests.put(key, event.digest)
 
     def _take_job(self, event: WaitingObserved, at: datetime) -> None:
         key = job_key(event.job.id)
         self._told_jobs[event.job.id] = event.epoch, event.sequence
         if self.digests.get(key) != event.digest:
-            self.digests.put(key, event.digest)
             job = hide_in_job(event.job) if self._hide_names else event.job
             self.ledger.put_waiting(job)
             self._recorder.waiting(self._source, job, at)
+            self.digests.put(key, event.digest)
             self.changed_demand = True
 
     def _tally(self, facts: NodeFacts, at: datetime, since: Mapping[FindingKey, datetime] | None = None) -> None:

@@ -8,11 +8,13 @@ from nats import errors
 from nats.aio.client import Client
 
 from gputally import subjects
+from gputally_runtime.logs import log
 from gputally_runtime.permissions import CLAIMS, CLAIMS_STREAM
 from gputally_runtime.settings.nats import NatsSettings
 
 Json = dict[str, Any]
-_NO_STREAM, _NO_MESSAGE = 10059, 10037
+_NO_STREAM, _NO_MESSAGE, _NO_ROOM, _NO_PEERS = 10059, 10037, 10047, 10005
+_LEAST_BYTES = 2**23
 
 
 class Refusal(errors.Error):
@@ -68,13 +70,31 @@ async def ensure_streams(bus: Client, nats: NatsSettings, *, update: bool) -> di
             if refusal.code != _NO_STREAM:
                 raise
             fixed = {"name": name, "storage": "file", "num_replicas": nats.replicas}
-            info = await ask(bus, f"$JS.API.STREAM.CREATE.{name}", fixed | wanted)
+            found[name] = await _configure(bus, "CREATE", fixed | wanted)
+            continue
         # A service left at the default must not take copies away from the others.
         config = info["config"] | wanted | {"num_replicas": max(nats.replicas, info["config"]["num_replicas"])}
         if update and config != info["config"]:
-            info = await ask(bus, f"$JS.API.STREAM.UPDATE.{name}", config)
+            info = await _configure(bus, "UPDATE", config)
         found[name] = info
     return found
+
+
+async def _configure(bus: Client, verb: str, config: Json) -> Json:
+    """NATS reserves a stream's whole size cap. Where it has less room, a smaller stream is better than none."""
+    wanted = config.get("max_bytes", -1)
+    while True:
+        try:
+            info = await ask(bus, f"$JS.API.STREAM.{verb}.{config['name']}", config)
+        except Refusal as refusal:
+            no_room = refusal.code == _NO_ROOM or (refusal.code == _NO_PEERS and "storage" in str(refusal))
+            if not no_room or config.get("max_bytes", -1) < _LEAST_BYTES:
+                raise
+            config = config | {"max_bytes": config["max_bytes"] // 2}
+        else:
+            if config.get("max_bytes", -1) != wanted:
+                log.warning("NATS has no room for nats.max_inventory_bytes", using=config["max_bytes"])
+            return info
 
 
 async def subjects_in(bus: Client, stream: str, pattern: str) -> list[str]:

@@ -90,8 +90,10 @@ class Roster:
                 await self._repeat(desk)
         opening = [name for name in self._seen if name not in self._desks and self._is_ours(name)]
         # A second claimant must refuse before it has taken anything that is not contested.
-        for source in opening if starting else ():
+        for source in {*opening, *self._settings.accounting.sources} if starting else ():
             await self._claims.check(source)
+        for source in self._settings.accounting.sources if generation != self._generation else ():
+            await self._claims.claim(source)
         for source in opening:
             await self._open(source)
         if starting:

@@ -19,6 +19,17 @@ def conflict(source: str, cause: str, fingerprint: str | None) -> Finding:
     )
 
 
+def contact_failed(source: str, message: str) -> Finding:
+    return Finding(
+        code="contact_failed",
+        severity="warning",
+        source=source,
+        message=f"{source} is out of touch, and its figures will expire: {message}",
+        remedy="Run `gputally doctor`.",
+        evidence={"cause": message},
+    )
+
+
 def clock_ahead(source: str, by: timedelta) -> Finding:
     seconds = by.total_seconds()
     return Finding(

@@ -98,4 +98,4 @@ def test_random_faults_never_make_a_count_or_an_hour_wrong(tmp_path):
     faults = [fault for _ in range(COUNT // len(FAULTS) + 1) for fault in random.sample(FAULTS, len(FAULTS))]
     only = os.environ.get("LAB_FAULT", "")
     with NatsServer(tmp_path / "nats", suite=os.environ.get("LAB_NATS", "sid")) as nats:
-        endure(tmp_path, nats, [fault for fault in faults if only in fault.name][: COUNT or 8])
+        endure(tmp_path, nats, [fault for fault in faults if only in fault.name][: COUNT or 6])

@@ -1,6 +1,7 @@
 """Three NATS servers, two accounting services with a source each, and two query services."""
 
 import asyncio
+import os
 import signal
 from contextlib import ExitStack
 
@@ -16,14 +17,14 @@ from tests.harness import NatsServer, free_port, wait_until
 EAST, WEST = SOURCES
 
 
-def cluster_of_three(directory, suite):
+def cluster_of_three(directory):
     ports = [free_port() for _ in range(3)]
     routes = ", ".join(f'"nats://127.0.0.1:{port}"' for port in ports)
     return [
         NatsServer(
             directory / f"nats-{index}",
             config=f'server_name: "{index}"\ncluster {{ name: lab, listen: "127.0.0.1:{port}", routes: [{routes}] }}',
-            suite=suite,
+            suite=os.environ.get("LAB_NATS", "sid"),
         )
         for index, port in enumerate(ports)
     ]
@@ -48,10 +49,9 @@ def leader_of(stream, servers) -> NatsServer:
 
 
 @pytest.mark.real
-@pytest.mark.parametrize("suite", ["bookworm", "sid"])
-def test_killing_a_nats_leader_under_load_loses_nothing_and_history_spans_both_databases(tmp_path, suite):
+def test_killing_a_nats_leader_under_load_loses_nothing_and_history_spans_both_databases(tmp_path):
     with ExitStack() as stack:
-        servers = [stack.enter_context(server) for server in cluster_of_three(tmp_path, suite)]
+        servers = [stack.enter_context(server) for server in cluster_of_three(tmp_path)]
         site = stack.enter_context(Site(tmp_path, servers, Workload(seed=3, nodes=60)))
         site.sources_of = {"accounting-east": [EAST], "accounting-west": [WEST]}
         for name in ("ingest", *site.sources_of, "query", "query-2"):

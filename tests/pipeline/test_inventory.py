@@ -1,0 +1,98 @@
+"""Nodes, waiting jobs and findings through time and restarts."""
+
+import random
+
+from gputally.demand import WaitingJob
+from gputally.findings import Finding
+from gputally.fit import JobShape
+from gputally_accounting.saved_state import SavedState
+from tests.pipeline.books import Ingest, at, counts, finding, node
+
+
+def test_a_finding_opens_once_and_keeps_its_since_through_changes_and_restarts(books):
+    about_all = Finding(code="usage_unknown", severity="warning", message="no pods")
+    ingest = Ingest(findings=[about_all])
+    books.receive(*ingest.listing(5, node(held=9)))
+    assert sorted(books.finding_changes()) == [("overcommitted", "opened"), ("usage_unknown", "opened")]
+    books.receive(ingest.put(10, node(held=10)))
+    books.restart()
+    snapshot = books.receive(ingest.beat(20))
+    assert [found.since for found in snapshot.findings] == [at(5), at(5)]
+    assert books.finding_changes() == []
+    books.receive(ingest.put(30, node(held=8)))
+    assert books.finding_changes() == [("overcommitted", "closed")]
+    books.receive(ingest.put(40, node(held=9)))
+    books.restart()
+    assert finding(books.snapshot(), "overcommitted").since == at(40)
+
+
+def test_a_missing_htcondor_machine_is_unknown_then_unavailable_then_retired(open_books):
+    books, ingest = open_books("htcondor"), Ingest(source_type="htcondor")
+    books.receive(*ingest.listing(0, node("a", 2), node("b")))
+    assert counts(books.receive(ingest.remove(10, "a"), ingest.beat(10))) == {"free": 8, "unknown": 8}
+    books.restart()
+    assert counts(books.receive(ingest.beat(1809))) == {"free": 8, "unknown": 8}
+    assert books.receive(ingest.beat(1810)).groups[0].reasons == {"missing": 8}
+    assert counts(books.receive(ingest.beat(86410))) == {"free": 8}
+    books.restart()
+    assert counts(books.snapshot()) == {"free": 8}
+
+
+def test_a_restarted_collector_neither_frees_gpus_nor_shrinks_the_total(open_books):
+    books, later = open_books("htcondor"), Ingest(epoch=2000, source_type="htcondor")
+    books.receive(*Ingest(source_type="htcondor").listing(0, node("a", 2)))
+    assert counts(books.receive(*later.listing(10))) == {"unknown": 8}
+    books.receive(later.put(20, node("a", 2)))
+    books.restart()
+    assert counts(books.receive(later.beat(90000))) == {"free": 6, "allocated": 2}
+
+
+def test_a_machine_whose_old_ad_lingers_is_retired_without_spoiling_the_digest(open_books):
+    books, ingest = open_books("htcondor"), Ingest(source_type="htcondor")
+    books.receive(*ingest.listing(0, node("a", silent_since=at(0)), node("b")), ingest.beat(86400))
+    books.restart()
+    assert counts(books.receive(ingest.beat(86410))) == {"free": 8}
+    assert counts(books.receive(ingest.put(86420, node("a")))) == {"free": 16}
+
+
+def test_changed_rules_apply_at_a_restart(books):
+    books.receive(*Ingest().listing(0, node("a"), node("test")))
+    books.restart(rules={"machines": [{"pattern": "test", "reason": "a toy", "exclude": True}]})
+    assert counts(books.snapshot()) == {"free": 8}
+
+
+def test_waiting_jobs_survive_a_restart_and_hidden_names_stay_hidden(books):
+    ingest, job = Ingest(), WaitingJob(id="team/secret-job", shape=JobShape(gpus=16), user="ada")
+    books.receive(*ingest.listing(0, node(held=1)), ingest.wait(1, job), ingest.beat(2))
+    books.restart(hide_names=True)
+    assert finding(books.snapshot(), "unschedulable_demand").since == at(2)
+    assert books.account.demand(books.now).gpus == 16
+    ledger = books.account.inventory.ledger
+    assert not any(word in f"{ledger.nodes} {ledger.waiting} {books.snapshot()}" for word in ("secret", "'ada'"))
+    books.receive(ingest.start(3, job.id))
+    assert books.account.demand(books.now).gpus == 0
+
+
+def test_a_retired_source_has_no_units_and_no_findings_and_keeps_its_history(books):
+    ingest = Ingest()
+    books.receive(*ingest.listing(0, node(held=9)), ingest.beat(30))
+    books.account.retire(at(1000))
+    snapshot = books.snapshot(1000)
+    assert (snapshot.retired, snapshot.groups, snapshot.findings) == (True, [], [])
+    assert books.covered() == [(0, 30)]
+
+
+def test_the_saved_state_stays_small_and_loads_as_it_was(books):
+    chance, saved, truth = random.Random(1), SavedState("log"), {}
+    for turn in range(150):
+        # The first names are never written again, so they must be carried forward.
+        for name in range(100) if turn == 0 else chance.sample(range(50, 100), 10):
+            value = None if chance.random() < 0.2 else f"{turn}" * 6000
+            truth["node", str(name)] = value
+            saved.put(("node", str(name)), value and f'"{value}"'.encode())
+        saved.take().write(books.cursor)
+        if turn % 60 == 59:
+            saved = SavedState("log")
+            saved.load(books.cursor)
+    assert SavedState("log").load(books.cursor) == {key: value for key, value in truth.items() if value}
+    assert books.cursor.execute("SELECT sum(strlen(body)) FROM saved_state").fetchone()[0] < 10e6
