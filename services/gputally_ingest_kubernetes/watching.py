@@ -111,6 +111,8 @@ class Feed:
         """Where to watch from; None until listed."""
         self._failed_at: float | None = None
         self._caught_up = False
+        self._silent = False
+        """The last watch brought not even a bookmark."""
         self._backoff = Backoff(0.5, self._window)
 
     def run(self) -> None:
@@ -137,7 +139,8 @@ class Feed:
             self._tell(Listed(self._kind.name, {}, time.monotonic() + self._window))
             self._stopped.wait(self._window)
             return
-        if self._version and (self._failed_at is not None or (self._kind.name == NODE and self._caught_up)):
+        doubtful = self._caught_up and (self._silent or self._kind.name == NODE)
+        if self._version and (self._failed_at is not None or doubtful):
             self._check_position(path, self._version)
         self._failed_at = None
         if not (was_watching := bool(self._version)):
@@ -188,7 +191,7 @@ class Feed:
             raise UnreachableError(f"the API server {self._api.server} ends each watch of {self._kind.plural} at once")
         # Not the present: this process may itself have been paused since the server hung up.
         self._tell(Confirmed(name, started + seconds if lasted >= 0.9 * seconds else started))
-        self._caught_up = True
+        self._caught_up, self._silent = True, not heard
         self._backoff.reset()
         self._stopped.wait(max(0, 0.1 - lasted))
 

@@ -162,7 +162,7 @@ HAMI_CARD = {"count": 10, "devmem": 24576, "type": "NVIDIA-NVIDIA GeForce RTX 30
 @pytest.mark.parametrize(
     "register",
     [
-        "GPU-1,10,24576,100,NVIDIA-NVIDIA GeForce RTX 3090,0,true:GPU-2,10,24576,100,NVIDIA-NVIDIA GeForce RTX 3090,0,false:",
+        "".join(f"GPU-{up},10,24576,100,{HAMI_CARD['type']},0,{up}:" for up in ("true", "false")),
         json.dumps([{"id": "GPU-1", **HAMI_CARD, "health": True}, {"id": "GPU-2", **HAMI_CARD}]),
     ],
 )
