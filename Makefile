@@ -5,7 +5,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n $(WORKERS) --dist loadfile
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: help demo run test test-real lint bench docs constraints
+.PHONY: help demo run test test-real test-nats lint bench docs constraints
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-12s %s\n", $$1, $$2 }'
@@ -21,6 +21,9 @@ test: .venv/.dev ## The tests that need only nats-server
 
 test-real: .venv/.dev ## The tests against a real control plane, pool, browser and Prometheus
 	$(PYTEST) -m real $(ARGS)
+
+test-nats: .venv/.dev ## Those of `make test` that use NATS, again on the release line that compose pins
+	LAB_NATS=sid $(PYTEST) -m "nats and not real" $(ARGS)
 
 lint: .venv/.dev ## ruff, mypy --strict and import-linter
 	$(BIN)/ruff check .

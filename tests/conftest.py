@@ -11,7 +11,8 @@ from tests.harness.command import USERS_OWN, isolation
 NO_DOCKER = "no Docker engine"
 
 
-def pytest_configure():
+def pytest_configure(config):
+    config.addinivalue_line("markers", "nats: uses the nats fixture (make test-nats)")
     for name in [name for name in os.environ if name.startswith(USERS_OWN)]:
         del os.environ[name]
     os.environ.update(isolation())
@@ -24,6 +25,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"session_cluster", "session_pool"} & set(item.fixturenames):
             item.add_marker(pytest.mark.real)
+        if "nats" in item.fixturenames:
+            item.add_marker(pytest.mark.nats)
 
 
 def _forbid_skipping_in_ci(report):

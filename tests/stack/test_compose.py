@@ -1,6 +1,7 @@
 """The compose files: as docker-compose reads them, as plain processes, and in Docker where it runs."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -78,8 +79,9 @@ def test_every_container_is_confined_checked_and_published_only_on_loopback():
 
 
 def test_a_service_sees_only_its_own_password_and_its_settings_are_valid():
+    services = configuration()["services"]
     for name in SERVICES:
-        service = configuration()["services"][name]
+        service = services[name]
         secrets = [volume["source"] for volume in service.get("volumes", []) if volume["source"] != "history"]
         assert secrets == ([] if name == "scheduler-config" else [f"{name}-password"])
         settings = load_settings(environ=service["environment"])
@@ -142,9 +144,16 @@ def test_the_override_watches_real_sources_in_volumes_of_its_own(installed_wheel
         assert containers.complaints() == []
 
 
+def has_docker_engine():
+    configured = os.environ.get("DOCKER_HOST") or os.path.exists("/var/run/docker.sock")
+    return (
+        configured and shutil.which("docker") and not subprocess.run(["docker", "info"], capture_output=True).returncode
+    )
+
+
 @pytest.mark.timeout(1200)
 def test_the_composed_stack_runs_in_docker(monkeypatch):
-    if not shutil.which("docker") or subprocess.run(["docker", "info"], capture_output=True).returncode:
+    if not has_docker_engine():
         pytest.skip("no Docker engine")
     from testcontainers.compose import DockerCompose
 
