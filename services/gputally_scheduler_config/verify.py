@@ -76,7 +76,7 @@ class Trial:
             notes.append(
                 "Each pod asked for one GPU. A dry run shows that pods without one keep their scheduler."
                 if gpu
-                else f"No GPU is free, so the pods asked for none. A dry run shows that GPU pods go to {SCHEDULER_NAME}."
+                else f"No GPU is free, so the pods asked for none. In a dry run, a GPU pod went to {SCHEDULER_NAME}."
             )
         taken = mutator == "all_pods" or gpu is not None
         batches = [[role] for role in _NAMED] if gpu and room < len(_NAMED) else [list(_NAMED)]
@@ -157,7 +157,8 @@ class Trial:
 
     def _watch(self, probes: list[Probe]) -> None:
         deadline = time.monotonic() + self.timeout
-        while any([self._is_pending(probe) for probe in probes if probe.expected]) and time.monotonic() < deadline:
+        pending = [probe for probe in probes if probe.expected]
+        while (pending := list(filter(self._is_pending, pending))) and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
         if waiting := [probe for probe in probes if not probe.expected]:
             time.sleep(_STILL_WAITING_SECONDS)
@@ -172,12 +173,11 @@ class Trial:
             probe.passed = probe.bound_by == probe.expected
 
     def _is_pending(self, probe: Probe) -> bool:
-        if not probe.node:
-            pod = self.api.get(f"{self._pods}/{probe.pod}")
-            conditions = pod.get("status", {}).get("conditions", [])
-            probe.node = pod["spec"].get("nodeName")
-            said = (each.get("message", "") for each in conditions if each.get("type") == "PodScheduled")
-            probe.detail = "" if probe.node else next(said, "")
+        pod = self.api.get(f"{self._pods}/{probe.pod}")
+        conditions = pod.get("status", {}).get("conditions", [])
+        probe.node = pod["spec"].get("nodeName")
+        said = (each.get("message", "") for each in conditions if each.get("type") == "PodScheduled")
+        probe.detail = "" if probe.node else next(said, "")
         return not probe.node
 
     def _reported_binder(self, probe: Probe, deadline: float) -> str | None:

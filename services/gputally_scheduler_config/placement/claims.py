@@ -50,8 +50,12 @@ def _tests(target: Target) -> list[str]:
     right = [device for offer in target.right for device in offer.devices]
     wrong = [device for offer in target.wrong for device in offer.devices]
 
+    attributes = f"device.attributes[{json.dumps(driver)}]"
+    # Intel's driver calls the product `model`.
+    product = "model" if driver == "gpu.intel.com" else "productName"
+
     def attribute(name: str, default: str = "") -> str:
-        return f"device.attributes[{json.dumps(driver)}].?{name}.orValue({json.dumps(default)})"
+        return f"{attributes}.?{name}.orValue({json.dumps(default)})"
 
     def among(name: str, values: set[str | None]) -> str:
         return f"{attribute(name)} in {json.dumps(sorted(value or '' for value in values), ensure_ascii=False)}"
@@ -66,12 +70,14 @@ def _tests(target: Target) -> list[str]:
     wrong = [d for d in wrong if not tests or _cut(d, wanted.profile) == (wanted.kind == "partition", wanted.profile)]
     products = {device.product for device in right}
     if right and (wrong or target.names_hardware):
-        tests.append(among("productName", products))
+        tests.append(among(product, products))
     elif wanted.model and not right:
         words = "[^A-Za-z0-9]?".join(re.findall(r"[A-Za-z0-9]+", wanted.model))
-        tests.append(f"{attribute('productName')}.matches({json.dumps(f'(?i)(^|[^A-Z0-9]){words}([^A-Z0-9]|$)')})")
-    if wrong and not right:
-        tests.append(f"!({among('productName', {device.product for device in wrong})})")
+        # The API server finds a match on an optional value too costly.
+        pattern = json.dumps(f"(?i)(^|[^A-Z0-9]){words}([^A-Z0-9]|$)")
+        tests.append(f"has({attributes}.{product}) && {attributes}.{product}.matches({pattern})")
+    if wrong and not right and any(wanted.model in (None, device.model) for device in wrong):
+        tests.append(f"!({among(product, {device.product for device in wrong})})")
     least = wanted.memory_gb or wanted.shape.min_gpu_memory
     if least and (not right or any(device.product in products for device in wrong)):
         memory = f'device.capacity[{json.dumps(driver)}].?memory.orValue(quantity("0"))'

@@ -124,6 +124,8 @@ def _about_fit(target: Target, job: Job) -> list[str]:
         notes.append(f"{verdict}: {reasons or 'it cannot reach the nodes that have room'}.")
         if job.format != "htcondor":
             notes.append("It will wait until there is room, or until an autoscaler adds a node.")
+    if not target.right and (kinds := {d.kind for offer in target.wrong for d in offer.devices} - {target.wanted.kind}):
+        notes.append(f"It keeps off units of another kind: give --kind {' or '.join(sorted(kinds))} to take those.")
     if shape.machine_type and not any(target.wanted.matches_machine(f.instance_type) for f in target.inventory.facts):
         notes.append(_about_unseen_machine(target, shape.machine_type))
     if target.alternatives:

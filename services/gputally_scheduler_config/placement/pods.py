@@ -39,7 +39,9 @@ def describe_pod(target: Target, job: Job, model_labels: Sequence[str]) -> Descr
         spec["priorityClassName"] = request.priority_class
     elif job.shape.priority or job.shape.backfill:
         notes.append("A pod gets its priority, and so becomes backfill, only from a class: give --priority-class.")
-    if job.gpus and target.channel.resource:
+    # A claim picks its own devices, unless they do not say what they are.
+    nameless = any(not device.product for offer in target.right for device in offer.devices)
+    if job.gpus and (target.channel.resource or nameless):
         selection, doubts = node_selection(target, model_labels)
         spec |= selection
         notes += doubts
