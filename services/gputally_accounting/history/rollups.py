@@ -6,7 +6,7 @@ import msgspec
 
 from gputally.periods import DAY, HOUR, midnights
 from gputally_accounting.history import measures
-from gputally_accounting.history.pieces import plan, rows_within
+from gputally_accounting.history.pieces import Piece, plan, rows_within
 from gputally_accounting.history.windows import SourcePast, read_pasts
 from gputally_accounting.store.database import Cursor, Database, transaction
 from gputally_accounting.store.journal import fold
@@ -52,12 +52,17 @@ def roll_days(cursor: Cursor, past: SourcePast, days: list[Span]) -> None:
         _cut_open_intervals(cursor, past.name, end)
     hours = [(hour, min(hour + HOUR, last)) for first, last in days for hour in range(first, last, HOUR)]
     for topic, rollups in measures.ROLLUPS.items():
-        for rollup in rollups:
+        for rollup in reversed(rollups):
             cursor.execute(
                 f"DELETE FROM {rollup.table} WHERE source = ? AND started < {end} AND ended > {start}", [past.name]
             )
-            if pieces := plan(topic, [past], hours if rollup.hourly else days, [], _FAR_FUTURE).pieces.get(None):
-                rows = rows_within(topic, None, pieces, set(rollup.columns), rollup.amounts)
+            hourly = next((r for r in rollups if r.hourly and r != rollup and r.columns == rollup.columns), None)
+            if hourly:
+                pieces = [Piece(past.name, *day, *day) for day in days]
+            else:
+                pieces = plan(topic, [past], hours if rollup.hourly else days, [], _FAR_FUTURE).pieces.get(None, [])
+            if pieces:
+                rows = rows_within(topic, hourly, pieces, set(rollup.columns), rollup.amounts)
                 columns = ", ".join(f'"{column}"' for column in rollup.columns)
                 sums = ", ".join(f"sum({amount}) AS {amount}" for amount in rollup.amounts)
                 cursor.execute(

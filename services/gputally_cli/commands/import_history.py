@@ -51,7 +51,8 @@ def command(
     for warning in done.warnings:
         warn(warning)
     say(
-        f"Imported {counted(done.rows, 'row')} as {source}: {counted(done.gpus, 'GPU')} on {counted(done.machines, 'machine')}"
+        f"Imported {counted(done.rows, 'row')} as {source}: ",
+        f"{counted(done.gpus, 'GPU')} on {counted(done.machines, 'machine')}",
     )
     read_as = timezone or "this machine's time"
     say(f"  from {done.start:%Y-%m-%d %H:%M} to {done.end:%Y-%m-%d %H:%M} UTC (timestamps read as {read_as})")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, time
+from itertools import groupby
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -17,13 +18,14 @@ NOUNS: dict[Kind, str] = {
     "fractional": "fractional GPUs",
     "virtual": "virtual GPUs",
 }
-_NOTHING = "-"
+_NOTHING, _NOT_NAMED = "-", "(not named)"
 
 
 class Row(NamedTuple):
     cells: Sequence[str]
     bar: dict[State, float] | None = None
     """Shares of a bar's length, from 0 to 1."""
+    kind: Kind = "whole"
 
 
 @dataclass
@@ -35,9 +37,18 @@ class Section:
     numeric: Sequence[int] = ()
     foot: str = ""
 
+    def groups(self) -> Iterator[tuple[str, list[Row]]]:
+        """Kinds are never added or compared, so each but whole GPUs stands under its own name."""
+        for kind, rows in groupby(self.rows, lambda row: row.kind):
+            yield "" if kind == "whole" else capital(NOUNS[kind]), list(rows)
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
 
 def hours(amount: float) -> str:
-    return f"{amount:,.0f}" if amount >= 100 or not amount else f"{amount:,.1f}" if amount >= 1 else f"{amount:.2g}"
+    return f"{amount:,.{0 if amount >= 1000 else 1 if amount >= 1 else 4}f}" if amount else "0"
 
 
 def percent(share: float | None) -> str:
@@ -67,10 +78,12 @@ def summary(use: Use) -> str:
     if use.in_use.percent is None:
         return f"Nothing is known of the {hours(use.total_hours)} hours of {NOUNS[use.kind]}."
     change = change_in_use(use)
+    uneven = use.before and abs(use.before.known_hours / use.known_hours - 1) > 0.1
+    before = f" The period before had {hours(use.before.known_hours)} known GPU-hours." if use.before and uneven else ""
     return (
         f"{percent(use.in_use.percent)} of {NOUNS[use.kind]} were in use: {hours(in_use)} of {hours(use.known_hours)} "
         f"known GPU-hours{'' if change == _NOTHING else f' ({change} on the period before)'}. "
-        f"Coverage was {percent(use.coverage.percent)} of {hours(use.total_hours)} GPU-hours."
+        f"Coverage was {percent(use.coverage.percent)} of {hours(use.total_hours)} GPU-hours.{before}"
     )
 
 
@@ -99,10 +112,6 @@ def outline(report: Report, usage: Usage | None) -> Iterator[Section]:
     yield _findings(sections)
 
 
-def _named(name: str | None, kind: Kind) -> str:
-    return (name or "(not named)") + ("" if kind == "whole" else f" ({kind})")
-
-
 def _shares(totals: Totals) -> dict[State, float]:
     return {state: spent / totals.total_hours for state, spent in totals.hours.items() if spent}
 
@@ -129,8 +138,8 @@ def _states(overall: list[Use]) -> Section:
             share = None if state == "unknown" else _of_known(spent, use)
             before = use.before and _of_known(use.before.hours[state], use.before)
             if spent or use is overall[0]:
-                cells = [_named(state, use.kind), hours(spent), percent(share), points(share, before)]
-                rows.append(Row(cells, {state: spent / use.total_hours}))
+                cells = [state, hours(spent), percent(share), points(share, before)]
+                rows.append(Row(cells, {state: spent / use.total_hours}, use.kind))
     foot = "Known hours are all but unknown, which is never spread over the other states."
     return Section("States", "", ("State", "GPU-hours", "Of known", "Change"), rows, (1, 2, 3), foot)
 
@@ -139,11 +148,12 @@ def _tiers(uses: list[Use]) -> Section:
     rows = [
         Row(
             [
-                _named(use.name, use.kind),
+                use.name,
                 *map(hours, (use.total_hours, use.hours["allocated"], use.hours["backfill"])),
                 *(hours(use.backfill_available_hours), percent(use.in_use.percent), change_in_use(use)),
             ],
             _shares(use),
+            use.kind,
         )
         for use in uses
     ]
@@ -156,11 +166,12 @@ def _uses(name: str, uses: list[Use]) -> Section:
     rows = [
         Row(
             [
-                _named(use.name, use.kind),
+                use.name,
                 *map(hours, (use.total_hours, use.prioritized_hours, use.shared_hours, use.hours["backfill"])),
                 *(percent(use.in_use.percent), change_in_use(use)),
             ],
             _shares(use),
+            use.kind,
         )
         for use in uses
     ]
@@ -177,6 +188,7 @@ def _ranked(
         Row(
             [cell(entry) for cell in columns.values()],
             {state: entry.gpu_hours / largest.setdefault(entry.kind, entry.gpu_hours)},
+            entry.kind,
         )
         for entry in ranking.entries
     ]
@@ -187,7 +199,7 @@ def _ranked(
 
 
 def _name(entry: Entry) -> str:
-    return _named(entry.name, entry.kind)
+    return entry.name or _NOT_NAMED
 
 
 def _growth(now: float, before: float | None) -> str:
@@ -240,7 +252,7 @@ def _evictions(sections: Sections) -> Section:
     evictions = sections.evictions
     before = "" if evictions.before is None else f", against {evictions.before:,} in the period before"
     most = max(evictions.by_user.values(), default=1)
-    rows = [Row([_named(user, "whole"), f"{n:,}"], {"backfill": n / most}) for user, n in evictions.by_user.items()]
+    rows = [Row([user or _NOT_NAMED, f"{n:,}"], {"backfill": n / most}) for user, n in evictions.by_user.items()]
     lead = f"{counted(evictions.count, 'backfill job')} made way for other work{before}."
     return Section("Backfill evictions", lead, ("User", "Evictions"), rows, [1])
 

@@ -38,7 +38,6 @@ class Chart:
     """Each one's words, and its colours and heights from the top down."""
     labels: list[tuple[str, int]]
     """Each with the number of columns that it spans."""
-    of_states: bool
 
 
 def as_page(report: Report, usage: Usage | None) -> str:
@@ -63,13 +62,13 @@ def as_page(report: Report, usage: Usage | None) -> str:
 def _charts(history: History) -> list[Chart]:
     charts, step = [], duration(history.step_seconds)
     for position, series in enumerate(history.series):
-        noun = outline.NOUNS[series.kind]
+        noun = outline.capital(outline.NOUNS[series.kind])
         curves = {state: (colour, series.states[state]) for state, colour in COLOURS.items()}
-        title = f"{noun[0].upper()}{noun[1:]} by state, mean of each {step}"
+        title = f"{noun} by state, mean of each {step}"
         charts.append(_chart(history, title, {**curves}, 70 if position else 170))
         if not position and any(series.waiting):
             waiting = {"waiting": (_WAITING_COLOUR, series.waiting)}
-            charts.append(_chart(history, f"{noun[0].upper()}{noun[1:]} that jobs were waiting for", waiting, 56))
+            charts.append(_chart(history, f"{noun} that jobs were waiting for", waiting, 56))
     return [chart for chart in charts if chart.top != "0"]
 
 
@@ -95,4 +94,4 @@ def _chart(history: History, title: str, curves: Mapping[str, tuple[str, Means]]
         for first in range(0, len(columns), every)
         for span in [min(every, len(columns) - first)]
     ]
-    return Chart(title, f"{round(top, 1):,g}", height, columns, labels, len(curves) > 1)
+    return Chart(title, f"{round(top, 1):,g}", height, columns, labels)

@@ -1,7 +1,7 @@
 """A report as plain text."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gputally.history import Usage
 from gputally.report import Report
@@ -32,11 +32,18 @@ def _wrapped(text: str, indent: str = "  ") -> list[str]:
 def _table(section: Section) -> Iterator[str]:
     if not section.rows:
         return
-    table = [[printable(cell) for cell in cells] for cells in (section.headings, *(row.cells for row in section.rows))]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for cells in table:
+    table = (section.headings, *(row.cells for row in section.rows))
+    widths = [max(len(printable(cell)) for cell in column) for column in zip(*table, strict=True)]
+
+    def line(cells: Sequence[str]) -> str:
         padded = (
             cell.rjust(width) if position in section.numeric else cell.ljust(width)
-            for position, (cell, width) in enumerate(zip(cells, widths, strict=True))
+            for position, (cell, width) in enumerate(zip(map(printable, cells), widths, strict=True))
         )
-        yield f"  {'  '.join(padded)}".rstrip()
+        return f"  {'  '.join(padded)}".rstrip()
+
+    yield line(section.headings)
+    for name, rows in section.groups():
+        if name:
+            yield f"  -- {name}"
+        yield from (line(row.cells) for row in rows)

@@ -215,7 +215,7 @@ def _nodes(devices: list[Row], troubles: list[Row], top: int) -> dict[str, Any]:
 
 
 def _ranking(items: _Items, top: int, percent_of: str | None = None) -> Ranking:
-    """Kinds are never compared, so each has its own `top`."""
+    """Kinds are never compared, so each has its own list: `top` long for the first, and shorter for the rest."""
     counted = sorted((pair for pair in items.items() if pair[1].amount), key=lambda p: (-p[1].amount, p[0][2] or ""))
     entries = [
         Entry(
@@ -227,8 +227,8 @@ def _ranking(items: _Items, top: int, percent_of: str | None = None) -> Ranking:
             percent=100 * item.amount / item.whole if item.whole else None,
             before_hours=None if item.before is None else item.before / HOUR,
         )
-        for each in KINDS
-        for (kind, source, name), item in [pair for pair in counted if pair[0][0] == each][:top]
+        for position, each in enumerate(sorted({pair[0][0] for pair in counted}, key=KINDS.index))
+        for (kind, source, name), item in [p for p in counted if p[0][0] == each][: -(-top // 4) if position else top]
     ]
     return Ranking(entries=entries, total=len(counted), percent_of=percent_of)
 

@@ -18,6 +18,8 @@ OPTIONAL = (
     "RemoteOwner", "GlobalJobId", "PreventJobsReason",
 )  # fmt: skip
 _TABLE = "gpu_state"
+_LIKELY_TIMES = "6.3e14 AND 7.3e15"
+"""The years 1990 to 2200."""
 _PARQUET_ROWS, _SQLITE_ROWS = 1_000_000, 50_000
 
 CREATE_SAMPLES = """CREATE TABLE samples (
@@ -72,8 +74,7 @@ def load(cursor: Cursor, file: SampleFile, number: int, advance: Callable[[int],
             cursor.execute(_insert(file, number, rows), [parameter])
             advance(count)
     [(untimed,)] = cursor.execute(
-        # Between 1990 and 2200.
-        f"SELECT min(position) FROM samples WHERE file = {number} AND NOT coalesce(clock BETWEEN 6.3e14 AND 7.3e15, false)"
+        f"SELECT min(position) FROM samples WHERE file = {number} AND coalesce(clock, 0) NOT BETWEEN {_LIKELY_TIMES}"
     ).fetchall()
     if untimed is not None:
         raise InputError(f"{file.path}: the timestamp of row {untimed + 1:,} is not a time, so nothing was imported")

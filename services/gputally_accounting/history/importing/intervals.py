@@ -120,7 +120,8 @@ def make_intervals(cursor: Cursor, source: str, catalogue: Catalogue, rules: Rul
             WHERE backfill AND (evicting OR EXISTS (SELECT 1 FROM states s WHERE s.node = r.machine AND s.device = r.gpu
                 AND s.state = 'allocated' AND s.started <= r.ended AND s.ended >= r.ended))
             AND NOT EXISTS (SELECT 1 FROM runs later
-                WHERE later.machine = r.machine AND later.holder = r.holder AND r.last + 1 BETWEEN later.first AND later.last)
+                WHERE later.machine = r.machine AND later.holder = r.holder
+                AND r.last + 1 BETWEEN later.first AND later.last)
             AND r.last + 1 IN (SELECT poll FROM numbered) GROUP BY ALL
         )
         SELECT greatest(r.started, s.started) AS started, least(r.ended, s.ended) AS ended, {_UNIT},
@@ -128,12 +129,14 @@ def make_intervals(cursor: Cursor, source: str, catalogue: Catalogue, rules: Rul
             coalesce(regexp_replace(job, '#[0-9]+$', ''), slot) AS workload, "user", NULL::VARCHAR AS project,
             1 AS units, if(idle IS NULL, NULL, usage) AS utilisation, evicting,
             (e.holder IS NOT NULL AND r.ended <= s.ended)::INT AS events
-        FROM runs r JOIN states s ON s.node = r.machine AND s.device = r.gpu AND s.started < r.ended AND s.ended > r.started
+        FROM runs r JOIN states s ON s.node = r.machine AND s.device = r.gpu
+            AND s.started < r.ended AND s.ended > r.started
         LEFT JOIN evicted e ON e.machine = r.machine AND e.holder = r.holder AND e.last = r.last AND e.gpu = r.gpu;
 
-        INSERT INTO states BY NAME SELECT ended AS started, until AS ended, {_UNIT}, product, owners, 'unknown' AS state,
-            'missed_poll' AS reason, units, 0 AS backfill_available, events
-        FROM (SELECT *, coalesce(lead(started) OVER (PARTITION BY block, node, device ORDER BY started), next_poll) AS until
+        INSERT INTO states BY NAME SELECT ended AS started, until AS ended, {_UNIT}, product, owners,
+            'unknown' AS state, 'missed_poll' AS reason, units, 0 AS backfill_available, events
+        FROM (SELECT *,
+            coalesce(lead(started) OVER (PARTITION BY block, node, device ORDER BY started), next_poll) AS until
             FROM states) WHERE until > ended;
         ALTER TABLE states DROP block; ALTER TABLE states DROP next_poll"""
     )

@@ -12,7 +12,7 @@ _TABLES = ("state_intervals", "holder_intervals", "coverage")
 
 
 def replace_imports(cursor: Cursor, source: str, polls: Polls) -> int:
-    """Takes the intervals from the attached database `scratch`. Returns how many thinned days had to stay as they are."""
+    """Takes the intervals from the attached database `scratch`. Returns how many thinned days stay as they were."""
     blocks = [_up_to_the_next(cursor, source, block) for block in polls.blocks]
     kept = 0
     for start, end, last_poll in blocks:
@@ -40,14 +40,14 @@ def replace_imports(cursor: Cursor, source: str, polls: Polls) -> int:
 def _up_to_the_next(cursor: Cursor, source: str, block: Block) -> Block:
     """The last sample stands only until the first poll of a later file, even one that was imported earlier."""
     [(following,)] = cursor.execute(
-        f"SELECT min(first_poll) FROM imports WHERE source = ? AND first_poll > {block.last_poll} AND first_poll = started",
-        [source],
+        "SELECT min(first_poll) FROM imports WHERE source = ? AND first_poll > ? AND first_poll = started",
+        [source, block.last_poll],
     ).fetchall()
     return block._replace(end=min(block.end, following or block.end))
 
 
 def _bridge(cursor: Cursor, source: str, gap: Span, missed: bool) -> None:
-    """Between two imports, the last sample goes on standing if no poll was missed, and its GPUs are unknown if one was."""
+    """Between two imports the last sample goes on standing, unless a poll was missed: then its GPUs are unknown."""
     start, end = gap
     _forget_rollups(cursor, source, gap, only_unsampled=True)
     _cut(cursor, source, gap, _TABLES)

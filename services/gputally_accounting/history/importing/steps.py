@@ -1,4 +1,4 @@
-"""An import from end to end. The files are worked through in a scratch database, and the real one changes in one step."""
+"""An import from end to end. It works in a scratch database, so that the real one changes in one step."""
 
 import os
 import tempfile
