@@ -27,7 +27,7 @@ async def can_talk(**nats) -> bool:
 
 def certificate(directory, name):
     files = directory / f"{name}.pem", directory / f"{name}.key"
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=lab".split()
+    command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2", "-subj", "/CN=lab"]
     names = ["-addext", "subjectAltName=IP:127.0.0.1"]
     subprocess.run([*command, *names, "-out", files[0], "-keyout", files[1]], check=True, capture_output=True)
     return files
@@ -70,8 +70,9 @@ async def test_a_credentials_file_signs_in(tmp_path):
         for each in (account, system)
     ]
     (tmp_path / "operator.jwt").write_text(jwt(operator, operator, type="operator"))
+    token = jwt(account, user, type="user", **unlimited)
     (file := tmp_path / "user.creds").write_text(
-        f"-----BEGIN NATS USER JWT-----\n{jwt(account, user, type='user', **unlimited)}\n------END NATS USER JWT------\n"
+        f"-----BEGIN NATS USER JWT-----\n{token}\n------END NATS USER JWT------\n"
         f"\n-----BEGIN USER NKEY SEED-----\n{user.seed.decode()}\n------END USER NKEY SEED------\n"
     )
     config = f'operator: "{tmp_path}/operator.jwt"\nsystem_account: {system.public_key.decode()}\nresolver: MEMORY\n'
