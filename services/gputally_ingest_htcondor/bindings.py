@@ -31,6 +31,7 @@ class Bindings:
         """Each ad as JSON text. `who` names the daemon in errors."""
         try:
             if self._process is None or self._process.returncode is not None:
+                await self.close()
                 await self._start()
             async with asyncio.timeout(timeout):
                 return await self._exchange(query | {"pool": self._pool, "timeout": timeout})
@@ -47,12 +48,12 @@ class Bindings:
             raise
 
     async def close(self) -> None:
-        process, self._process = self._process, None
-        if process:
+        if process := self._process:
             with suppress(ProcessLookupError):
                 process.kill()
             # Waiting alone would never end while unread output fills the pipe.
             await process.communicate()
+            self._process = None
 
     async def _start(self) -> None:
         self._process = await asyncio.create_subprocess_exec(

@@ -15,7 +15,7 @@ from gputally_ingest_htcondor.ads import Ad, AdReader
 from gputally_ingest_htcondor.attributes import Attributes, seconds, text, version_of
 from gputally_ingest_htcondor.bindings import Bindings, decoded
 from gputally_ingest_htcondor.machines import is_overdue, machine_facts
-from gputally_ingest_htcondor.restarts import Recovery
+from gputally_ingest_htcondor.restarts import Life, Recovery
 from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings import Settings, SourceSpec
 
@@ -67,16 +67,19 @@ class Collector:
         # Asked last, so that a restart is seen no later than the partial list that it causes.
         own = await self.identify()
         nodes, nameless = await asyncio.to_thread(self._read, slots + daemons, overdue, refusing)
-        started = max((seconds(ad.get("daemonstarttime")) for ad in own), default=0)
-        oldest = min((ad.started for ad in self._ads.values() if ad and ad.started), default=started)
-        nodes, found = self._recovery.vet(nodes, started, oldest, time.time())
+        # Any other collector's ad is as old as its last report.
+        answering = max(own, key=lambda ad: seconds(ad.get("statslastupdatetime")), default={})
+        age = seconds(answering.get("statslifetime"))
+        started = seconds(answering.get("statslastupdatetime")) - age
+        oldest = min((ad.started for ad in self._ads.values() if ad and ad.started), default=0)
+        nodes, found = self._recovery.vet(nodes, Life(started, age), oldest, time.monotonic())
         found += [findings.nameless(nameless)] if nameless else []
         # Collectors of one pool share the name before the @. One that lists several pools' has no one name.
         names = {name.rpartition("@")[0] or name for ad in own if (name := text(ad.get("name")))}
         report = SourceReport(
             fingerprint=names.pop() if len(names) == 1 else None,
-            version=version_of(own[0]) if own else None,
-            degraded=bool(found),
+            version=version_of(answering),
+            degraded=bool(nameless) or self._recovery.awaits_machines,
             findings=found,
         )
         return Poll(nodes, report)

@@ -54,7 +54,9 @@ def refusing() -> Query:
 
 
 def collector() -> Query:
-    return {"type": "Collector", "constraint": "true", "projection": ["Name", "CondorVersion", "DaemonStartTime"]}
+    """Its ad has no DaemonStartTime, but its statistics tell its clock and its age."""
+    projection = ["Name", "CondorVersion", "StatsLastUpdateTime", "StatsLifetime"]
+    return {"type": "Collector", "constraint": "true", "projection": projection}
 
 
 def schedds() -> Query:

@@ -1,8 +1,20 @@
 """A restarted collector answers with a partial list for minutes. That is not a pool that has lost its GPUs."""
 
+from typing import NamedTuple
+
 from gputally.facts import NodeFacts
 from gputally.findings import Finding
 from gputally_ingest_htcondor import findings
+
+_BOOT_SECONDS = 10
+"""Daemons that one master starts together may start in any order."""
+
+
+class Life(NamedTuple):
+    """By the collector's own clock. Both are 0 until it has listed itself."""
+
+    started: float
+    age: float
 
 
 class Recovery:
@@ -16,17 +28,20 @@ class Recovery:
         self._awaited: dict[str, NodeFacts] = {}
         self._until = 0.0
 
+    @property
+    def awaits_machines(self) -> bool:
+        return bool(self._awaited)
+
     def vet(
-        self, nodes: dict[str, NodeFacts], collector_started: float, oldest_startd: float, clock: float
+        self, nodes: dict[str, NodeFacts], collector: Life, oldest_startd: float, clock: float
     ) -> tuple[dict[str, NodeFacts], list[Finding]]:
-        """The machines that can be believed. `collector_started` is 0 until the collector has listed itself."""
+        """The machines that can be believed."""
         if self._last is None:
-            self._last, self._collector_started = nodes, collector_started
-            young = 0 <= clock - collector_started < self._lasts
-            restarted = young and (not nodes or oldest_startd < collector_started)
+            self._last, self._collector_started = nodes, collector.started
+            restarted = collector.age < self._lasts and oldest_startd < collector.started - _BOOT_SECONDS
             return nodes, [findings.collector_restarted(None)] if restarted else []
-        if collector_started != self._collector_started:
-            self._collector_started = collector_started
+        if collector.started != self._collector_started:
+            self._collector_started = collector.started
             self._awaited |= {name: facts for name, facts in self._last.items() if not facts.silent_since}
             self._until = clock + self._lasts
         self._awaited = {

@@ -9,7 +9,7 @@ from gputally_core.tally import tally
 from gputally_ingest_htcondor.reading import read_objects
 from gputally_runtime.settings import Settings
 
-NOW = 1_800_000_000
+NOW = 1_700_000_000
 A, B, C, D = IDS = ["GPU-aaaaaaaa", "GPU-bbbbbbbb", "GPU-cccccccc", "GPU-dddddddd"]
 
 
