@@ -53,7 +53,7 @@ def test_history_shows_the_hours_that_its_csv_holds(page, demo):
     assert {row["kind"] for row in rows} == {"whole"}
     free = sum(float(row["gpu_hours"]) for row in rows if row["state"] == "free")
     assert free > 100
-    expect(page.locator(".figures div", has=page.get_by_text("Free", exact=True))).to_contain_text(f"{free:,.0f} of ")
+    expect(page.locator(".figures div", has=page.get_by_text("Free", exact=True))).to_contain_text(f"{free:,.0f} hours")
 
 
 def test_time_before_the_history_began_is_drawn_as_a_gap(page, demo):

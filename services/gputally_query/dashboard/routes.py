@@ -9,6 +9,7 @@ from pathlib import Path
 from fastapi import APIRouter, HTTPException, Request, Response
 
 from gputally.base import KINDS, STATE_MEANINGS, TIERS
+from gputally.findings import SEVERITIES
 
 CONTENT_SECURITY_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -31,7 +32,7 @@ class _File:
 
 def _vocabulary() -> bytes:
     """The contract's words as a module, so that the legend cannot drift from the rules."""
-    words = {"STATE_MEANINGS": STATE_MEANINGS, "KINDS": KINDS, "TIERS": TIERS}
+    words = {"STATE_MEANINGS": STATE_MEANINGS, "KINDS": KINDS, "TIERS": TIERS, "SEVERITIES": SEVERITIES}
     return "".join(f"export const {name} = {json.dumps(value)};\n" for name, value in words.items()).encode()
 
 

@@ -105,7 +105,7 @@ function setProp(element, name, value, old) {
     for (const key in value) if (value[key] !== old?.[key]) element.style.setProperty(`--${key}`, value[key]);
   } else if (name === "checked") element.checked = Boolean(value);
   else if (name === "value") {
-    const beingTyped = element.tagName === "INPUT" && element === document.activeElement;
+    const beingTyped = element.tagName === "INPUT" && element === document.activeElement && element.value !== old;
     if (!beingTyped) element.value = value ?? "";
   } else if (value === undefined || value === null || value === false) element.removeAttribute(name);
   else element.setAttribute(name, value === true ? "" : value);

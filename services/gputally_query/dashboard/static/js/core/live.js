@@ -2,7 +2,7 @@
 
 import { now, setServerTime } from "./clock.js";
 import { applyNodeChanges, distrustNodes, reloadNodes } from "./inventory.js";
-import { redraw } from "./redraw.js";
+import { redraw, redrawCalmly } from "./redraw.js";
 import { readEvents } from "./stream.js";
 
 const SILENCE_MS = 12_000; // The server ticks every 5 s.
@@ -71,7 +71,7 @@ function receive(name, data) {
   live.changes += 1;
   live.heardAt = now();
   watchForSilence();
-  redraw();
+  redrawCalmly();
 }
 
 function watchForSilence() {

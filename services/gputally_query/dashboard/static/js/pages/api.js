@@ -98,12 +98,12 @@ function schemaEntry([name, schema]) {
   return entry(`schema-${name}`, h("code", name), () => h("div.stack", paragraph(schema.description), fields()));
 }
 
-function reference({ info, paths, components }) {
+function reference({ paths, components }) {
   const operations = Object.entries(paths).flatMap(([path, methods]) => Object.entries(methods).map(([method, operation]) => ({ ...operation, path, method })));
+  operations.sort((a, b) => b.path.startsWith("/v1") - a.path.startsWith("/v1"));
   const section = ([tag, members]) => card({ title: capital(tag) }, h("ul.rows", members.map(operationEntry)));
   return h(
     "div.stack",
-    h("div.introduction", paragraph(info.description)),
     [...grouped(operations, (operation) => operation.tags?.[0] ?? "routes")].map(section),
     card({ title: "Bodies" }, h("ul.rows", Object.entries(components?.schemas ?? {}).map(schemaEntry))),
   );
@@ -111,6 +111,6 @@ function reference({ info, paths, components }) {
 
 export function apiPage() {
   const openapi = ask("openapi", "openapi.json");
-  const summary = openapi.data ? `${openapi.data.info.title} ${openapi.data.info.version}` : " ";
+  const summary = prose(openapi.data?.info.description ?? " ");
   return [pageHead("API", summary, h("a.button", { href: "openapi.json" }, "openapi.json")), answer(openapi, "The API's description could not be loaded", reference)];
 }

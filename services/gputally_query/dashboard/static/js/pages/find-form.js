@@ -31,7 +31,7 @@ export function shapeForm(site, params) {
     (kind === "partition" || params.profile) && field("Profile", choice("profile", "Any", (group) => group.profile), { full: true }),
     field("CPU cores", input("cpu", { placeholder: "such as 8" })),
     field("Memory", input("memory", { placeholder: "such as 64Gi" })),
-    field("Where", select("source", options("Any source", site.sources.map((source) => source.name))), { full: true }),
+    field("Source", select("source", options("Any source", site.sources.map((source) => source.name))), { full: true }),
   );
   const rarer = moreFields(
     "Project, tolerations and more",

@@ -12,10 +12,13 @@ const FORMATS = [
   ["snakemake", "Snakemake", "kubernetes"],
   ["htcondor", "HTCondor", "htcondor"],
 ];
-const DETAILS = ["image", "name", "namespace", "bin_pack"];
+const DETAILS = ["image", "name", "namespace", "priority_class", "bin_pack"];
+
+/** Splits at spaces outside quotes. Nothing else is special: no shell reads it. */
+const commandWords = (line = "") => (line.match(/(?:"[^"]*"|'[^']*'|\S)+/g) ?? []).map((word) => word.replace(/"([^"]*)"|'([^']*)'/g, "$1$2"));
 
 function show({ text, filename, rule, source, notes: remarks }) {
-  return h("div.body.stack.tight", notes(remarks), rule && codeBlock(rule, { caption: "In the rule" }), codeBlock(text, { caption: `${filename}, for ${source}`, filename }));
+  return h("div.body.stack.tight", rule && codeBlock(rule, { caption: "In the rule" }), codeBlock(text, { caption: `${filename}, for ${source}`, filename }), notes(remarks));
 }
 
 export function placementCard(site, params, shape, fit) {
@@ -26,18 +29,23 @@ export function placementCard(site, params, shape, fit) {
   const [format, , type] = formats.find(([value]) => value === params.format) ?? steadyFormat(formats, bestType, params, fit);
   const details = type === "kubernetes" ? DETAILS : ["image", "name"];
   const given = Object.fromEntries(details.filter((name) => params[name]).map((name) => [name, params[name]]));
-  const body = { ...shape, ...given, format, source: params.source || undefined };
+  const body = { ...shape, ...given, command: format === "snakemake" ? [] : commandWords(params.command), format, source: params.source || undefined };
   // Not asked again on every change: text that is being read or selected should hold still.
   const placement = ask("placement", "v1/placement", { body, version: fit.data.verdict + site.staleKey });
   const fields = moreFields(
-    "Image, name and more",
-    DETAILS,
-    field("Container image", input("image"), { full: true }),
+    "Image, command, name and more",
+    [...DETAILS, "command"],
+    field("Image", input("image")),
     field("Name", input("name")),
-    type === "kubernetes" && [field("Namespace", input("namespace")), checkbox("bin_pack", "Schedule it with bp-scheduler, which packs")],
+    format !== "snakemake" && field("Command", input("command", { placeholder: "python train.py --epochs 3" }), { full: true }),
+    type === "kubernetes" && [
+      field("Namespace", input("namespace")),
+      field("Priority class", input("priority_class")),
+      checkbox("bin_pack", "Schedule it with bp-scheduler, which packs"),
+    ],
   );
   const actions = segments("format", "Format", formats, format);
-  return card({ title: "Submit it", actions }, answer(placement, "No description could be written", show), h("div.body", fields));
+  return card({ title: "Submit it", actions }, h("div.body", fields), answer(placement, "No description could be written", show));
 }
 
 let picked = {};

@@ -4,7 +4,7 @@ import { apiUrl } from "../core/api.js";
 import { ask } from "../core/ask.js";
 import { now } from "../core/clock.js";
 import { h } from "../core/dom.js";
-import { capital, dateTime, decimal, duration, HOUR, number, percent, plural, TIME_ZONE } from "../core/format.js";
+import { dateTime, HOUR, number, percent, plural, TIME_ZONE } from "../core/format.js";
 import { nodeLink } from "../core/route.js";
 import { hasExpired } from "../core/site.js";
 import { heatGrid, heatKey } from "../parts/heat-grid.js";
@@ -51,7 +51,7 @@ function where(fit) {
 
 function whyNot(fit) {
   const miss = ({ reason, nodes, message, examples }) =>
-    h("li.miss", { key: reason + message }, h("span.muted.figure", plural(nodes, "node")), h("div", h("p", prose(capital(message))), h("p.muted.small.name", examples.join(", "), examples.length > 0 && nodes > examples.length && ", …")));
+    h("li.miss", { key: reason + message }, h("p", prose(message)), h("p.muted.small.name", examples.join(", "), examples.length > 0 && nodes > examples.length && ", …"));
   const list = h("ul.rows", fit.why_not.map(miss));
   if (fit.verdict === "yes") return h("details.past", h("summary", "Why the other nodes cannot"), list);
   return [h("h3.subhead", "Why not, the nearest miss first"), list];
@@ -72,12 +72,11 @@ function showUsual(history) {
     describe: (hour) => [h("p.muted", `${WEEKDAYS[day]} ${oClock(hour)} – ${oClock(hour + 1)}`), h("b", shares[hour] === null ? "Not observed" : `Free ${percent(shares[hour])} of the time`)],
   });
   const ticks = (width) => EDGES.filter((hour) => hour % (width < 500 ? 6 : 3) === 0).map((hour) => [hour, oClock(hour)]);
-  const grid = heatGrid({ name: "week", tone: "free", height: 16, edges: EDGES, ticks, rows: history.by_weekday_and_hour.map(row) });
-  const longest = history.longest_wait_hours > 0 && `Longest stretch without it: ${duration(history.longest_wait_hours * HOUR)}`;
-  const about = [`${decimal(history.observed_hours / 24)} days observed`, longest, history.last_available && `Last free ${dateTime(history.last_available)}`];
+  const grid = heatGrid({ name: "week", tone: "free", height: 16, seams: true, edges: EDGES, ticks, rows: history.by_weekday_and_hour.map(row) });
+  const last = history.last_available && h("span.muted.small", `Last seen free ${dateTime(history.last_available)}`);
   return [
-    h("div.body.stack.tight", h("p", history.summary), grid, notes([...history.notes, ...history.caveats])),
-    h("footer.spread", heatKey("free", "Never", "Always"), about.filter(Boolean).join(" · ")),
+    h("div.body.stack.tight", h("p", history.summary), grid, h("div.spread", heatKey("free", "Never", "Always"), last)),
+    h("footer", notes([...history.notes, ...history.caveats])),
   ];
 }
 

@@ -22,9 +22,9 @@ function summary(site) {
   return open.length ? `${list(open.map(([severity, name]) => plural(count(severity), name)))}, the worst first.` : "What is wrong, and what to do about it.";
 }
 
-function show({ findings, total, next }, params) {
+function show({ findings, total, next }, params, site) {
   if (!findings.length && FILTERS.some((name) => params[name])) return notice("No finding matches", "It may have closed since the link was made.", clearFilters(FILTERS));
-  if (!findings.length) return notice("Nothing is wrong", "A finding appears here when a source contradicts itself, goes silent or has GPUs that nobody can use.");
+  if (!findings.length) return notice(site.sources.length ? "Nothing is wrong" : "No source has reported yet", "A finding appears here when a source contradicts itself, goes silent or has GPUs that nobody can use.");
   const turn = (text, after, disabled) => {
     const onclick = () => {
       setParams({ after });
@@ -48,5 +48,5 @@ export function findingsPage({ params }, site) {
     filter("code", "All findings", distinct(codes).map((each) => [each, capital(words(each))]), firstPage),
     segments("severity", "Severity", SEVERITIES, severity, firstPage),
   );
-  return [pageHead("Findings", summary(site), filters), card({}, answer(findings, "The findings could not be loaded", (page) => show(page, params)))];
+  return [pageHead("Findings", summary(site), filters), card({}, answer(findings, "The findings could not be loaded", (page) => show(page, params, site)))];
 }

@@ -1,13 +1,15 @@
 // Hours by tier, model, user or project.
 
 import { h } from "../core/dom.js";
-import { capital, decimal, percent, plural, sum } from "../core/format.js";
+import { capital, decimal, number, percent, plural, sum } from "../core/format.js";
 import { grouped, STATES, typeName } from "../core/units.js";
 import { answer, card, csvLink, table } from "../parts/layout.js";
 import { stateBar, stateName } from "../parts/states.js";
 
 const MOST_HOLDERS = 10;
-const hoursText = (hours) => `${decimal(hours)} h`;
+const rounded = (hours) => (hours < 10 ? decimal(hours) : number(hours));
+const hoursText = (hours) => `${rounded(hours)} h`;
+const hoursBar = (hours) => stateBar(hours, { thin: true, format: hoursText, least: 0.002 });
 
 /** One line for each name, with its hours in each state, the largest first. */
 function linesOf(rows, nameOf) {
@@ -30,9 +32,9 @@ export function stateUsageCard(by, usage, query) {
       "tr",
       { key: name },
       h("th.nowrap", { scope: "row" }, name),
-      h("td.share-cell", stateBar(hours, { thin: true, format: hoursText })),
+      h("td.share-cell", hoursBar(hours)),
       h("td.figure", known > 1e-9 ? percent((hours.allocated + hours.backfill) / known) : "?"),
-      h("td.figure.wide-only", decimal(total)),
+      h("td.figure.wide-only", rounded(total)),
     );
   };
   const inUse = h("th.figure", { scope: "col", title: "Allocated and backfill, of known hours" }, "In use");
@@ -49,8 +51,8 @@ export function holderUsageCard(by, usage, query) {
         "tr",
         { key: name },
         h("th.name", { scope: "row", class: name ? "" : "muted" }, name || `No ${by} known`),
-        h("td.share-cell.wide-only", h("div.scaled", { vars: { part: total / lines[0].total } }, stateBar(hours, { thin: true, format: hoursText }))),
-        ["allocated", "backfill"].map((state) => h("td.figure", { class: hours[state] ? "" : "zero" }, hours[state] ? decimal(hours[state]) : "–")),
+        h("td.share-cell.wide-only", h("div.scaled", { vars: { part: total / lines[0].total } }, hoursBar(hours))),
+        ["allocated", "backfill"].map((state) => h("td.figure", { class: hours[state] ? "" : "zero" }, hours[state] ? rounded(hours[state]) : "–")),
       );
     const headings = [capital(by), ["Hours held", "wide-only"], ...["allocated", "backfill"].map((state) => h("th.figure", { scope: "col" }, stateName(state)))];
     const rest = lines.slice(MOST_HOLDERS);

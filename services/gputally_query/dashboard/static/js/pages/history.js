@@ -3,7 +3,7 @@
 import { apiUrl } from "../core/api.js";
 import { ask } from "../core/ask.js";
 import { h } from "../core/dom.js";
-import { capital, decimal, duration, number, percent, TIME_ZONE } from "../core/format.js";
+import { capital, decimal, duration, percent, TIME_ZONE } from "../core/format.js";
 import { setParams } from "../core/route.js";
 import { KIND_NAMES, STATES } from "../core/units.js";
 import { stepEdges } from "../parts/axes.js";
@@ -21,16 +21,17 @@ const FILTERS = ["source", "model", "tier"];
 
 function totalsCard(usage, kind) {
   const show = ({ totals }) => {
-    const { hours, known_hours: known, total_hours: total } = totals.find((each) => each.kind === kind) ?? { hours: {} };
+    const { hours, known_hours: known = 0, total_hours: total = 0 } = totals.find((each) => each.kind === kind) ?? { hours: {} };
     const of = (...states) => states.reduce((sum, state) => sum + (hours[state] ?? 0), 0);
-    const share = (title, ...states) => [title, known ? percent(of(...states) / known) : "?", `${decimal(of(...states))} of ${number(known ?? 0)} known hours`];
-    return figures(
+    const share = (title, ...states) => [title, known ? percent(of(...states) / known) : "?", `${decimal(of(...states))} hours`];
+    const shares = figures(
       share("In use, with backfill", "allocated", "backfill"),
       share("Free", "free"),
       share("Reserved or stranded", "reserved", "stranded"),
       share("Unavailable", "unavailable"),
       ["Coverage", total ? percent(known / total) : "?", `${decimal(of("unknown"))} hours unknown`],
     );
+    return [shares, h("footer", `Shares are of the ${decimal(known)} known hours, and coverage is of all ${decimal(total)}.`)];
   };
   return card({ key: "totals" }, answer(usage, "The totals could not be loaded", show));
 }
@@ -42,15 +43,15 @@ function charts(history, series, query) {
   const states = STACKING.map((state) => ({ state, label: capital(state), values: series.states[state] ?? history.times.map(() => null) }));
   const backfill = (tier) => {
     const { offered, used } = series.backfill[tier] ?? { offered: [], used: [] };
-    const layers = [{ state: "backfill", label: "Used", values: used }, { label: "On offer", values: offered }];
-    return [...offered, ...used].some(Boolean) && keyed(`backfill-${tier}`, `Backfill on the ${tier} tier`, layers);
+    const layers = [{ state: "backfill", label: "Used", values: used }, { state: "backfill", faint: true, label: "On offer", values: offered }];
+    return [...offered, ...used].some(Boolean) && keyed(`backfill-${tier}`, `Backfill, ${tier} tier`, layers);
   };
   const waiting = series.waiting.some(Boolean) && keyed("waiting", "Waiting jobs", [{ label: "Units wanted", values: series.waiting }]);
   const smaller = [...TIERS.map(backfill), waiting].filter(Boolean);
   const note = [`Mean units in each ${duration(history.step_seconds * 1000)}.`, h("span.wide-only", " Drag to zoom.")];
   return card(
-    { title: "States over time", note, actions: h("div.row.wide-gap", stateKey(), csvLink("v1/history", query, "states over time")) },
-    h("div.body", chart("states", "States over time", 280, states)),
+    { title: "States over time", note, actions: csvLink("v1/history", query, "states over time") },
+    h("div.body.stack.tight", chart("states", "States over time", 280, states), stateKey()),
     smaller.length > 0 && h("div.small-charts", smaller),
   );
 }
@@ -88,8 +89,11 @@ export function historyPage({ params }, site) {
       notes(history.notes),
       totalsCard(byTier, kind),
       charts(history, history.series.find((series) => series.kind === kind), query),
-      h("div.halves", stateUsageCard("model", usage("model,memory_gb,profile,state"), query), stateUsageCard("tier", byTier, query)),
-      h("div.halves", ["user", "project"].map((by) => holderUsageCard(by, usage(`${by},state`), query))),
+      h(
+        "div.halves",
+        h("div.stack", stateUsageCard("model", usage("model,memory_gb,profile,state"), query), holderUsageCard("project", usage("project,state"), query)),
+        h("div.stack", stateUsageCard("tier", byTier, query), holderUsageCard("user", usage("user,state"), query)),
+      ),
       heatmapCard(params, askToo),
       legend(),
     );

@@ -1,9 +1,10 @@
 // The map: a tile for each node, a cell for each unit. Scattered free cells are fragmentation.
 
 import { h } from "../core/dom.js";
-import { byName, number, plural } from "../core/format.js";
+import { byName, capital, number, plural, words } from "../core/format.js";
 import { nodeLink } from "../core/route.js";
 import { added, byType, grouped, STATES } from "../core/units.js";
+import { icon } from "../parts/icons.js";
 import { measure, widthOf } from "../parts/measure.js";
 import { stateName, statesInWords } from "../parts/states.js";
 import { hideTooltip, showTooltip } from "../parts/tooltip.js";
@@ -39,14 +40,17 @@ function tile(row, layout, isFirst) {
   const look = `${layout.across}|${layout.scale}|${layout.named}|${isFirst}`;
   if (tiles.get(row)?.look === look) return tiles.get(row).view;
   const { source, node } = row.node;
+  const worst = row.findings.find(({ severity }) => severity !== "info")?.severity;
   const props = {
     key: row.key,
+    class: worst,
     "data-place": row.key,
     href: nodeLink(source, node),
     tabindex: isFirst ? 0 : -1,
     "aria-label": `${node}: ${statesInWords(row.type)}`,
   };
-  const view = h("a.tile", props, layout.named ? [h("span", shortName(node, layout.width))] : [], cells(row.type, layout));
+  const label = layout.named ? [h("span", shortName(node, layout.width - (worst ? 16 : 0)), worst && icon(worst))] : [];
+  const view = h("a.tile", props, label, cells(row.type, layout));
   tiles.set(row, { look, view });
   return view;
 }
@@ -58,13 +62,14 @@ function layoutOf(rows, named) {
   const across = count > 16 ? 16 : named ? 8 : Math.min(count, 4);
   const pitch = named ? (across > 8 ? 12 : 16) : 9;
   const width = across * pitch + (named ? 16 : 6);
-  const height = Math.ceil(count / across) * pitch + (named ? 32 : 6);
+  const height = Math.ceil(count / across) * pitch + (named ? 28 : 6);
   return { across, scale, pitch, width, height, named, columns: Math.max(1, Math.floor(widthOf("map") / width)) };
 }
 
 function describe(row) {
   const counts = STATES.filter((state) => row.type[state]).map((state) => h("li", stateName(state), h("b", number(row.type[state]))));
-  return [h("b.name", row.node.node), h("p.muted", [row.name, row.tier, ...row.remarks].join(" · ")), h("ul", counts)];
+  const findings = row.findings.map(({ severity, code }) => h("li", icon(severity), capital(words(code))));
+  return [h("b.name", row.node.node), h("p.muted", [row.name, row.tier, ...row.remarks].join(" · ")), h("ul", counts, findings)];
 }
 
 let shownRows = [];
@@ -92,10 +97,10 @@ function fragmentation(rows) {
   const { free, total, unknown } = added(rows.map((row) => row.type));
   const withFree = rows.filter((row) => row.type.free > 0);
   const whole = withFree.filter((row) => row.type.free === row.type.total).length;
-  if (unknown === total) return [h("p", `All ${number(total)} unknown`)];
+  if (unknown === total) return h("p", `All ${number(total)} unknown`);
   return [
     h("p", h("b", number(free)), ` of ${number(total)} free`, free > 0 && `, on ${plural(withFree.length, "node")}`),
-    h("p.muted", `${number(whole)} of ${plural(rows.length, "node")} wholly free`),
+    h("p.muted", `${whole ? plural(whole, "node") : "No node"} wholly free`),
   ];
 }
 

@@ -3,6 +3,7 @@
 import { byName, words } from "../core/format.js";
 import { inventory, nodeKey } from "../core/inventory.js";
 import { added, expired, grouped, matches, typeKey, typeName } from "../core/units.js";
+import { SEVERITIES } from "../vocabulary.js";
 
 // A node's rows are made again only when it changes, and views are kept by row, so a change costs one node's work.
 const made = new WeakMap();
@@ -14,8 +15,9 @@ function row(node, groups, stale) {
   const name = type ? typeName(type) : "";
   const tier = [...new Set(groups.map((group) => group.tier))].join(", ");
   const text = [node.node, node.source, name, ...remarks, ...node.findings.map((finding) => words(finding.code))];
+  const findings = node.findings.toSorted((a, b) => SEVERITIES.indexOf(a.severity) - SEVERITIES.indexOf(b.severity));
   const section = type && `${typeKey(type)}|${node.source}`;
-  return { key: `${section}|${nodeKey(node)}`, section, node, type, name, tier, remarks, text: text.join(" ").toLowerCase() };
+  return { key: `${section}|${nodeKey(node)}`, section, node, type, name, tier, remarks, findings, text: text.join(" ").toLowerCase() };
 }
 
 function rowsOf(node, stale, tier) {

@@ -28,19 +28,21 @@ function heading(column, sorted, descending) {
   return h("th", props, h("button", { type: "button", onclick }, column.title));
 }
 
-function line({ key, node, type, name, tier, remarks }) {
+const breakable = (name) => name.split(/(?=\.)/).map((part, index) => [index > 0 && h("wbr"), part]);
+
+function line({ key, node, type, name, tier, remarks, findings }) {
   const finding = ({ severity, code }) => h("span.state", icon(severity), capital(words(code)));
   return h(
     "tr",
     { key },
-    h("th.name", { scope: "row" }, h("a", { href: nodeLink(node.source, node.node) }, node.node)),
+    h("th.name", { scope: "row" }, h("a", { href: nodeLink(node.source, node.node) }, breakable(node.node))),
     h("td.name.muted.wide-only", node.source),
-    h("td", name || "–"),
+    h("td", name.replace(" GB", "\u00a0GB") || "–"),
     h("td.muted.wide-only", tier),
     type && type.unknown === type.total ? h("td.figure.zero", "?") : countCell(type?.free, "strong"),
     countCell(type?.total),
     h("td.bar-cell.wide-only", type && stateBar(type, { thin: true })),
-    h("td.small.wide-only", h("div.row", node.findings.map(finding), h("span.muted", remarks.join(", ")))),
+    h("td.small.wide-only", h("div.row", findings.map(finding), h("span.muted", remarks.join(", ")))),
   );
 }
 

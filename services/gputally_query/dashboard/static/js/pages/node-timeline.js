@@ -39,15 +39,15 @@ function pastHolders(timeline) {
     return h(
       "tr",
       h("th.name", { scope: "row" }, holder.workload, h("div.muted.small", [holder.user, holder.project, holder.state, holder.evicted && "evicted"].filter(Boolean).join(" · "))),
-      h("td.figure", number(holder.units)),
-      h("td.nowrap", dateTime(from)),
-      h("td.figure", duration(to - from)),
+      h("td.figure", { "data-label": "units" }, number(holder.units)),
+      h("td.figure", { "data-label": "from" }, dateTime(from)),
+      h("td.figure", { "data-label": "for" }, duration(to - from)),
       h("td.wide-only", h("div.span", { vars }, swatch(holder.state))),
     );
   };
-  const headings = ["Workload", ["Units", "figure"], "From", ["For", "figure"], ["When", "wide-only when"]];
+  const headings = ["Workload", ["Units", "figure"], ["From", "figure"], ["For", "figure"], ["When", "wide-only when"]];
   const cut = timeline.holders.length > latest.length ? `, of which the latest ${MOST_HOLDERS}` : "";
-  return h("details.past", h("summary", `${plural(timeline.holders.length, "holder")} in this period${cut}`), table("Past holders", headings, latest.map(line)));
+  return h("details.past", h("summary", `${plural(timeline.holders.length, "holder")} in this period${cut}`), h("div.holders", table("Past holders", headings, latest.map(line))));
 }
 
 function show(timeline) {

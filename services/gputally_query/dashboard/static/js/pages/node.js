@@ -4,13 +4,13 @@ import { apiPath } from "../core/api.js";
 import { ask } from "../core/ask.js";
 import { now } from "../core/clock.js";
 import { h } from "../core/dom.js";
-import { bytes, capital, cores, dateTime, duration, number, percent, plural, words } from "../core/format.js";
+import { bytes, capital, cores, dateTime, duration, list, number, percent, plural, sum, words } from "../core/format.js";
 import { link } from "../core/route.js";
 import { hasExpired } from "../core/site.js";
 import { added, expired, grouped, STATES, typeKey, typeName } from "../core/units.js";
 import { findingItem } from "../parts/finding.js";
 import { card, facts, failure, loading, notice, pageHead, prose, table } from "../parts/layout.js";
-import { legend, stateBar, stateCounts, stateName } from "../parts/states.js";
+import { legend, stateBar, stateCounts, stateName, swatch } from "../parts/states.js";
 import { nodeTimeline } from "./node-timeline.js";
 
 function unitsCard(node, stale) {
@@ -28,8 +28,8 @@ function unitsCard(node, stale) {
   };
   const why = (units) => {
     const [{ state, reason }] = units;
-    const devices = units.map(({ device, count }) => (count > 1 ? `${count} × ${device}` : device)).join(", ");
-    return h("li.row", stateName(state), h("b", words(reason)), h("span.muted.small.name", devices));
+    const devices = list([...new Set(units.map(({ device }) => device))], 8);
+    return h("li.row", swatch(state), h("span", h("b", `${number(sum(units, (each) => each.count))} ${state}: `), words(reason)), h("span.muted.small.name", devices));
   };
   const reasons = stale ? [] : [...grouped(node.units.filter((units) => units.reason), (units) => units.state + units.reason).values()];
   if (!groups.length) return card({}, notice("No units are counted on this node", node.excluded && `It is excluded: ${node.excluded}`));
@@ -38,8 +38,8 @@ function unitsCard(node, stale) {
 
 function holderLine(holder, devices, measured) {
   const held = grouped(Object.entries(holder.units), ([id]) => (devices.has(id) ? typeName(devices.get(id)) : id));
-  const units = [...held].map(([name, counts]) => h("div", `${counts.reduce((total, [, count]) => total + count, 0)} × ${name}`));
-  const phase = [holder.phase, holder.evicting && "being evicted", holder.slot].filter(Boolean).join(" · ");
+  const units = [...held].map(([name, counts]) => h("div", `${sum(counts, ([, count]) => count)} × ${name}`));
+  const phase = [holder.phase, holder.evicting && "being evicted", holder.slot?.split("@")[0]].filter(Boolean).join(" · ");
   return h(
     "tr",
     { key: holder.id },
@@ -47,8 +47,8 @@ function holderLine(holder, devices, measured) {
     h("td.name", holder.user ?? "–", h("div.muted.small", holder.project)),
     h("td.nowrap", units, h("div.muted.small", `${cores(holder.cpu_milli)}, ${bytes(holder.memory_bytes)}`)),
     h("td", stateName(holder.backfill ? "backfill" : "allocated")),
-    measured && h("td.figure", holder.utilisation === null ? "–" : percent(holder.utilisation)),
-    h("td.figure", { title: holder.since && dateTime(holder.since) }, holder.since ? duration(now() - Date.parse(holder.since)) : "–"),
+    measured && h("td.figure", { "data-label": "busy" }, holder.utilisation === null ? "–" : percent(holder.utilisation)),
+    h("td.figure", { "data-label": "for", title: holder.since && dateTime(holder.since) }, holder.since ? duration(now() - Date.parse(holder.since)) : "–"),
   );
 }
 
@@ -63,7 +63,7 @@ function holdersCard(node, stale) {
   const promised = node.facts.promises.map((promise) => promise.workload).join(", ");
   return card(
     { title: "Holders", note: stale && "As last reported; they may have changed since." },
-    holders.length ? table("Holders", headings, lines) : nobody,
+    holders.length ? h("div.holders", table("Holders", headings, lines)) : nobody,
     promised && h("footer.name", `Room is promised to ${promised}.`),
   );
 }
@@ -93,7 +93,7 @@ function factsCard(node, stale) {
     ["Blocked", blocked && words(blocked)],
     ["Owners", [...new Set(devices.flatMap((device) => device.owners))].join(", ")],
     ["Owner class", node.owner_class],
-    ["Taints", taints.length > 0 && taints.map(({ key, value, sort }) => h("div", value ? `${key}=${value}` : key, h("span.muted", ` ${sort}`)))],
+    ["Taints", taints.length > 0 && taints.map(({ key, value, sort }) => h("div", { class: sort === "ordinary" ? "muted" : "", title: capital(sort) }, value ? `${key}=${value}` : key))],
     ["Last change", dateTime(node.as_of)],
   ];
   const raw = Object.entries(labels).map(([name, value]) => h("li", `${name}=${value}`));

@@ -15,17 +15,19 @@ const FILTERS = ["source", "model", "kind", "tier"];
 const MOST_SHAPES = 8;
 const MOST_FINDINGS = 4;
 
-function asksFor(shape, type) {
+/** A job that names no model competes for every one that would do. */
+function wouldTake(shape, type) {
+  const agrees = (name) => !shape[name] || shape[name] === type[name];
+  const vendors = ["nvidia", "amd", "intel"].filter((vendor) => shape.resource?.includes(`${vendor}.com/`));
   const enoughMemory = !shape.min_gpu_memory || type.memory_gb >= shape.min_gpu_memory;
-  const named = shape.profile ? shape.profile === type.profile : Boolean(shape.model);
-  return named && shape.kind === type.kind && (shape.model ?? type.model) === type.model && enoughMemory;
+  return ["kind", "model", "profile", "vendor"].every(agrees) && vendors.every((vendor) => vendor === type.vendor) && enoughMemory;
 }
 
 function typeRow(groups, site, params) {
   const type = added(groups);
   const sources = distinct(groups.map((group) => group.source));
   const unknown = type.unknown === type.total;
-  const waiting = sum(site.waiting.filter((job) => sources.includes(job.source) && asksFor(job.shape, type)), (job) => job.jobs);
+  const waiting = sum(site.waiting.filter((job) => sources.includes(job.source) && wouldTake(job.shape, type)), (job) => job.jobs);
   const extra = (label, count, known) => {
     const text = count ? number(count) : known ? "–" : "?";
     return h("td.figure.extra", { class: count ? "" : "zero", "data-label": label }, text);
@@ -58,12 +60,14 @@ function kindCard(kind, groups, site, params) {
     "States",
     heading("Largest block", "The most free units on one node"),
     heading("Backfill on offer", "Free or reserved units that a backfill job could take"),
-    heading("Jobs waiting", "Waiting jobs that ask for this model by name"),
+    heading("Jobs waiting", "Waiting jobs that would take this model. One that names no model counts for each."),
   ];
   const { title } = KIND_NAMES[kind];
+  // The same in every card, and from totals, so that the columns line up and hold still.
+  const digits = Math.max(2, ...[...grouped(site.groups, typeKey).values()].map((ofType) => number(added(ofType).total).length));
   const free = total.unknown === total.total ? `${number(total.total)} unknown` : `${number(total.free)} of ${number(total.total)} free`;
   const rows = types.map((type) => typeRow(type, site, params));
-  return card({ title, actions: h("p", free) }, h("div.models", table(title, headings, rows)));
+  return card({ title, actions: h("p", free) }, h("div.models", { vars: { digits } }, table(title, headings, rows)));
 }
 
 function waitingCard(site, params) {
@@ -146,8 +150,9 @@ export function nowPage({ params }, site) {
     pageHead("Now", summary(groups), h("div.filters", siteFilters(site, FILTERS))),
     h(
       "div.with-aside",
-      h("div.stack", kinds.length ? kinds : card({}, nothingToShow(site)), legend()),
-      h("aside.stack", card({ title: "Sources" }, h("ul.rows", site.sources.map(sourceLine))), findingsCard(site, params), waitingCard(site, params)),
+      h("div.stack", kinds.length ? kinds : card({}, nothingToShow(site))),
+      h("aside.stack", card({ title: "Sources" }, h("ul.rows", site.sources.map(sourceLine))), waitingCard(site, params), findingsCard(site, params)),
     ),
+    legend(),
   ];
 }

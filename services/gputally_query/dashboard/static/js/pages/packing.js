@@ -22,16 +22,17 @@ function groupCard(group, source) {
     h(
       "tr",
       { key: size.gpus },
-      h("th.nowrap", { scope: "row" }, `${size.gpus} ×`),
+      h("th.nowrap", { scope: "row" }, number(size.gpus)),
       h("td.figure", change(size.jobs, size.jobs_if_packed)),
       h("td.figure", change(size.unusable, size.unusable_if_packed)),
-      h("td.share-cell.wide-only", h("div.meter", { title: "Of the idle units now", vars: { share: idle ? Math.min(1, size.unusable / idle) : 0 } })),
+      h("td.meter-cell", h("div.meter", { title: "Of the idle units now", vars: { share: idle ? Math.min(1, size.unusable / idle) : 0 } })),
     );
-  const note = [`${number(idle)} of ${number(group.total)} idle on ${plural(group.nodes, "node")}. Whole nodes free: `, change(group.whole_nodes_free, group.whole_nodes_free_if_packed)];
-  const map = h("a.small", { href: link("nodes", { source, model: group.model, kind: group.kind, sort: "-free" }) }, "Map");
-  const headings = ["Job size", ["Jobs that fit", "figure"], ["Idle, unusable", "figure"], ["", "wide-only"]];
-  const stranded = group.stranded + group.stranded_if_packed > 0 && h("footer", "Stranded: ", change(group.stranded, group.stranded_if_packed));
-  return card({ key: typeKey(group), title: typeName(group), note, actions: map }, table(`Fragmentation of ${typeName(group)}`, headings, group.sizes.map(line)), stranded);
+  const note = [`${number(idle)} of ${number(group.total)} idle on ${plural(group.nodes, "node")}`];
+  const map = h("a.small", { href: link("nodes", { source, model: group.model, kind: group.kind, tier: group.tier, sort: "-free" }) }, "Map");
+  const headings = ["Size", ["Jobs", "figure"], ["Unusable", "figure"], h("td")];
+  const stranded = group.stranded + group.stranded_if_packed > 0 && h("span", "Stranded: ", change(group.stranded, group.stranded_if_packed));
+  const foot = h("footer.spread", h("span", "Whole nodes free: ", change(group.whole_nodes_free, group.whole_nodes_free_if_packed)), stranded);
+  return card({ key: typeKey(group) + group.tier, title: [typeName(group), group.tier !== "shared" && h("span.muted", ` ${group.tier}`)], note, actions: map }, table(`Fragmentation of ${typeName(group)}`, headings, group.sizes.map(line)), foot);
 }
 
 function showPreview(preview, site) {
@@ -48,22 +49,22 @@ function showPreview(preview, site) {
   return h(
     "div.stack",
     card({ key: "totals" }, totals, preview.caveats.length > 0 && h("footer", notes(preview.caveats))),
-    h("div", h("h2", "Fragmentation"), h("p.muted.small", "What jobs of each size can do with the idle units, now → if packed.")),
+    h("div", h("h2", "Fragmentation"), h("p.muted.small", "For each job size: how many such jobs fit, and how many idle units they cannot use, now → if packed.")),
     h("div.thirds", groups.map((group) => groupCard(group, preview.source))),
   );
 }
 
 export function packingPage({ params }, site) {
   const summary = "The default scheduler spreads small jobs until no node can take a large one. A second scheduler can pack them.";
-  const clusters = site.sources.filter((source) => source.type === "kubernetes").map((source) => source.name);
-  const source = params.source || clusters[0];
+  const clusters = site.sources.filter((source) => source.type === "kubernetes");
+  const source = params.source || clusters.toSorted((a, b) => b.nodes - a.nodes)[0]?.name;
   if (!source) {
     const map = h("a.button", { href: link("nodes", { sort: "-free" }) }, "See fragmentation on the map");
     return [pageHead("Packing", summary), card({}, notice("There is no Kubernetes cluster", "Bin packing is configured for Kubernetes only.", map))];
   }
   const url = apiUrl(apiPath("scheduler", source, "preview"), packingOptions(params));
   const preview = ask("preview", url, { version: site.version, gap: 5000 });
-  const choice = select("source", clusters.map((name) => [name, name]), { label: "Cluster", value: source });
+  const choice = select("source", clusters.map(({ name }) => [name, name]), { label: "Cluster", value: source });
   return [
     pageHead("Packing", summary, h("div.filters", choice)),
     preview.error ? card({}, answer(preview, "There is no preview")) : answer(preview, "", (data) => showPreview(data, site)),

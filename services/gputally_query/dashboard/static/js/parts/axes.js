@@ -31,12 +31,12 @@ export function timeTicks(start, end, width) {
   return ticks;
 }
 
-/** Whole numbers from zero to at least `most`. */
+/** Whole numbers from zero to `most`. */
 export function valueTicks(most, count) {
   const rough = Math.max(1, most / count);
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = times(power, [1, 2, 5, 10]).find((candidate) => candidate >= rough);
-  return Array.from({ length: Math.max(1, Math.ceil(most / step - 1e-9)) + 1 }, (_, index) => index * step);
+  return Array.from({ length: Math.floor(most / step + 1e-6) + 1 }, (_, index) => index * step);
 }
 
 /** The edges of an answer's steps: one more than there are steps. */

@@ -8,12 +8,16 @@ import { hideTooltip, showTooltip } from "./tooltip.js";
 const LEVELS = 8;
 export const UNKNOWN = "unknown";
 
-// Only a true zero is drawn as empty.
-const level = (share) => (typeof share === "number" ? Math.ceil(share * LEVELS - 1e-9) : share);
+// The two ends of the scale are kept for none and all.
+function level(share) {
+  if (typeof share !== "number") return share;
+  return share < 0.001 ? 0 : share > 0.999 ? LEVELS : Math.min(LEVELS - 1, Math.max(1, Math.round(share * LEVELS)));
+}
 
-function strip({ name, height }, shares, xs) {
+function strip(grid, shares, xs) {
+  const { name, height } = grid;
   const levels = shares.map(level);
-  const seam = xs[1] - xs[0] >= 12 ? 2 : 0;
+  const seam = grid.seams ? 2 : 0;
   const shade = (value) => {
     const runs = stretches(levels.length, (index) => levels[index] === value);
     if (value === null) return h("path.nothing", { d: runs.map(([first, end]) => `M${xs[first]} ${height / 2}H${xs[end]}`).join("") });
@@ -25,7 +29,8 @@ function strip({ name, height }, shares, xs) {
 }
 
 /**
- * `grid` is `{ name, tone, height, edges, ticks(width), rows }`, and a row `{ key, label, shares, summary, describe(index) }`.
+ * `grid` is `{ name, tone, height, seams, edges, ticks(width), rows }`, and a row
+ * `{ key, label, shares, summary, describe(index) }`.
  * A share is a number, UNKNOWN, or null where nothing was recorded.
  */
 export function heatGrid(grid) {

@@ -5,7 +5,7 @@ import { capital, number, words } from "../core/format.js";
 import { STATES } from "../core/units.js";
 import { STATE_MEANINGS } from "../vocabulary.js";
 
-export const swatch = (state) => h("i.swatch", { class: `s-${state}` });
+export const swatch = (state, faint) => h("i.swatch", { class: `s-${state}${faint ? " faint" : ""}` });
 export const stateName = (state) => h("span.state", swatch(state), capital(state));
 
 const present = (counts) => STATES.filter((state) => counts[state] > 0);
@@ -14,14 +14,15 @@ export function statesInWords(counts, format = number) {
   return present(counts).map((state) => `${format(counts[state])} ${state}`).join(", ");
 }
 
-export function stateBar(counts, { thin = false, format = number } = {}) {
+/** Every count gets a visible part, unless its share is under `least`. */
+export function stateBar(counts, { thin = false, format = number, least = 0 } = {}) {
   const total = STATES.reduce((sum, state) => sum + (counts[state] ?? 0), 0);
   const part = (state) => {
     const title = `${format(counts[state])} ${state}. ${STATE_MEANINGS[state]}`;
     return h("i", { key: state, class: `s-${state}`, title, vars: { share: (100 * counts[state]) / total } });
   };
   const props = { class: thin ? "thin" : "", role: "img", "aria-label": statesInWords(counts, format) };
-  return h("div.bar", props, present(counts).map(part));
+  return h("div.bar", props, present(counts).filter((state) => counts[state] >= least * total).map(part));
 }
 
 function reasonsInWords(reasons = {}) {

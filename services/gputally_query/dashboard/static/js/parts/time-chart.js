@@ -8,7 +8,7 @@ import { measure, widthOf } from "./measure.js";
 import { swatch } from "./states.js";
 import { hideTooltip, showTooltip } from "./tooltip.js";
 
-const [LEFT, TOP, BOTTOM] = [40, 8, 22];
+const [LEFT, TOP, BOTTOM] = [44, 8, 22];
 const MARKED = ["reserved", "stranded", "backfill", "unavailable"];
 /** From the ground up: what is in use, what is idle, what is out of reach. */
 export const STACKING = ["allocated", "backfill", "stranded", "reserved", "free", "unavailable", "unknown"];
@@ -59,15 +59,17 @@ function plot({ name, edges, layers, height }, width) {
     floors = below.map((floor, index) => floor + (layer.values[index] ?? 0));
     return { ...layer, tops: floors, floors: below };
   });
-  const ticks = valueTicks(Math.max(...stacked.map(({ tops }) => Math.max(0, ...tops))), height > 200 ? 6 : 3);
+  const most = stacked.flatMap(({ tops }) => tops).reduce((a, b) => Math.max(a, b), 1);
+  const ticks = valueTicks(most, height > 200 ? 6 : 4);
   const x = (time) => Math.round((LEFT + ((time - edges[0]) / (edges[count] - edges[0])) * (width - LEFT)) * 10) / 10;
-  const y = (value) => Math.round((TOP + (1 - value / ticks.at(-1)) * (height - TOP - BOTTOM)) * 10) / 10;
+  const y = (value) => Math.round((TOP + (1 - value / most) * (height - TOP - BOTTOM)) * 10) / 10;
   const xs = edges.map(x);
-  const shape = ({ state, values, tops, floors: below, dashed }) => {
+  const shape = ({ state, values, tops, floors: below, faint }) => {
     const known = stretches(count, (index) => values[index] !== null);
-    if (!state) return h("path.line", { class: dashed ? "dashed" : "", d: known.map((part) => outline(tops, part, xs, y)).join("") });
+    if (!state) return h("path.line", { d: known.map((part) => outline(tops, part, xs, y)).join("") });
     if (!values.some(Boolean)) return null;
     const d = known.map((part) => area(tops, below, part, xs, y)).join("");
+    if (faint) return h("path.area.faint", { class: `s-${state}`, d });
     const marked = MARKED.includes(state) || state === "unknown";
     return h("g", h("path.area", { class: `s-${state}`, d }), marked && h("path", { d, fill: `url(#${name}-${state})` }));
   };
@@ -80,12 +82,14 @@ function plot({ name, edges, layers, height }, width) {
   const valueTick = (value) => [h("path.grid", { d: `M${LEFT} ${y(value)}H${width}` }), h("text.value", { x: LEFT - 6, y: y(value) + 4 }, number(value))];
   const timeTick = ([time, label]) =>
     x(time) < width - 22 && [h("path.tick", { d: `M${x(time)} ${y(0)}v4` }), h("text", { x: x(time), y: height - 4 }, label)];
-  const gaps = stretches(count, (index) => layers.every(({ values }) => values[index] === null));
+  // The record always ends a few seconds before now, which is no gap to point at.
+  const isGap = ([first, end]) => end < count || xs[end] - xs[first] > 3;
+  const gaps = stretches(count, (index) => layers.every(({ values }) => values[index] === null)).filter(isGap);
   const view = h("g", marks(name), ticks.map(valueTick), stacked.map(shape), gaps.map(gap), timeTicks(edges[0], edges[count], width - LEFT).map(timeTick));
   return { xs, view };
 }
 
-export const layerKey = ({ state, label, dashed }) => h("span.state", state ? swatch(state) : h("i.line-key", { class: dashed ? "dashed" : "" }), label);
+export const layerKey = ({ state, label, faint }) => h("span.state", state ? swatch(state, faint) : h("i.line-key"), label);
 
 function describe({ edges, layers }, index) {
   const known = layers.filter(({ values, state }) => values[index] !== null && (values[index] > 0 || !state || layers.length < 4));
@@ -140,7 +144,7 @@ function handlers(chart, xs) {
 const plots = new Map();
 
 /**
- * `chart` is `{ name, label, edges, layers, height, data, onzoom }`. A layer is `{ label, values, state }`: those with a
+ * `chart` is `{ name, label, edges, layers, height, data, onzoom }`. A layer is `{ label, values, state, faint }`: those with a
  * state are stacked areas, and the others are lines. The plot is made again when `data` or the width changes.
  */
 export function timeChart(chart) {
