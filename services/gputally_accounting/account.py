@@ -84,7 +84,7 @@ class Account:
         self.standing = standing = Standing.model_validate(entries["standing", ""])
         self.place = Place.model_validate(entries["place", ""])
         self._ordering = Ordering(self.place.epoch, self.place.sequence)
-        self.inventory.restore(entries, self.place.clock or now)
+        self.inventory.restore(entries, standing.report, self.place.clock or now)
         self._demand_findings = self.inventory.ledger.demand_findings(self.place.clock or now)
         if self._settings.hide_names:
             standing.report = hide_in_report(standing.report)
@@ -240,7 +240,7 @@ class Account:
         if standing.listing:
             self.inventory.end_listing(standing.listing, at)
             standing.listing = None
-        self.inventory.age(at)
+        self.inventory.age(beat.report, at)
         if beat.digest != self.inventory.digests.combined:
             self._doubt("its heartbeat does not match the events received", standing.last_heartbeat)
             return

@@ -9,7 +9,7 @@ from pydantic_core import to_json
 from gputally.digests import DigestSet
 from gputally.facts import NodeFacts
 from gputally.findings import Finding, FindingChanged
-from gputally.inventory import NodeObserved, WaitingObserved
+from gputally.inventory import NodeObserved, SourceReport, WaitingObserved
 from gputally_accounting.saved_state import Key, SavedState
 from gputally_accounting.store import Recorder
 from gputally_core.ledger import FindingKey, Ledger
@@ -41,9 +41,11 @@ class Inventory:
         """What the ingest vouches for, with the (epoch, sequence) that last told of it."""
         self._told_jobs: dict[str, tuple[int, int]] = {}
         self._silent: dict[str, _Silent] = {}
+        self._report = SourceReport()
 
-    def restore(self, entries: Mapping[Key, Any], at: datetime) -> None:
+    def restore(self, entries: Mapping[Key, Any], report: SourceReport, at: datetime) -> None:
         """Nodes are tallied and recorded again, since the site's rules may have changed meanwhile."""
+        self._report = report
         for (part, name), value in entries.items():
             since = {tuple(key): datetime.fromisoformat(time) for *key, time in entries.get(("since", name), ())}
             if part == "node":
@@ -98,9 +100,10 @@ class Inventory:
             self.remove_job(job_id, at)
         self._close_strays(at)
 
-    def age(self, at: datetime) -> None:
+    def age(self, report: SourceReport, at: datetime) -> None:
+        self._report = report
         for silent in list(self._silent.values()):
-            if silent.stage != self._stage(silent.since, at):
+            if silent.stage != self._stage(silent.facts.name, silent.since, at):
                 self._tally(silent.facts, at)
 
     def clear(self, at: datetime) -> None:
@@ -151,7 +154,7 @@ class Inventory:
         name = facts.name
         self._silent.pop(name, None)
         if facts.silent_since:
-            stage = self._stage(facts.silent_since, at)
+            stage = self._stage(name, facts.silent_since, at)
             if stage < 2 or name in self._told_nodes:
                 self._silent[name] = _Silent(facts, facts.silent_since, stage)
             else:
@@ -160,7 +163,7 @@ class Inventory:
                 self._drop(name, at)
                 return
         old = self.ledger.nodes.get(name)
-        node = self.ledger.put(facts, at, since)
+        node = self.ledger.put(facts, self._judged_at(name, at) if facts.silent_since else at, since)
         self._recorder.node(node, at)
         self.changed_nodes.add(name)
         if node.findings or since or (old and old.findings):
@@ -184,6 +187,13 @@ class Inventory:
         for job_id in set(self._recorder.waiting_ids(self._source)) - self.ledger.waiting.keys():
             self._recorder.waiting_ended(self._source, job_id, at)
 
-    def _stage(self, since: datetime, at: datetime) -> int:
-        silence = (at - since).total_seconds()
-        return 2 if silence >= self._rules.retire_after_seconds else int(silence >= self._rules.missing_after_seconds)
+    def _judged_at(self, name: str, at: datetime) -> datetime:
+        """A dump is judged as of its own time, however old it is."""
+        return self._report.dump_time or at if name in self._told_nodes else at
+
+    def _stage(self, name: str, since: datetime, at: datetime) -> int:
+        silence = (self._judged_at(name, at) - since).total_seconds()
+        in_a_dump = self._report.from_dump and name in self._told_nodes
+        if silence >= self._rules.retire_after_seconds and not in_a_dump:
+            return 2
+        return int(silence >= self._rules.missing_after_seconds)

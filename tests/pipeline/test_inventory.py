@@ -96,3 +96,12 @@ def test_the_saved_state_stays_small_and_loads_as_it_was(books):
             saved.load(books.cursor)
     assert SavedState("log").load(books.cursor) == {key: value for key, value in truth.items() if value}
     assert books.cursor.execute("SELECT sum(strlen(body)) FROM saved_state").fetchone()[0] < 10e6
+
+
+def test_a_dump_is_judged_as_of_its_own_time(open_books):
+    taken = -10 * 86400
+    books, ingest = open_books("htcondor"), Ingest(source_type="htcondor", from_dump=True, dump_time=at(taken))
+    overdue, absent = node("a", silent_since=at(taken - 60)), node("b", silent_since=at(2 * taken), blocked="absent")
+    assert counts(books.receive(*ingest.listing(0, overdue, absent))) == {"unknown": 8, "unavailable": 8}
+    books.restart()
+    assert counts(books.receive(ingest.beat(3600))) == {"unknown": 8, "unavailable": 8}
