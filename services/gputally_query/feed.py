@@ -132,7 +132,8 @@ class Feed:
             self._loaded = True
 
     async def _read(self, connection: Client, subject: str | None) -> None:
-        self._heard = heard = {}
+        heard: dict[str, dict[str, NodeSnapshot]] = {}
+        self._heard = heard
         try:
             async with aclosing(last_values(connection, subject)) as messages:
                 # Sources go last, as they did when sent, so that each is compared with all of its nodes.

@@ -79,6 +79,9 @@ def test_no_generated_request_gets_a_server_error(demo, service, tmp_path):
         *("--max-examples", EXAMPLES, "--seed", "1", "--exclude-path", "/v1/events", "--no-color"),
         *("--suppress-health-check", "all", "--request-timeout", "120", "--generation-database", "none"),
     ]
-    done = subprocess.run(command, cwd=tmp_path, env=environment(), capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout[-8000:] + done.stderr
+    hooks = {"SCHEMATHESIS_HOOKS": "tests.query.schemathesis_hooks", "PYTHONPATH": ROOT}
+    done = subprocess.run(command, cwd=tmp_path, env=environment(hooks), capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, ""), done.stdout[-8000:]
+    selected, tested = (int(re.search(rf"{word}: (\d+)", done.stdout)[1]) for word in ("Selected", "Tested"))
+    assert tested == selected > 10, done.stdout[-3000:]
     assert "Traceback" not in demo.output

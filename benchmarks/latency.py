@@ -1,0 +1,172 @@
+"""From a pod being bound to a subscriber being told, through the whole real stack, against one bare JetStream hop."""
+
+import asyncio
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from statistics import median, quantiles
+from typing import NamedTuple
+
+import nats
+from nats.aio.msg import Msg
+
+from benchmarks.large_site import CHANGES_A_SECOND, size, stack_on
+from benchmarks.latency_peers import BARE_SUBJECT, POD
+from benchmarks.replay import Replay
+from benchmarks.results import report
+from gputally import subjects
+from tests.harness import ROOT, NatsServer, Stack
+
+STREAMS, SUBSCRIBERS = 500, 100
+_SNAPSHOT = subjects.source("")
+
+
+class Delays(NamedTuple):
+    p50: float
+    p99: float
+
+    @classmethod
+    def of(cls, nanoseconds: list[int]) -> "Delays":
+        return cls(median(nanoseconds) / 1e6, quantiles(nanoseconds, n=100)[98] / 1e6)
+
+    def __str__(self) -> str:
+        return f"p50 {self.p50:.1f} ms, p99 {self.p99:.1f} ms"
+
+
+class Subscriber:
+    """A bound pod's name holds the time at which it was bound."""
+
+    def __init__(self) -> None:
+        self.told: dict[int, int] = {}
+        self.counted: dict[int, int] = {}
+        """When the first source snapshot came after the node's message, and so counted the pod."""
+        self._uncounted: list[int] = []
+
+    async def hear(self, message: Msg) -> None:
+        now = time.time_ns()
+        if message.subject.startswith(_SNAPSHOT):
+            self.counted |= dict.fromkeys(self._uncounted, now)
+            self._uncounted.clear()
+        for bound in map(int, POD.findall(message.data)):
+            if bound not in self.told:
+                self.told[bound] = now
+                self._uncounted.append(bound)
+
+
+async def measure(replay: Replay, nats_url: str, seconds: float, *, bare: bool = False) -> list[Delays]:
+    """Until the node's message and, but for the baseline, until the source's snapshot."""
+    subscriber, connection = Subscriber(), await nats.connect(nats_url)
+    if bare:
+        await connection.jetstream().subscribe(BARE_SUBJECT, cb=subscriber.hear, ordered_consumer=True)
+    else:
+        await connection.subscribe(subjects.ALL_AVAILABILITY, cb=subscriber.hear)
+    await connection.flush()
+    changes = await asyncio.to_thread(replay.churn, CHANGES_A_SECOND, seconds)
+    await asyncio.sleep(2)
+    await connection.close()
+    bound = [int(change.pod.removeprefix("churn-")) for change in changes if change.type == "ADDED"]
+    # A pod lives for half a second. One that was gone before it was told of counts as slower than any other.
+    never = time.time_ns()
+    times = [subscriber.told] if bare else [subscriber.told, subscriber.counted]
+    return [Delays.of([heard.get(at, never) - at for at in bound]) for heard in times]
+
+
+@contextmanager
+def peer(*arguments: object) -> Iterator[list[dict[str, float]]]:
+    """The list holds what the process reported, once the block has ended."""
+    command = [sys.executable, "-m", "benchmarks.latency_peers", *map(str, arguments)]
+    reports: list[dict[str, float]] = []
+    with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        process.stdout.readline()
+        yield reports
+        process.stdin.close()
+        reports += map(json.loads, process.stdout)
+    if process.returncode:
+        raise SystemExit(f"the {arguments[0]} process failed")
+
+
+def baseline(replay: Replay, seconds: float) -> Delays:
+    async def add_stream(url: str) -> None:
+        connection = await nats.connect(url)
+        await connection.jetstream().add_stream(name="BARE", subjects=[BARE_SUBJECT])
+        await connection.close()
+
+    with tempfile.TemporaryDirectory() as folder, NatsServer(folder) as server:
+        asyncio.run(add_stream(server.url))
+        with peer("relay", replay.url, server.url):
+            return asyncio.run(measure(replay, server.url, seconds, bare=True))[0]
+
+
+class Phase(NamedTuple):
+    node: Delays
+    snapshot: Delays
+    cores: dict[str, float]
+    megabytes: dict[str, float]
+
+
+def phase(replay: Replay, stack: Stack, seconds: float) -> Phase:
+    processes = {name: stack.child(name) for name in ("query", "nats-server")}
+    before = {name: sum(process.cpu_times()[:2]) for name, process in processes.items()}
+    node, snapshot = asyncio.run(measure(replay, stack.nats_url, seconds))
+    cores = {name: (sum(process.cpu_times()[:2]) - before[name]) / seconds for name, process in processes.items()}
+    return Phase(node, snapshot, cores, {name: process.memory_info().rss / 1e6 for name, process in processes.items()})
+
+
+def main(quick: bool) -> None:
+    (nodes, pods), seconds = size(quick), 4 if quick else 20
+    with Replay(nodes, pods) as replay:
+        bare = baseline(replay, seconds)
+        with stack_on(replay, nodes_in_past=nodes) as stack:
+            replay.churn(CHANGES_A_SECOND, seconds / 4)
+            alone = phase(replay, stack, seconds)
+            with peer("history", stack.url) as answers:
+                beside = phase(replay, stack, seconds)
+            with peer("hold", stack.url, stack.nats_url, STREAMS, SUBSCRIBERS) as held:
+                crowded = phase(replay, stack, seconds)
+    if not answers or not held[0]["least_bytes"]:
+        raise SystemExit("no history question was answered, or a held connection heard nothing")
+    ours = alone.node
+    report(
+        f"Pod bound to subscriber told, at {nodes:,} nodes and {CHANGES_A_SECOND} changes a second (replayed)",
+        f"A bare watch through one JetStream hop: {bare}",
+        f"{ours} ({ours.p50 / bare.p50:.1f} times) for the node; {alone.snapshot} for the source's snapshot",
+        "p50 within 8 times",
+        ours.p50 <= 8 * bare.p50,
+    )
+    report(
+        "The same, its tail",
+        f"Our p50: {ours.p50:.1f} ms",
+        f"p99 {ours.p99:.1f} ms ({ours.p99 / ours.p50:.1f} times)",
+        "Within 4 times",
+        ours.p99 <= 4 * ours.p50,
+    )
+    report(
+        f"The same, beside back-to-back history queries ({len(answers)} of "
+        f"{median(answer['seconds'] for answer in answers):.1f} s, on a week of {nodes:,} nodes)",
+        f"Our p99 alone: {ours.p99:.1f} ms",
+        f"{beside.node} ({beside.node.p99 / ours.p99:.1f} times)",
+        "p99 at most doubled",
+        beside.node.p99 <= 2 * ours.p99,
+    )
+
+    def cost(run: Phase) -> str:
+        return ", ".join(
+            f"{name} {run.cores[name]:.0%} of a core and {run.megabytes[name]:.0f} MB" for name in run.cores
+        )
+
+    report(
+        f"The same, with {STREAMS} event streams and {SUBSCRIBERS} NATS subscribers held "
+        f"({held[0]['bytes'] / seconds / 1e6:.0f} MB a second)",
+        f"Without them: {cost(alone)}",
+        f"{crowded.node} ({crowded.node.p50 / bare.p50:.1f} times the bare p50); {cost(crowded)}",
+        "p50 still within 8 times",
+        crowded.node.p50 <= 8 * bare.p50,
+    )
+
+
+if __name__ == "__main__":
+    main("--quick" in sys.argv)
