@@ -1,6 +1,7 @@
 """What accounting needs to carry on after a restart, kept as a log so that a commit only ever appends one row."""
 
 import json
+import zlib
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -15,11 +16,13 @@ _SLACK_BYTES = 4 * 2**20
 class Page(NamedTuple):
     source: str
     serial: int
-    body: str
+    body: bytes
     drop_before: int | None
 
     def write(self, cursor: Cursor) -> None:
-        cursor.execute("INSERT INTO saved_state VALUES (?, ?, ?)", [self.source, self.serial, self.body])
+        cursor.execute(
+            "INSERT INTO saved_state VALUES (?, ?, ?)", [self.source, self.serial, zlib.compress(self.body, 1)]
+        )
         if self.drop_before:
             cursor.execute("DELETE FROM saved_state WHERE source = ? AND serial < ?", [self.source, self.drop_before])
 
@@ -39,7 +42,7 @@ class SavedState:
         values: dict[Key, Any] = {}
         cursor.execute("SELECT serial, body FROM saved_state WHERE source = ? ORDER BY serial", [self._source])
         while row := cursor.fetchone():
-            self._serial, body = row
+            self._serial, body = row[0], zlib.decompress(row[1])
             self._count_page(len(body))
             for part, name, value in json.loads(body):
                 values.pop((part, name), None)
@@ -76,7 +79,7 @@ class SavedState:
         self._changed.clear()
         body = b"[%b]" % b",".join(lines)
         self._count_page(len(body))
-        return Page(self._source, self._serial, body.decode(), drop_before)
+        return Page(self._source, self._serial, body, drop_before)
 
     def _droppable(self) -> int | None:
         """Deleting costs more than appending, so it waits until a good many pages are dead."""

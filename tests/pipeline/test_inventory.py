@@ -95,7 +95,7 @@ def test_the_saved_state_stays_small_and_loads_as_it_was(books):
             saved = SavedState("log")
             saved.load(books.cursor)
     assert SavedState("log").load(books.cursor) == {key: value for key, value in truth.items() if value}
-    assert books.cursor.execute("SELECT sum(strlen(body)) FROM saved_state").fetchone()[0] < 10e6
+    assert books.cursor.execute("SELECT count(*) FROM saved_state").fetchone()[0] < 90
 
 
 def test_a_dump_is_judged_as_of_its_own_time(open_books):
