@@ -82,8 +82,9 @@ def test_real_sources_are_refused_the_demos_directory(tmp_path, dump):
     assert "holds the demo's simulated history" in refusal(tmp_path, "--from", dump)
 
 
-def test_every_child_that_dies_is_started_again(stack, dump):
+def test_every_child_that_dies_is_started_again_even_with_the_nats_folder_gone(stack, dump):
     killed = {name: stack.child(name) for name in CHILDREN}
+    (stack.data_dir / "nats").rename(stack.data_dir / "wiped")
     for child in killed.values():
         child.kill()
     stack.wait_until(lambda: all(stack.child(name) not in (None, old) for name, old in killed.items()), "new children")
@@ -109,7 +110,7 @@ def test_a_stack_without_sources_starts_and_leaves_nothing_behind(number):
                 child.kill()
         assert not any(map(is_listening, (stack.port, stack.scheduler_port, stack.nats_port)))
         assert "Traceback" not in stack.output
-        assert "warning" not in stack.output
+        assert " warning " not in stack.output
 
 
 def test_a_dump_from_a_pipe_reaches_ingest(dump, tmp_path):

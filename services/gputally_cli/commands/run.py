@@ -3,18 +3,20 @@
 import os
 import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import click
 
-from gputally_cli.sources import SourceFlags, source_options
+from gputally_cli.sources import Command, SourceFlags, source_options
 from gputally_runtime.settings import Settings
 
 PORT = click.IntRange(1, 65535)
+local_source_options: Callable[[Command], Command] = source_options(url=False)
 
 
 @click.command()
-@source_options(url=False)
+@local_source_options
 @click.option("--demo", is_flag=True, help="Watch a simulated site instead of real sources.")
 @click.option("--data-dir", metavar="DIR", help="Holds the history.  [default: ~/.local/share/gputally]")
 @click.option("--port", type=PORT, metavar="N", help="Of the dashboard and API.  [default: 8080]")

@@ -2,15 +2,15 @@
 
 import click
 
-from gputally_cli.commands.run import PORT
-from gputally_cli.sources import SourceFlags, source_options
+from gputally_cli.commands.run import PORT, local_source_options
+from gputally_cli.sources import SourceFlags
 from gputally_cli.stack.services import SERVICES
 from gputally_runtime.settings.loading import load_settings
 
 
 @click.command()
 @click.argument("service", type=click.Choice(list(SERVICES)))
-@source_options(url=False)
+@local_source_options
 @click.option("--demo", is_flag=True, help="Ingest the simulated site; start accounting with its past.")
 @click.option("--data-dir", metavar="DIR", help="Accounting's database.  [default: ~/.local/share/gputally]")
 @click.option("--port", type=PORT, metavar="N", help="This service's HTTP port: its API, or else its probes.")

@@ -27,6 +27,8 @@ class Child:
     essential: bool = True
     """Without it the stack is of no use, so `run` gives up if it refuses to start."""
     directory: Path | None = None
+    prepare: Callable[[], object] | None = None
+    """Called before each start."""
     relay: Callable[[str], None] | None = None
     """Takes each line that it logs; without one, it writes to our standard error itself."""
 
@@ -37,6 +39,8 @@ class Child:
 
     def start(self) -> None:
         self._started_at = time.monotonic()
+        if self.prepare:
+            self.prepare()
         self.process = subprocess.Popen(
             self.command,
             env=self.environment,

@@ -84,16 +84,15 @@ def password_file(directory: Path, user: str) -> Path:
     return directory / "users" / user / "password"
 
 
-def write(directory: Path, *, anonymous: bool) -> dict[str, str]:
-    """Writes the configuration, generates the passwords that are missing, and gives each user's."""
+def write(directory: Path, *, anonymous: bool, in_use: Mapping[str, str] | None = None) -> dict[str, str]:
+    """Writes the configuration, and gives each user's password: the one in use, else the stored one, else a new one."""
     directory.mkdir(mode=0o700, parents=True, exist_ok=True)
     passwords = {}
     for user in USERS:
         file = password_file(directory, user)
-        passwords[user] = file.read_text().strip() if file.exists() else ""
-        if not passwords[user]:
-            passwords[user] = secrets.token_hex(24)
-            _write_privately(file, passwords[user])
+        stored = file.read_text().strip() if file.exists() else ""
+        passwords[user] = in_use[user] if in_use else stored or secrets.token_hex(24)
+        _write_privately(file, passwords[user])
     _write_privately(
         directory / CONFIG_FILE,
         "# Written by gputally at every start; changes are lost.\n"

@@ -58,7 +58,7 @@ class Plan:
                 passwords = nats_config.write(self._nats_folder, anonymous=is_loopback(self._nats.host))
             except OSError as error:
                 raise InputError(f"cannot write in {self._nats_folder}: {error.strerror}") from None
-            stages.append([self._nats_server(binary, self._nats)])
+            stages.append([self._nats_server(binary, self._nats, passwords)])
         served = {**self._health, "query": self._query, "scheduler-config": self._scheduler}
         services = [self._service(name, address, passwords.get(name)) for name, address in served.items()]
         # The simulated present follows its past, which accounting writes first. Real ingest waits for nothing.
@@ -88,7 +88,7 @@ class Plan:
             ["gputally is ready. Ctrl-C stops it.", *(f"  {key:<17} {text}" for key, text in rows.items())]
         )
 
-    def _nats_server(self, binary: str, address: Address) -> Child:
+    def _nats_server(self, binary: str, address: Address, passwords: dict[str, str]) -> Child:
         flags = ["--config", nats_config.CONFIG_FILE, "--store_dir", str(self._nats_folder)]
         return Child(
             "nats-server",
@@ -96,6 +96,10 @@ class Plan:
             _without_settings(),
             partial(_nats_obstacle, address),
             directory=self._nats_folder,
+            # Somebody may have wiped the folder to reset JetStream, while the services still hold their passwords.
+            prepare=partial(
+                nats_config.write, self._nats_folder, anonymous=is_loopback(address.host), in_use=passwords
+            ),
             relay=_relay_nats,
         )
 
@@ -111,7 +115,7 @@ class Plan:
             nats = NatsSettings(**nats.model_dump(exclude=_ways_in(nats)) | own)
         hosts = settings.http.allowed_hosts
         changes = {
-            "nats": nats,
+            "nats": NatsSettings() if name == "scheduler-config" else nats,
             "http": settings.http.model_copy(update={"allowed_hosts": hosts and [*hosts, address.local_host]}),
             "health_port": address.port if name in self._health else None,
             "data_dir": settings.data_path.absolute(),
