@@ -65,8 +65,16 @@ def configuration(inventory: Inventory, options: PackingOptions, lease_namespace
     }
 
 
+def dra_notes(inventory: Inventory) -> list[str]:
+    note = (
+        f"DRA devices ({listed(inventory.drivers)}) are not packed: the weights apply to extended resources, and a "
+        "ResourceClaim is none. Pods that claim them are packed by their CPU and memory alone."
+    )
+    return [note] if inventory.drivers else []
+
+
 def configuration_notes(inventory: Inventory, options: PackingOptions) -> list[str]:
-    notes = inventory.doubts()
+    notes = inventory.doubts() + dra_notes(inventory)
     if not inventory.resources:
         notes.append(
             f"No node offers GPUs as an extended resource now, so {listed(USUAL_RESOURCES)} are weighed. "
@@ -74,11 +82,6 @@ def configuration_notes(inventory: Inventory, options: PackingOptions) -> list[s
         )
     if unseen := [name for name in overrides(options) if "/" in name and name not in inventory.resources]:
         notes.append(f"Weighed as asked, but not a GPU resource of any node now: {listed(unseen)}.")
-    if inventory.drivers:
-        notes.append(
-            f"DRA devices ({listed(inventory.drivers)}) are not packed: the weights apply to extended resources, and "
-            "a ResourceClaim is none. Pods that claim them are packed by their CPU and memory alone."
-        )
     return notes
 
 

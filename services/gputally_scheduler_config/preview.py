@@ -8,7 +8,7 @@ from gputally_core.packing import repack
 from gputally_core.rules import Rules
 from gputally_core.tally import tally
 from gputally_core.wording import counted
-from gputally_scheduler_config.config import configuration_notes, weights
+from gputally_scheduler_config.config import dra_notes, weights
 from gputally_scheduler_config.inventory import Inventory
 
 
@@ -30,7 +30,7 @@ def preview(inventory: Inventory, options: PackingOptions) -> Preview:
         whole_nodes_free_if_packed=sum(map(is_whole, packed)),
         holders_packed=holders,
         groups=sorted(groups, key=lambda group: (-group.total, group.label, group.tier)),
-        caveats=_caveats(inventory, options, nodes),
+        caveats=_caveats(inventory, nodes),
     )
 
 
@@ -64,8 +64,8 @@ def _compare(now: Fragments, packed: Fragments) -> GroupPreview:
     )
 
 
-def _caveats(inventory: Inventory, options: PackingOptions, nodes: list[NodeSnapshot]) -> list[str]:
-    caveats = configuration_notes(inventory, options)
+def _caveats(inventory: Inventory, nodes: list[NodeSnapshot]) -> list[str]:
+    caveats = inventory.doubts() + dra_notes(inventory)
     if unknown := sum(any(group.unknown for group in node.groups) for node in nodes):
         caveats.append(f"The use of {counted(unknown, 'node')} is not known, so nothing there is free or was moved.")
     return [

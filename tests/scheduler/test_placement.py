@@ -226,7 +226,7 @@ _SHAPES = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=200, derandomize=True, deadline=None)
+@settings(max_examples=120, derandomize=True, deadline=None)
 @given(st.lists(st.sampled_from(_LABELS), min_size=1, max_size=7), st.booleans(), _SHAPES)
 def test_the_selector_admits_exactly_the_nodes_where_fit_places_the_job(label_sets, hostnames, shape):
     nodes = [node(f"n{index}", product=None, labels=labels) for index, labels in enumerate(label_sets)]

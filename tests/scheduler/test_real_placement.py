@@ -148,6 +148,7 @@ def test_submit_files_run_on_the_right_machines_with_their_arguments_intact(pool
     jobs = {
         "shared": (["--gpus", "2", "--min-gpu-memory", "1"], "gpu02"),
         "owned": (["--gpus", "3", "--project", "projA", "--resources", "mem_mb=200,disk_mb=5,threads=2"], "gpu01"),
+        "member": (["--gpus", "2", "--project", "projB"], "gpu02"),
         "filler": (["--backfill"], "backfill"),
     }
     ids = {}

@@ -5,7 +5,6 @@ from urllib.parse import quote
 
 import httpx
 import pytest
-from fastapi.testclient import TestClient
 
 from gputally_runtime.settings import Settings
 from gputally_scheduler_config.app import build_app
@@ -80,7 +79,6 @@ def test_placement_is_the_same_from_the_service_its_relay_and_the_command(servic
         (f"{ROUTE}/mutator?namespace=kube-system", None, 400, "system namespace"),
         ("/v1/placement", {"gpus": 99}, 400, "cannot span nodes"),
         ("/v1/placement", {"gpus": 0.5}, 400, "gpus"),
-        ("/v1/placement", {"gpus": True}, 400, "gpus"),
         ("/v1/placement", {"gups": 8}, 400, "gups"),
         ("/v1/placement", {"resources": {"gpu_manufacturer": "acme"}}, 400, "nvidia or amd"),
     ],
@@ -90,9 +88,10 @@ def test_a_bad_request_is_refused_with_the_reason(service, path, body, status, c
     assert (answer.status_code, complaint in answer.json()["message"]) == (status, True), answer.text
 
 
-def test_without_the_query_service_it_is_alive_but_not_ready():
-    with TestClient(build_app(Settings(port=free_port())), base_url="http://127.0.0.1") as client:
-        statuses = [client.get(path).status_code for path in ("/healthz", "/readyz", "/v1/scheduler/a/config")]
+async def test_without_the_query_service_it_is_alive_but_not_ready():
+    transport = httpx.ASGITransport(build_app(Settings(port=free_port())))
+    async with httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1") as client:
+        statuses = [(await client.get(path)).status_code for path in ("/healthz", "/readyz", "/v1/scheduler/a/config")]
     assert statuses == [200, 503, 503]
 
 

@@ -1,6 +1,7 @@
 """Submit files, with their expressions evaluated by HTCondor's own ClassAd library."""
 
 import classad2
+import htcondor2  # noqa: F401 - it adds the string list functions to the ClassAd library
 import pytest
 
 from gputally.errors import InputError
@@ -48,10 +49,11 @@ def test_the_same_product_with_too_little_memory_is_ruled_out_by_machine():
 
 def test_it_keeps_off_other_projects_machines_unless_it_is_backfill():
     ads = [machine("owned", A100, owners="projA, projB"), machine("other", A100, owners="projC"), machine("open", A100)]
-    owners = [{"PrioritizedProjects": "projA, projB"}, {"PrioritizedProjects": "projC"}, {}]
+    owners = [{"PrioritizedProjects": "projA, projB"}, {"PrioritizedProjects": ["projC"]}, {}]
     assert [holds(commands(ads)["requirements"], **each) for each in owners] == [False, False, True]
     written = commands(ads, project="projb")
     assert [holds(written["requirements"], **each) for each in owners] == [True, False, True]
+    assert holds(written["requirements"], PrioritizedProjects=["projA", "projB"])
     assert written["MY.ProjectName"] == '"projb"'
     filler = commands(ads, backfill=True)
     assert (filler["MY.WantBackfill"], "requirements" in filler) == ("true", False)

@@ -80,7 +80,7 @@ def _is_one_of(attribute: str, values: Iterable[str]) -> str:
     tests = [
         f'{attribute} =?= "{value}"'
         if re.fullmatch(f"{_PLAIN}+", value)
-        else f'regexp("^{re.sub("[^A-Za-z0-9 ]+", ".+", value)}", {attribute} ?: "")'
+        else f'regexp("^{re.sub("[^A-Za-z0-9 ]+", ".+", value)}", {attribute} ?: "", "s")'
         for value in sorted(set(values))
     ]
     return tests[0] if len(tests) == 1 else f"({' || '.join(tests)})"
@@ -124,7 +124,8 @@ def _not_kept_for_others(target: Target, settings: HtcondorSettings) -> list[str
     open_to_it = [is_open(offer, target.wanted) for offer in target.large_enough]
     if all(open_to_it) or not any(open_to_it):
         return []
-    owners = f'(TARGET.{settings.owners_attribute} ?: "")'
+    # Sites write the owners as text or as a list; `size` and `join` take both.
+    owners = f'TARGET.{settings.owners_attribute} ?: ""'
     if project := target.wanted.shape.project:
-        return [f'({owners} == "" || stringListIMember("{project}", {owners}))']
-    return [f'{owners} == ""']
+        return [f'(size({owners}) == 0 || stringListIMember("{project}", join(",", {owners})))']
+    return [f"size({owners}) == 0"]
