@@ -24,6 +24,7 @@ from gputally.errors import InputError, UnreachableError
 from gputally_ingest_kubernetes import kubeconfig
 from gputally_runtime.settings import SourceSpec
 
+_LOOPBACK = re.compile(r"https?://(localhost|127(\.\d+){3}|\[::1\])(:\d+)?(/|$)")
 _TIMED_OUT = (124, 137, -9)
 
 
@@ -68,6 +69,9 @@ def load_credentials(spec: SourceSpec, timeout: float) -> Credentials:
             raise InputError(f"cannot use the context {name!r} of the kubeconfig {where}: {_fault(error)}") from None
     if complaints:
         raise UnreachableError(_plugin_failure(user.get("exec") or {}, complaints[0], timeout))
+    cluster = kubeconfig.entry(trees, "cluster", context.get("cluster")) or {}
+    if not cluster.get("proxy-url") and _LOOPBACK.match(configuration.host):
+        configuration.proxy = None  # As kubectl does, whatever HTTPS_PROXY says.
     # The client's hook would run the plugin for every request in a token's last five minutes.
     configuration.refresh_api_key_hook = None
     expiry = getattr(loader, "expiry", None)

@@ -33,11 +33,8 @@ class _Page(msgspec.Struct, Generic[Item]):
     items: list[Item] | None
 
 
-class Read(NamedTuple):
-    key: str
-    version: str
-    record: Record | None
-    """None for an object that has no bearing on GPUs."""
+Read = tuple[str, str, Record | None]
+"""An object's key, its version, and its record unless it has no bearing on GPUs."""
 
 
 class Page(NamedTuple):
@@ -67,7 +64,7 @@ class Kind:
         """Raises ValueError if it is no list at all."""
         try:
             page: _Page[Any] = self._page.decode(data)
-            items = [self._of(item) for item in page.items or ()]
+            items = list(map(self._of, page.items or ()))
         except ValueError:
             page = self._raw_page.decode(data)
             items = [self.one(item) for item in page.items or ()]
@@ -82,12 +79,12 @@ class Kind:
     def malformed(self, tree: Mapping[str, Any], fault: str) -> Read:
         key = self._key(text_at(tree, "metadata", "namespace"), text_at(tree, "metadata", "name"))
         record = self._salvage(tree, key or "(no name)", fault)
-        return Read(key, text_at(tree, "metadata", "resourceVersion"), record)
+        return key, text_at(tree, "metadata", "resourceVersion"), record
 
     def _of(self, item: Any) -> Read:
         metadata = item.metadata
         key = self._key(metadata.namespace if self._namespaced else None, metadata.name)
-        return Read(key, metadata.resource_version or "", self._read(item))
+        return key, metadata.resource_version or "", self._read(item)
 
     def _key(self, namespace: str | None, name: str) -> str:
         return f"{namespace or 'default'}/{name}" if self._namespaced and name else name

@@ -1,13 +1,17 @@
 """Lists all the objects of one kind, page by page."""
 
+import re
+from concurrent.futures import Future
+from threading import Thread
 from typing import NamedTuple
 
 from gputally.errors import UnreachableError
-from gputally_ingest_kubernetes.api import Api, ApiError
+from gputally_ingest_kubernetes.api import Api, ApiError, Query
 from gputally_ingest_kubernetes.kinds import POD, Kind, Page
 from gputally_ingest_kubernetes.records import Record
 
 _TRIES = 3
+_CONTINUE = re.compile(rb'[^\[]{0,500}?"continue": ?"([\w=-]+)"')
 
 
 class Listing(NamedTuple):
@@ -20,8 +24,11 @@ def selection(kind: Kind) -> dict[str, str | int]:
     return {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"} if kind.name == POD else {}
 
 
-def read_page(api: Api, kind: Kind, path: str, query: dict[str, str | int]) -> Page:
-    data = api.fetch("GET", path, query)
+def read_page(api: Api, kind: Kind, path: str, query: Query) -> Page:
+    return _decoded(api, kind, api.fetch("GET", path, query))
+
+
+def _decoded(api: Api, kind: Kind, data: bytes) -> Page:
     try:
         return kind.page(data)
     except (ValueError, RecursionError):
@@ -42,9 +49,29 @@ def list_all(api: Api, kind: Kind, path: str, page_size: int) -> Listing:
 def _list(api: Api, kind: Kind, path: str, page_size: int) -> Listing:
     records: dict[str, Record] = {}
     query = selection(kind) | {"limit": page_size}
+    data = api.fetch("GET", path, query)
     while True:
-        page = read_page(api, kind, path, query)
-        records |= {item.key: item.record for item in page.items if item.record is not None and item.key}
+        # The server prepares the next page while this one is decoded.
+        token = match[1].decode() if (match := _CONTINUE.match(data)) else None
+        ahead = _fetch_ahead(api, path, query | {"continue": token}) if token else None
+        page = _decoded(api, kind, data)
+        records |= {key: record for key, _, record in page.items if record is not None and key}
         if not page.next:
             return Listing(records, page.version)
-        query["continue"] = page.next
+        data = (
+            ahead.result() if ahead and token == page.next else api.fetch("GET", path, query | {"continue": page.next})
+        )
+
+
+def _fetch_ahead(api: Api, path: str, query: Query) -> Future[bytes]:
+    """Not an executor's thread, for which Ctrl-C would have to wait."""
+    future: Future[bytes] = Future()
+
+    def fetch() -> None:
+        try:
+            future.set_result(api.fetch("GET", path, query))
+        except Exception as error:
+            future.set_exception(error)
+
+    Thread(target=fetch, daemon=True).start()
+    return future

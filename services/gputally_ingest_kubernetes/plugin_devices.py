@@ -8,7 +8,7 @@ from gputally.facts import Device
 from gputally.findings import Finding
 from gputally_core.catalogue import Catalogue, marketed
 from gputally_ingest_kubernetes.hami import SharedCard
-from gputally_ingest_kubernetes.resources import NEURON, NEURON_CORE, NEURON_DEVICE, NVIDIA, NVIDIA_SHARED, GpuResource
+from gputally_ingest_kubernetes.resources import NEURON, NEURON_CORE, NEURON_DEVICE, NVIDIA, GpuResource
 from gputally_ingest_kubernetes.schemes import Card, Labels, Schemes, amd_label, number
 
 _AMD_PARTITIONS = {"spx": 1, "dpx": 2, "tpx": 3, "qpx": 4, "cpx": 8}
@@ -180,7 +180,7 @@ class PluginDevices:
 
     def _is_shared(self, name: str, offer: Offer, unit: UnitType) -> bool:
         """Whether a resource that was not renamed holds replicas."""
-        if f"{name}.shared" in self._offers or (name == NVIDIA and NVIDIA_SHARED in self._offers):
+        if f"{name}.shared" in self._offers:
             return False
         if name != NVIDIA:
             return self._factor(name) > 1
@@ -215,8 +215,13 @@ class PluginDevices:
             profile = (amd_label(self._labels, "compute-memory-partition")[0] or "").lower()
         mode = (profile or "")[:3]
         parts = _AMD_CHIPLETS.get(unit.model, 8) if mode == "cpx" else _AMD_PARTITIONS.get(mode, 1)
-        if not profile and offer.resource.kind is None and reported and unit.memory_gb:
-            parts = max(1, round(unit.memory_gb / reported))
+        if not profile and offer.resource.kind is None:
+            # Without the mode's label, partitions show as too little memory or too many units.
+            fitted = amd_label(self._labels, "device-id")[1] or self._schemes.fitted_cards(self._labels, "amd")
+            if reported and unit.memory_gb:
+                parts = max(1, round(unit.memory_gb / reported))
+            if parts == 1 and fitted and offer.capacity % fitted == 0:
+                parts = max(1, offer.capacity // fitted)
         if parts == 1:
             whole = _as(unit, offer.resource.kind or "whole", memory_gb=unit.memory_gb or reported)
             return Units(whole, card.product, offer.capacity)

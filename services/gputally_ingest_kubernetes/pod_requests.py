@@ -39,7 +39,8 @@ class RequestAdder:
         spec, status = pod.spec, pod.status or _NO_STATUS
         total: Requests = {}
         for container in spec.containers:
-            _add(total, self._of_container(container, status.container_statuses, status))
+            asked = self._of_container(container, status.container_statuses, status)
+            total = _add(total, asked) if total else asked.copy()
         if spec.init_containers:
             sidecars: Requests = {}
             peak: Requests = {}
@@ -61,7 +62,9 @@ class RequestAdder:
     def _of_container(self, container: Container, states: list[ContainerStatus] | None, status: PodStatus) -> Requests:
         given = container.resources or _NO_REQUIREMENTS
         # The API server copies a limit to a missing request; a file written by hand has not been through it.
-        asked = given.limits | given.requests if given.limits and given.requests else given.requests or given.limits
+        asked = given.requests or given.limits
+        if asked and given.limits and not given.limits.keys() <= asked.keys():
+            asked = given.limits | asked
         for state in states or ():
             if state.name == container.name and state.resources is not None:
                 granted, allocated = state.resources.requests, state.allocated_resources

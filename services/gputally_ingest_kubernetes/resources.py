@@ -9,7 +9,6 @@ from gputally_core.catalogue import Catalogue
 from gputally_runtime.settings.kubernetes import KubernetesSettings
 
 NVIDIA = "nvidia.com/gpu"
-NVIDIA_SHARED = "nvidia.com/gpu.shared"
 NEURON = "aws.amazon.com/neuron"
 NEURON_DEVICE = "aws.amazon.com/neurondevice"
 NEURON_CORE = "aws.amazon.com/neuroncore"
@@ -25,7 +24,7 @@ class GpuResource(NamedTuple):
 
 _FIXED = {
     NVIDIA: GpuResource("nvidia"),
-    NVIDIA_SHARED: GpuResource("nvidia", "fractional"),
+    "nvidia.com/gpu.shared": GpuResource("nvidia", "fractional"),
     "nvidia.com/pgpu": GpuResource("nvidia", "whole"),
     "volcano.sh/vgpu-number": GpuResource("nvidia", "fractional"),
     "amd.com/gpu": GpuResource("amd"),

@@ -133,6 +133,14 @@ def test_an_untrusted_certificate_and_impersonation_are_heeded(cluster, tmp_path
             api.get("/api/v1/nodes")
 
 
+def test_a_proxy_in_the_environment_is_not_used_for_loopback(cluster, monkeypatch):
+    monkeypatch.setenv("https_proxy", f"http://127.0.0.1:{free_port()}")
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    with connect(spec_of(cluster.kubeconfig)) as api:
+        assert api.get("/api/v1/nodes")["kind"] == "NodeList"
+
+
 def test_a_dry_run_creates_nothing_and_deleting_twice_is_no_error(cluster):
     path = "/api/v1/namespaces/default/pods"
     with connect(spec_of(cluster.kubeconfig)) as api:

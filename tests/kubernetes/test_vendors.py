@@ -110,6 +110,7 @@ CPX = ("amd", "MI300X", 24, "partition", "cpx_nps4")
         (gfd("Tesla-T4", 2), {"volcano.sh/vgpu-number": 20}, {(*T4, "fractional", None): 20}, 2),
         ({}, {"nvidia.com/TU104GL_TESLA_T4": 2, "nvidia.com/hostdev": 8}, {(*T4, "whole", None): 2}, 2),
         (MI300X | {f"{AMD}.compute-memory-partition": "cpx_nps4"}, {AMD: 64}, {CPX: 64}, 8),
+        ({"beta.amd.com/gpu.device-id.74a1": "8"}, {AMD: 64}, {(*CPX[:4], None): 64}, 8),
         (MI300X | {f"{AMD}.vram": "24G"}, {AMD: 64}, {(*CPX[:4], None): 64}, 8),
         (
             MI300X,
