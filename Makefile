@@ -5,6 +5,9 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n $(WORKERS) --dist loadfile
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
+# Without cached bytecode, every service that starts would compile its source anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: help demo run test test-real test-nats lint bench docs constraints
 
 help:

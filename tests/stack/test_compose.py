@@ -13,7 +13,7 @@ import pytest
 
 from gputally_runtime.settings.loading import load_settings
 from gputally_runtime.web.guard import require_protection
-from tests.harness import ROOT, environment, free_port, node, tool, wait_until
+from tests.harness import ROOT, environment, free_port, gputally, node, tool, wait_until
 from tests.harness.tools import output_of
 from tests.stack.containers import Containers
 
@@ -122,6 +122,8 @@ def test_the_demo_runs_from_the_wheel_on_each_services_own_command_and_environme
             assets = re.findall(r'(?:src|href)="(static/[^"]+)"', page)
             assert {query.get(f"/{asset}").status_code for asset in assets} == {200}
             assert query.get("/v1/availability", headers={"Host": "evil.example"}).status_code == 403
+        data = tmp_path / "history"
+        assert gputally("backup", data / "backup.duckdb", env={"GPUTALLY_DATA_DIR": data}).returncode == 0
         assert containers.complaints() == []
 
 

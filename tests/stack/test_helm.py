@@ -109,6 +109,14 @@ def test_values_become_valid_settings_and_an_outside_nats_replaces_the_bundled_o
 
 
 @pytest.mark.real
+def test_the_documented_values_render():
+    section = (ROOT / "docs/deployment.md").read_text().partition("## Helm")[2]
+    things = rendered(yaml.safe_load(section.split("```yaml")[1].partition("```")[0]))
+    assert named(things, "Ingress", "gputally-query")["spec"]["rules"][0]["host"] == "gpus.example.org"
+    assert {"gputally-ingest-kubernetes", "gputally-ingest-htcondor"} < pods_of(things).keys()
+
+
+@pytest.mark.real
 @pytest.mark.parametrize(
     ("values", "message"),
     [
