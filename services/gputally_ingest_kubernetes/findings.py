@@ -73,7 +73,7 @@ def about_source(cluster: Cluster, bare_nodes: bool) -> Iterator[Finding]:
         plural, command = f"{kind.lower()}s", SAVE_WITH_DRA if uses_dra or kind == SLICE else SAVE
         if cluster.from_dump:
             message = f"The dump has no {plural}, so {outcome}. Save it with: {command}"
-            remedy = f"Save it with: {command}"
+            remedy = "Or give a second file with --from, or read the cluster itself with --kubeconfig."
         else:
             message = f"The list of {plural} cannot be read, so {outcome}: {unreadable[kind]}"
             remedy = f"Let this account list and watch {plural} in all namespaces; `gputally doctor` checks it."

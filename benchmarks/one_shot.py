@@ -1,0 +1,174 @@
+"""`gputally status` and `/v1/availability` against SkyPilot and kubectl, on the real API server.
+
+It runs in a network namespace with only loopback. SkyPilot is installed into a throw-away environment first, unless
+LAB_SKYPILOT names the Python of one.
+"""
+
+import base64
+import json
+import os
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from itertools import chain, islice
+from pathlib import Path
+from typing import NamedTuple
+
+import httpx
+
+from benchmarks import cluster_objects
+from benchmarks.results import report
+from tests.harness import GPUTALLY, Cluster, Stack, environment, tool, wait_until
+
+SKYPILOT = "skypilot[kubernetes]==0.14.1"
+_MEASURED = """
+import json, sys, time
+def megabytes(field):
+    return next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith(field)) / 1024
+{imports}
+cpu, wall, memory = time.process_time(), time.perf_counter(), megabytes("VmRSS")
+{call}
+print(json.dumps([time.process_time() - cpu, time.perf_counter() - wall, megabytes("VmHWM") - memory, free]))
+"""
+_THEIRS = _MEASURED.format(
+    imports="""
+import kubernetes, sky.check, sky.clouds
+from kubernetes.client import ApiClient, CoreV1Api, V1Node, V1Pod
+from sky.catalog import kubernetes_catalog
+sky.check.get_cached_enabled_clouds_or_refresh = lambda *_, **__: [sky.clouds.Kubernetes()]
+""",
+    call="free = sum(kubernetes_catalog.list_accelerators_realtime(True, None, None, None)[2].values())",
+)
+_OURS = _MEASURED.format(
+    imports="""
+import contextlib, io, os
+import gputally_cli.commands.status, gputally_cli.one_off
+import gputally_ingest_kubernetes.listing, gputally_ingest_kubernetes.reading
+from gputally_cli.main import main
+sys.argv = ["gputally", "status", "--json", "--kubeconfig", os.environ["KUBECONFIG"]]
+""",
+    call="""
+with contextlib.redirect_stdout(io.StringIO()) as printed, contextlib.suppress(SystemExit):
+    main()
+free = sum(group["free"] for group in json.loads(printed.getvalue())["groups"])
+""",
+)
+
+
+class Cost(NamedTuple):
+    cpu: float
+    wall: float
+    megabytes: float
+
+    def __str__(self) -> str:
+        return f"{self.cpu:.2f} CPU s, {self.megabytes:,.0f} MB"
+
+
+def fill(cluster: Cluster, nodes: int, pods: int) -> None:
+    """Writes straight to etcd, which takes seconds where the API takes minutes. The API server serves them as any."""
+    etcd = f"http://127.0.0.1:{(cluster.directory / 'ports').read_text().split()[1]}/v3/kv/txn"
+    things = chain(map(cluster_objects.node_json, range(nodes)), cluster_objects.pods_json(nodes, range(pods)))
+    with httpx.Client(trust_env=False, timeout=120) as client:
+        while batch := list(islice(things, 100)):
+            client.post(etcd, json={"success": [{"requestPut": _entry(thing)} for thing in batch]}).raise_for_status()
+
+    def served() -> bool:
+        return cluster.request("GET", "/api/v1/pods?limit=1")["metadata"].get("remainingItemCount") == pods - 1
+
+    wait_until(served, "the API server to serve every pod", timeout=600, interval=1, ignoring=AssertionError)
+
+
+def _entry(thing: bytes) -> dict[str, str]:
+    metadata = json.loads(thing)["metadata"]
+    folder = f"pods/{metadata['namespace']}" if "namespace" in metadata else "minions"
+    key = f"/registry/{folder}/{metadata['name']}".encode()
+    return {"key": base64.b64encode(key).decode(), "value": base64.b64encode(thing).decode()}
+
+
+def call_cost(python: str, script: str, env: dict[str, str], free: int, runs: int) -> Cost:
+    """The cheapest of a few runs, without imports. Each must give the right count."""
+    costs = []
+    for _ in range(runs):
+        done = subprocess.run([python, "-c", script], env=env, stdout=subprocess.PIPE, check=True)
+        *cost, counted = json.loads(done.stdout.splitlines()[-1])
+        assert counted == free, f"{python} counted {counted} free GPUs, not {free}"
+        costs.append(Cost(*cost))
+    return min(costs)
+
+
+def process_cost(command: list[object], env: dict[str, str]) -> Cost:
+    started = time.perf_counter()
+    process = subprocess.Popen([str(word) for word in command], env=env, stdout=subprocess.DEVNULL)
+    _, process.returncode, usage = os.wait4(process.pid, 0)
+    assert process.returncode == 0, command
+    return Cost(usage.ru_utime + usage.ru_stime, time.perf_counter() - started, usage.ru_maxrss / 1024)
+
+
+def availability_seconds(cluster: Cluster, free: int) -> float:
+    with Stack("--kubeconfig", cluster.kubeconfig) as stack:
+        stack.wait_until(lambda: stack.total("free") == free, "the first snapshot", timeout=600)
+        times = []
+        for _ in range(300):
+            started = time.perf_counter()
+            stack.http.get("/v1/availability").raise_for_status()
+            times.append(time.perf_counter() - started)
+    return statistics.median(times)
+
+
+def measure(skypilot: str, nodes: int, pods: int) -> None:
+    free, size = cluster_objects.free_gpus(nodes, pods), f"{nodes:,} nodes and {pods:,} pods"
+    with tempfile.TemporaryDirectory() as home, Cluster(Path(home, "cluster")) as cluster:
+        for server in ("scheduler", "controllers"):
+            cluster.signal(server, signal.SIGKILL)
+        fill(cluster, nodes, pods)
+        env = environment({"HOME": home, "KUBECONFIG": str(cluster.kubeconfig)})
+        env["SKYPILOT_DISABLE_USAGE_COLLECTION"] = "1"
+        theirs, ours = call_cost(skypilot, _THEIRS, env, free, 2), call_cost(sys.executable, _OURS, env, free, 2)
+        report(
+            f"One-shot `status`, {size}, without imports",
+            f"SkyPilot 0.14.1: {theirs}",
+            f"{ours} ({theirs.cpu / ours.cpu:.1f} times less CPU)",
+            "3 times less CPU, and less memory",
+            theirs.cpu >= 3 * ours.cpu and ours.megabytes < theirs.megabytes,
+        )
+        answer = availability_seconds(cluster, free)
+        report(
+            f"`/v1/availability`, {size}",
+            f"SkyPilot 0.14.1: {theirs.wall:.1f} s",
+            f"{answer * 1000:.1f} ms ({theirs.wall / answer:,.0f} times faster)",
+            "1,000 times faster",
+            theirs.wall >= 1000 * answer,
+        )
+        whole = min(process_cost([GPUTALLY, "status", "--kubeconfig", cluster.kubeconfig], env) for _ in range(2))
+        kubectl = process_cost([tool("kubectl"), "get", "nodes,pods", "-A", "-o", "json"], env)
+        report(
+            f"One-shot `status`, {size}, whole process",
+            f"`kubectl get nodes,pods -A -o json`: {kubectl}",
+            f"{whole} ({kubectl.cpu / whole.cpu:.0f} times less CPU); starting and imports take {whole.cpu - ours.cpu:.2f} s",
+            "15 times less",
+            kubectl.cpu >= 15 * whole.cpu and kubectl.megabytes >= 15 * whole.megabytes,
+        )
+
+
+def main() -> None:
+    if "--isolated" in sys.argv:
+        size = (200, 2000) if "--quick" in sys.argv else (2000, 20_000)
+        measure(os.environ["LAB_SKYPILOT"], *size)
+        return
+    for name in ("kubectl", "nats-server"):
+        tool(name)
+    with tempfile.TemporaryDirectory() as throw_away:
+        if not (skypilot := os.environ.get("LAB_SKYPILOT")):
+            skypilot = f"{throw_away}/bin/python"
+            subprocess.run([sys.executable, "-m", "venv", throw_away], check=True)
+            subprocess.run([skypilot, "-m", "pip", "install", "--quiet", SKYPILOT], check=True, stdout=sys.stderr)
+        isolated = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+        again = [sys.executable, "-m", "benchmarks.one_shot", "--isolated", *sys.argv[1:]]
+        sys.exit(subprocess.run([*isolated, *again], env=os.environ | {"LAB_SKYPILOT": skypilot}).returncode)
+
+
+if __name__ == "__main__":
+    main()
