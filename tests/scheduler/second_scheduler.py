@@ -5,12 +5,14 @@ import json
 from tests.harness import Process, tool, wait_until
 
 
-def start_scheduler(cluster, configuration: dict, kubeconfig) -> Process:
+def start_scheduler(cluster, configuration: dict, kubeconfig, port: int = 0) -> Process:
     """Only the connection is added: inside a cluster it would come from the pod's service account."""
     connection = {"kubeconfig": str(kubeconfig), "qps": 2000, "burst": 2000}
     file = cluster.directory / "second-scheduler.json"
     file.write_text(json.dumps({**configuration, "clientConnection": connection}))
-    return Process([tool("kube-scheduler"), "--config", file, "--secure-port", "0"])
+    serving = ["--bind-address=127.0.0.1", f"--secure-port={port}"]
+    serving += [f"--{check}-kubeconfig={kubeconfig}" for check in ("authentication", "authorization")]
+    return Process([tool("kube-scheduler"), "--config", file, *serving])
 
 
 def is_refused(pod: dict) -> bool:

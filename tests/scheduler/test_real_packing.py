@@ -3,6 +3,7 @@
 import json
 from contextlib import contextmanager
 
+import httpx
 import pytest
 import yaml
 
@@ -10,7 +11,7 @@ from gputally.scheduling import MutatorOptions, PackingOptions
 from gputally_scheduler_config.inventory import read_cluster
 from gputally_scheduler_config.mutator import mutator
 from gputally_scheduler_config.preview import preview
-from tests.harness import GPUTALLY, Process, environment, gputally, node, pod, wait_until
+from tests.harness import GPUTALLY, Process, environment, free_port, gputally, node, pod, wait_until
 from tests.scheduler.second_scheduler import start_scheduler
 from tests.scheduler.sites import amd_node, dra_node, live, taint
 
@@ -28,10 +29,14 @@ def installed(cluster, *flags):
     try:
         wait_until(lambda: len(cluster.bound()) == 2, "the scheduler's own pods to be admitted and bound")
         stored = cluster.request("GET", "/api/v1/namespaces/kube-system/configmaps/bp-scheduler")
-        token = cluster.kubeconfig_for("bp-scheduler", "kube-system")
-        with start_scheduler(cluster, yaml.safe_load(stored["data"]["config.yaml"]), token) as scheduler:
+        token, port = cluster.kubeconfig_for("bp-scheduler", "kube-system"), free_port()
+        with start_scheduler(cluster, yaml.safe_load(stored["data"]["config.yaml"]), token, port) as scheduler:
             lease = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/bp-scheduler"
             scheduler.wait_until(lambda: cluster.request("GET", lease)["spec"].get("holderIdentity"), "its own lease")
+            [container] = cluster.pods()[0]["spec"]["containers"]
+            for probe in (container["livenessProbe"]["httpGet"], container["readinessProbe"]["httpGet"]):
+                url = f"{probe['scheme'].lower()}://127.0.0.1:{port}{probe['path']}"
+                assert httpx.get(url, verify=False, trust_env=False, timeout=60).status_code == 200
             yield scheduler
             assert "forbidden" not in scheduler.output
     finally:

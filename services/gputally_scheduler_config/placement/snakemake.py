@@ -141,10 +141,11 @@ def _notes(target: Target, job: Job, machine: str | None) -> list[str]:
             f"{len(barred):,} of the {counted(len(hosts), 'matching node')}, tainted "
             f"{listed(sorted({taint for taints in barred for taint in taints}))}."
         )
+    others = listed(sorted({device.label for offer in target.wrong for device in offer.devices})) or "any GPU"
     if machine and not job.shape.machine_type:
-        notes.append(f"The plugin selects nodes only by instance type, so {target.wanted.noun} became {machine}.")
+        aim = f"get {target.wanted.noun}" if target.names_hardware else f"keep off {others}"
+        notes.append(f"The plugin selects nodes only by instance type, so to {aim} this names {machine}.")
     elif job.gpus and (target.wrong or (target.names_hardware and not target.right and not machine)):
-        others = listed(sorted({device.label for offer in target.wrong for device in offer.devices})) or "any GPU"
         notes.append(
             f"The plugin selects nodes only by {_INSTANCE_TYPE}, and no value of it singles out {target.wanted.noun}: "
             f"the job may get {others}."
