@@ -39,7 +39,8 @@ def fill(data_dir: Path, *, days: int, gpus: int = 40_000, source: str = "past",
             cursor.execute(f"INSERT INTO state_intervals BY NAME {rows}")
             if holders:
                 cursor.execute(
-                    f"""INSERT INTO holder_intervals BY NAME SELECT *, 'user' || hash(node, started // {DAY}) % 500 AS "user",
+                    f"""INSERT INTO holder_intervals BY NAME SELECT *,
+                    'user' || hash(node, started // {DAY}) % 500 AS "user",
                     'project' || hash(node) % 50 AS project, 'job' AS workload, 'job' AS holder
                     FROM ({rows}) WHERE state IN ('allocated', 'backfill')"""
                 )

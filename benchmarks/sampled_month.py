@@ -54,8 +54,8 @@ def write_month(path: Path, gpus: int) -> tuple[int, dict[str, float]]:
                 if(role = truth.state, 'ap#' || job % 100000000 || '.0#1767225600', NULL) AS GlobalJobId,
                 NULL::VARCHAR AS PreventJobsReason, 1000000 AS Disk,
                 TIMESTAMP '2026-01-01' + to_minutes(5 * poll) AS "timestamp"
-            FROM (SELECT *, unnest(['parent', if(state IN ('allocated', 'backfill'), state, 'idle')]) AS role FROM truth)
-                AS truth LEFT JOIN spare USING (poll, host) ORDER BY poll, gpu
+            FROM (SELECT *, unnest(['parent', if(state IN ('allocated', 'backfill'), state, 'idle')]) AS role
+                FROM truth) AS truth LEFT JOIN spare USING (poll, host) ORDER BY poll, gpu
             ) TO '{path}' (FORMAT parquet, COMPRESSION zstd)"""
         ).fetchall()
         return rows, dict(connection.execute("SELECT state, count(*) / 12 FROM truth GROUP BY ALL").fetchall())
@@ -103,7 +103,8 @@ def main() -> None:
         report(
             f"That month's full report as HTML, for {gpus} GPUs; its hours equal the truth",
             "The sampling tool: 14 s and 3.2 GB (not run here)",
-            f"{total:.2f} CPU s ({served:.2f} in the services), {wall:.2f} s by the clock; largest process {largest:.0f} MB",
+            f"{total:.2f} CPU s ({served:.2f} in the services), {wall:.2f} s by the clock; "
+            f"largest process {largest:.0f} MB",
             "Well under 1 s and 300 MB",
             total < 0.8 and largest < 300,
         )

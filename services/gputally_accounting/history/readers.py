@@ -8,7 +8,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-import duckdb
 import msgspec
 
 from gputally.errors import InputError
@@ -83,7 +82,7 @@ class Readers:
             )
         except InputError as error:
             return refusal(Reply(refusal="bad_request", message=str(error)))
-        except duckdb.Error as error:
+        except Exception as error:
             message = f"the database could not answer: {describe(error)}"
             log.error("a history question failed", cause=describe(error))
         finally:

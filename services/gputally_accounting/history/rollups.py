@@ -103,8 +103,7 @@ def thin(database: Database, cursor: Cursor, now: int, keep_days: int) -> int:
         for name in {name for (name,) in days}:
             for start, end in pasts[name].thinned():
                 for topic in _THINNED_TOPICS:
-                    cursor.execute(
-                        f"DELETE FROM {topic}_intervals WHERE source = ? AND started >= {start} AND ended <= {end}",
-                        [name],
-                    )
+                    old = f"source = ? AND started >= {start} AND started < {end}"
+                    cursor.execute(f"DELETE FROM {topic}_intervals WHERE {old} AND ended <= {end}", [name])
+                    cursor.execute(f"UPDATE {topic}_intervals SET started = {end} WHERE {old}", [name])
         return len(days)

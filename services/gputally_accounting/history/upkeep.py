@@ -35,7 +35,7 @@ class Upkeep(threading.Thread):
         while not self._stopping.is_set():
             try:
                 self._work(self._cursor)
-            except (duckdb.Error, OSError) as error:
+            except Exception as error:
                 if not self._stopping.is_set():
                     log.error("the upkeep of history failed", cause=describe(error))
             self._stopping.wait(_LOOK_SECONDS)
