@@ -1,18 +1,20 @@
 """Whether and where a job can start now. It works from each node's facts, not from its counts."""
 
-import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import reduce
+from itertools import compress, groupby, islice
+from operator import add, attrgetter, not_
 from typing import NamedTuple
 
 from gputally import quantities
-from gputally.availability import NodeSnapshot
 from gputally.base import UNKNOWN_MODEL, SourceType
 from gputally.fit import FitAnswer, NodeFit
+from gputally_core.fit_index import CPU, JOBS, MEMORY, FitIndex, Members
 from gputally_core.matching import Wanted
-from gputally_core.openings import Layout, Room, openings
-from gputally_core.prospects import Miss, Prospect, prospect
+from gputally_core.openings import Layout
+from gputally_core.prospects import Miss, Prospect, Way, prospect
 from gputally_core.why_not import Missed, why_not
 
 _CAVEATS: dict[SourceType, str] = {
@@ -20,38 +22,6 @@ _CAVEATS: dict[SourceType, str] = {
     "htcondor": "HTCondor: fair share, group quotas, concurrency limits and disk were not checked",
 }
 _FRAGMENTED = Miss("fragmented")
-
-
-class FitIndex:
-    """One source's nodes, grouped by layout. A change costs nothing until the next question."""
-
-    def __init__(self) -> None:
-        self._changed: dict[str, NodeSnapshot | None] = {}
-        self._layout_of: dict[str, Layout] = {}
-        self._members: dict[Layout, dict[str, tuple[Room, ...]]] = {}
-
-    def put(self, node: NodeSnapshot) -> None:
-        self._changed[node.node] = node
-
-    def remove(self, name: str) -> None:
-        if name in self._layout_of:
-            self._changed[name] = None
-        else:
-            self._changed.pop(name, None)
-
-    def layouts(self) -> dict[Layout, dict[str, tuple[Room, ...]]]:
-        while self._changed:
-            name, node = self._changed.popitem()
-            if (old := self._layout_of.pop(name, None)) is not None:
-                members = self._members[old]
-                del members[name]
-                if not members:
-                    del self._members[old]
-            if node and node.facts and node.facts.devices and not node.excluded:
-                layout, rooms = openings(node, node.facts)
-                self._layout_of[name] = layout
-                self._members.setdefault(layout, {})[name] = rooms
-        return self._members
 
 
 class Candidates(NamedTuple):
@@ -62,8 +32,14 @@ class Candidates(NamedTuple):
     nodes: FitIndex
 
 
-_Hit = tuple[bool, int, str, str, int, int, list[str]]
-"""Ordered best fit first: no eviction needed, then the fewest idle units."""
+class _Hits(NamedTuple):
+    """The nodes of one layout that can take the job: all at once, or all only by eviction."""
+
+    rank: tuple[bool, int, str]
+    """Best fit first: no eviction needed, then the fewest idle units, then the source."""
+    labels: list[str]
+    rows: Iterator[tuple[str, int, int]]
+    """Each one's name and copies, now and by eviction. Most are never listed, so they are made only when read."""
 
 
 @dataclass
@@ -71,15 +47,14 @@ class Survey:
     """What every node had to say about one job."""
 
     wanted: Wanted
-    hits: list[_Hit] = field(default_factory=list)
+    hits: list[_Hits] = field(default_factory=list)
+    nodes: int = 0
+    placements: int = 0
+    placements_by_eviction: int = 0
     misses: dict[Miss, Missed] = field(default_factory=lambda: defaultdict(Missed))
     unknown_nodes: int = 0
     largest: int = 0
     caveats: dict[str, None] = field(default_factory=dict)
-
-    @property
-    def placements(self) -> int:
-        return sum(hit[4] for hit in self.hits)
 
     def visit(self, candidates: Candidates) -> None:
         self.caveats[_CAVEATS[candidates.type]] = None
@@ -88,78 +63,76 @@ class Survey:
         for layout, members in candidates.nodes.layouts().items():
             found = prospect(layout, self.wanted, candidates.type, known=candidates.known)
             self.largest = max(self.largest, found.largest)
-            self.unknown_nodes += found.unknown * len(members)
+            self.unknown_nodes += found.unknown * len(members.names)
             self.caveats |= dict.fromkeys(_caveats(layout, found, self.wanted))
             if found.ways:
                 self._place(candidates.source, found, members)
             elif found.miss == _FRAGMENTED:
                 self._count_scraps(found, members)
             elif found.miss:
-                self.misses[found.miss].add(members, found.idle, found.block)
+                self.misses[found.miss].add(members.names, found.idle, found.block)
                 self.misses[found.miss].labels.update(found.labels)
 
-    def _count_scraps(self, found: Prospect, members: dict[str, tuple[Room, ...]]) -> None:
-        kept_cpu, kept_memory, kept_jobs = found.pledged
-        alike: dict[tuple[int, int], list[str]] = defaultdict(list)
-        for name, rooms in members.items():
-            free = most = 0
-            for door, idle, block, cpu, memory in found.scraps:
-                spare_cpu, spare_memory, jobs = rooms[door][:3]
-                usable = min(
-                    idle,
-                    jobs - kept_jobs,
-                    (spare_cpu - kept_cpu) // cpu if cpu else idle,
-                    (spare_memory - kept_memory) // memory if memory else idle,
+    def best(self) -> Iterator[NodeFit]:
+        """The nodes that can take the job, best fit first. It can be read once."""
+        for (_, idle, source), alike in groupby(sorted(self.hits, key=attrgetter("rank")), attrgetter("rank")):
+            rows = [(row, hits.labels) for hits in alike for row in hits.rows]
+            for (name, now, later), labels in sorted(rows, key=lambda each: each[0][0]):
+                yield NodeFit(
+                    source=source, node=name, placements=now, placements_by_eviction=later, models=labels, idle=idle
                 )
-                if usable > 0:
-                    free += usable
-                    most = max(most, min(usable, block))
-            alike[free, most].append(name)
-        for (free, most), names in alike.items():
-            self.misses[_FRAGMENTED if free else Miss("busy")].add(names, free, most)
 
-    def _place(self, source: str, found: Prospect, members: dict[str, tuple[Room, ...]]) -> None:
-        kept_cpu, kept_memory, kept_jobs = found.pledged
-        evicts = not self.wanted.shape.backfill
-        # A request of nothing fits even where the node is overcommitted.
-        ways = [(*way, way.cpu > 0, way.memory > 0) for way in found.ways]
-        for name, rooms in members.items():
-            now = later = 0
-            for door, copies, by_eviction, cpu, memory, needs_cpu, needs_memory in ways:
-                spare_cpu, spare_memory, jobs, cpu_after, memory_after, jobs_after = rooms[door]
-                fitting = min(
-                    copies,
-                    jobs - kept_jobs,
-                    (spare_cpu - kept_cpu) // cpu if needs_cpu else copies,
-                    (spare_memory - kept_memory) // memory if needs_memory else copies,
-                )
-                if fitting > 0:
-                    now += fitting
-                if evicts and (by_eviction != copies or jobs_after != jobs):
-                    fitting = min(
-                        by_eviction,
-                        jobs_after - kept_jobs,
-                        (cpu_after - kept_cpu) // cpu if needs_cpu else by_eviction,
-                        (memory_after - kept_memory) // memory if needs_memory else by_eviction,
-                    )
-                if fitting > 0:
-                    later += fitting
-            if later:
-                self.hits.append((not now, found.idle, source, name, now, later, found.labels))
-            if not now:
-                miss, spare = (Miss("held_by_backfill"), 0) if later else _lacking(found, rooms)
-                self.misses[miss].add([name], found.idle, spare)
+    def _count_scraps(self, found: Prospect, members: Members) -> None:
+        usable = [members.copies(s.door, s.idle, s.cpu, s.memory, found.pledged) for s in found.scraps]
+        free = _summed(usable) if usable else [0] * len(members.names)
+        if any(free):
+            most = max(min(max(units), scrap.block) for units, scrap in zip(usable, found.scraps, strict=True))
+            self.misses[_FRAGMENTED].add(list(compress(members.names, free)), 0, most)
+            self.misses[_FRAGMENTED].idle += sum(free)
+        if not all(free):
+            self.misses[Miss("busy")].add(list(compress(members.names, map(not_, free))), 0, 0)
+
+    def _place(self, source: str, found: Prospect, members: Members) -> None:
+        ways, names = found.ways, members.names
+        later = now = _summed(members.copies(w.door, w.copies, w.cpu, w.memory, found.pledged) for w in ways)
+        if not self.wanted.shape.backfill and any(_gains_by_eviction(way, members) for way in ways):
+            later = _summed(
+                members.copies(w.door, w.copies_by_eviction, w.cpu, w.memory, found.pledged, evicted=True) for w in ways
+            )
+        self.nodes += len(later) - later.count(0)
+        self.placements += sum(now)
+        self.placements_by_eviction += sum(later)
+        only_later = [] if later is now else [0 if a else b for a, b in zip(now, later, strict=True)]
+        for evicting, chosen in ((False, now), (True, only_later)):
+            if any(chosen):
+                rows = compress(zip(names, now, later, strict=True), chosen)
+                self.hits.append(_Hits((evicting, found.idle, source), found.labels, rows))
+        if any(only_later):
+            self.misses[Miss("held_by_backfill")].add(list(compress(names, only_later)), found.idle, 0)
+        if not all(later):
+            self._count_lacking(found, members, list(compress(range(len(names)), map(not_, later))))
+
+    def _count_lacking(self, found: Prospect, members: Members, places: list[int]) -> None:
+        """What keeps the job from units that it could have, and the most of that which any node has left."""
+        way, name_at = max(found.ways, key=lambda way: way.copies), members.names.__getitem__
+        for reason, resource, needed in (("cpu", CPU, way.cpu), ("memory", MEMORY, way.memory)):
+            spare, kept = members.spare(way.door, resource), found.pledged[resource]
+            enough = kept + needed
+            if way.copies and needed and (short := [place for place in places if spare[place] < enough]):
+                most = max(0, max(map(spare.__getitem__, short)) - kept)
+                self.misses[Miss(reason)].add(list(map(name_at, short)), found.idle, most)
+                places = [place for place in places if spare[place] >= enough] if len(short) < len(places) else []
+        if places:
+            self.misses[Miss("job_slots" if way.copies else "busy")].add(list(map(name_at, places)), found.idle, 0)
 
 
-def _lacking(found: Prospect, rooms: tuple[Room, ...]) -> tuple[Miss, int]:
-    """What keeps the job from units that it could have, and how much of that is left."""
-    way = max(found.ways, key=lambda way: way.copies)
-    if not way.copies:
-        return Miss("busy"), 0
-    cpu, memory = rooms[way.door][0] - found.pledged[0], rooms[way.door][1] - found.pledged[1]
-    if way.cpu > max(0, cpu):
-        return Miss("cpu"), max(0, cpu)
-    return (Miss("memory"), max(0, memory)) if way.memory > max(0, memory) else (Miss("job_slots"), 0)
+def _gains_by_eviction(way: Way, members: Members) -> bool:
+    jobs, jobs_after = members.spare(way.door, JOBS), members.spare(way.door, JOBS, evicted=True)
+    return way.copies_by_eviction != way.copies or jobs_after != jobs
+
+
+def _summed(columns: Iterable[list[int]]) -> list[int]:
+    return reduce(lambda left, right: list(map(add, left, right)), columns)
 
 
 def _caveats(layout: Layout, found: Prospect, wanted: Wanted) -> Iterator[str]:
@@ -187,16 +160,13 @@ def fit(wanted: Wanted, sources: list[Candidates], limit: int) -> FitAnswer:
     blind = [source.source for source in sources if not source.known and not source.nodes.layouts()]
     return FitAnswer(
         placements=placements,
-        placements_by_eviction=sum(hit[5] for hit in found.hits),
+        placements_by_eviction=found.placements_by_eviction,
         unknown_nodes=found.unknown_nodes,
         caveats=[*(f"{name} could not be read, so it was left out" for name in blind), *found.caveats],
-        nodes=[
-            NodeFit(source=source, node=name, placements=now, placements_by_eviction=later, models=labels, idle=idle)
-            for _, idle, source, name, now, later, labels in heapq.nsmallest(limit, found.hits)
-        ],
+        nodes=list(islice(found.best(), limit)),
         why_not=why_not(found.misses, wanted, found.largest),
         verdict="yes" if placements else "unknown" if found.unknown_nodes or blind else "no",
-        total_nodes=len(found.hits),
+        total_nodes=found.nodes,
     )
 
 

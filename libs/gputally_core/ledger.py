@@ -13,7 +13,8 @@ from gputally.facts import NodeFacts
 from gputally.findings import MOST_FINDINGS, Finding, worst_first
 from gputally.inventory import SourceReport
 from gputally_core.catalogue import Catalogue
-from gputally_core.fit import Candidates, FitIndex
+from gputally_core.fit import Candidates
+from gputally_core.fit_index import FitIndex
 from gputally_core.rules import Rules
 from gputally_core.tally import group_of, tally
 from gputally_core.waiting import Queue

@@ -18,7 +18,8 @@ from gputally.fit import FitAnswer, JobShape
 from gputally_core import product_names
 from gputally_core.catalogue import Catalogue
 from gputally_core.explain import trace
-from gputally_core.fit import Candidates, FitIndex, fit
+from gputally_core.fit import Candidates, fit
+from gputally_core.fit_index import FitIndex
 from gputally_core.matching import Wanted
 from gputally_core.wording import listed
 
@@ -75,6 +76,11 @@ class Site:
     def trust_nodes(self, source: str, trusted: bool) -> None:
         """While they are not trusted, the source's nodes are unknown in every answer that is built from them."""
         self._nodes_of(source).trusted = trusted
+
+    def settle(self) -> None:
+        """Indexes the nodes that have changed, which the next `fit` would otherwise wait for."""
+        for nodes in self._nodes.values():
+            nodes.index.layouts()
 
     def availability(
         self,

@@ -70,7 +70,7 @@ class Feed:
 
     async def run(self) -> None:
         self._bus = await bus.connect(self._settings, "query", on_reconnect=self._miss, on_error=self._on_error)
-        clock = asyncio.create_task(self._expire_for_ever())
+        clock = asyncio.create_task(self._tend_for_ever())
         try:
             # One subscription carries nodes and sources, because only that keeps them in the order sent.
             await self._bus.subscribe(subjects.ALL_AVAILABILITY, cb=self._on_change)
@@ -89,8 +89,9 @@ class Feed:
             self.mirror.doubt_all()
             self._miss()
 
-    async def _expire_for_ever(self) -> None:
+    async def _tend_for_ever(self) -> None:
         while True:
+            self.mirror.site.settle()
             await asyncio.sleep(min(self.mirror.expire(), _CLOCK_CHECK_SECONDS))
 
     async def _mend_for_ever(self, connection: Client) -> None:
