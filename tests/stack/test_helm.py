@@ -28,7 +28,11 @@ OUTSIDE = {
 EVERYTHING = {
     "nats": OUTSIDE,
     "sources": [{"name": 'camp"us: {x}', "collector": "cm.example.org"}],
-    "settings": {"hide_names": True, "nats": {"max_inventory_bytes": 2**33}, "http": {"path_prefix": "/gpus"}},
+    "settings": {
+        "hide_names": True,
+        "nats": {"max_inventory_bytes": 2**33},
+        "http": {"path_prefix": "/gpus", "allowed_hosts": ["gpus.example.org"]},
+    },
     "catalogue": "# ours\n",
     "accounting": {
         "databases": [{"name": "east", "sources": ["kubernetes"]}, {"name": "west", "sources": ['camp"us: {x}']}],
@@ -100,6 +104,7 @@ def test_values_become_valid_settings_and_an_outside_nats_replaces_the_bundled_o
     assert [source.name for source in settings.sources] == ["kubernetes", 'camp"us: {x}']
     assert settings.accounting.sources == ['camp"us: {x}']
     assert (settings.nats.replicas, settings.nats.max_inventory_bytes, settings.hide_names) == (3, 2**33, True)
+    assert {"gpus.example.org", "gputally-query", "gputally-scheduler-config"} <= set(settings.http.allowed_hosts)
     mounted = {mount["mountPath"] for mount in spec["containers"][0]["volumeMounts"]}
     nats = settings.nats
     files = (nats.credentials_file, nats.tls_ca_file, nats.tls_cert_file, nats.tls_key_file, settings.catalogue)

@@ -56,4 +56,4 @@ def test_the_http_services_find_each_other_whatever_the_address_and_prefix(plan)
     _, services = plan(url="http://elsewhere", **http)
     assert services["scheduler-config"].query_url == "http://[2001:db8::1]:8080/gpus"
     assert services["query"].scheduler_url == "http://[2001:db8::1]:8081"
-    assert services["query"].http.allowed_hosts == ["gpus.example.org", "2001:db8::1"]
+    assert services["query"].http.allowed_hosts == ["gpus.example.org", "[2001:db8::1]"]

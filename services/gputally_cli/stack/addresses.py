@@ -17,9 +17,12 @@ class Address(NamedTuple):
         """How this machine reaches it."""
         return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
 
+    @property
+    def url_host(self) -> str:
+        return f"[{self.local_host}]" if ":" in self.local_host else self.local_host
+
     def url(self, scheme: str = "http") -> str:
-        host = self.local_host
-        return f"{scheme}://{f'[{host}]' if ':' in host else host}:{self.port}"
+        return f"{scheme}://{self.url_host}:{self.port}"
 
 
 def require_free(wanted: dict[str, Address]) -> None:

@@ -116,7 +116,7 @@ class Plan:
         hosts = settings.http.allowed_hosts
         changes = {
             "nats": NatsSettings() if name == "scheduler-config" else nats,
-            "http": settings.http.model_copy(update={"allowed_hosts": hosts and [*hosts, address.local_host]}),
+            "http": settings.http.model_copy(update={"allowed_hosts": hosts and [*hosts, address.url_host]}),
             "health_port": address.port if name in self._health else None,
             "data_dir": settings.data_path.absolute(),
             "url": self._query.url() + settings.http.path_prefix.rstrip("/"),

@@ -7,6 +7,16 @@
 {{- end -}}
 {{- $own := dict "sources" $sources "demo" .Values.demo "http" (dict "public" .Values.http.public) -}}
 {{- $_ := set $own "nats" (dict "replicas" .Values.nats.streamReplicas) -}}
+{{- with dig "http" "allowed_hosts" list .Values.settings -}}
+{{- /* The services ask each other, and other pods ask them, by these names. */ -}}
+{{- $hosts := . -}}
+{{- range list "query" "scheduler-config" -}}
+{{- $service := printf "%s-%s" (include "gputally.name" $) . -}}
+{{- $inNamespace := printf "%s.%s" $service $.Release.Namespace -}}
+{{- $hosts = concat $hosts (list $service $inNamespace (print $inNamespace ".svc") (print $inNamespace ".svc.cluster.local")) -}}
+{{- end -}}
+{{- $_ := set $own.http "allowed_hosts" $hosts -}}
+{{- end -}}
 {{- if .Values.catalogue }}{{ $_ := set $own "catalogue" "/etc/gputally/settings/catalogue.toml" }}{{ end -}}
 {{- /* JSON, which is YAML too, and keeps large whole numbers whole. */ -}}
 {{ mergeOverwrite (deepCopy .Values.settings) $own | toPrettyJson }}
