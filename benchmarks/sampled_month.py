@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 import duckdb
@@ -26,39 +27,50 @@ print(used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)
 
 
 def write_month(path: Path, gpus: int) -> tuple[int, dict[str, float]]:
-    """Returns its rows, and the true hours of each state. Each GPU changes hands every 1 to 9 hours."""
-    with duckdb.connect() as connection:
-        connection.execute(
-            f"""SET enable_progress_bar = false;
-            CREATE TABLE truth AS SELECT poll, gpu, gpu // 8 AS host, printf('GPU-%08x', hash(gpu) % 4000000000) AS id,
-                hash(gpu, poll // (12 + gpu % 97)) AS job,
-                CASE WHEN job % 100 < 58 THEN 'allocated' WHEN job % 100 < 70 THEN 'backfill'
-                    WHEN host % 3 = 0 THEN 'reserved' ELSE 'free' END AS state
-            FROM range({31 * 288}) AS polls(poll), range({gpus}) AS gpus(gpu);
-            CREATE TABLE spare AS SELECT poll, host, string_agg(id, ',') AS ids FROM truth
-            WHERE state <> 'allocated' GROUP BY ALL"""
-        )
+    """Returns its rows, and the true hours of each state."""
+    truth = Counter()
+    with duckdb.connect() as connection, tempfile.TemporaryDirectory() as folder:
+        connection.execute("SET enable_progress_bar = false")
+        for day in range(31):
+            truth.update(write_day(connection, Path(folder) / f"{day:02}", day, gpus))
         [(rows,)] = connection.execute(
-            f"""COPY (SELECT
-                CASE role WHEN 'parent' THEN 'slot1' WHEN 'idle' THEN 'backfill2'
-                    WHEN 'allocated' THEN 'slot1_' || gpu % 8 ELSE 'backfill2_' || gpu % 8 END
-                    || printf('@gpu%04d.example.org', host) AS Name,
-                id AS AssignedGPUs, if(role IN ('parent', 'idle'), ids, id) AS AvailableGPUs,
-                if(role IN ('parent', 'idle'), 'Unclaimed', 'Claimed') AS State,
-                ['NVIDIA A100-SXM4-80GB', 'NVIDIA L40S', 'NVIDIA H100 80GB HBM3'][host % 7 % 3 + 1] AS GPUs_DeviceName,
-                [81154, 45589, 81090][host % 7 % 3 + 1] AS GPUs_GlobalMemoryMb,
-                if(host % 3 = 0, 'Group' || host % 5, '') AS PrioritizedProjects,
-                if(role = truth.state, job % 20 / 20 + hash(poll, gpu) % 40 / 1000, NULL) AS GPUsAverageUsage,
-                printf('gpu%04d.example.org', host) AS Machine,
-                if(role = truth.state, 'user' || job % 61 || '@example.org', NULL) AS RemoteOwner,
-                if(role = truth.state, 'ap#' || job % 100000000 || '.0#1767225600', NULL) AS GlobalJobId,
-                NULL::VARCHAR AS PreventJobsReason, 1000000 AS Disk,
-                TIMESTAMP '2026-01-01' + to_minutes(5 * poll) AS "timestamp"
-            FROM (SELECT *, unnest(['parent', if(state IN ('allocated', 'backfill'), state, 'idle')]) AS role
-                FROM truth) AS truth LEFT JOIN spare USING (poll, host) ORDER BY poll, gpu
-            ) TO '{path}' (FORMAT parquet, COMPRESSION zstd)"""
+            f"COPY (FROM read_parquet('{folder}/*')) TO '{path}' (FORMAT parquet, COMPRESSION zstd)"
         ).fetchall()
-        return rows, dict(connection.execute("SELECT state, count(*) / 12 FROM truth GROUP BY ALL").fetchall())
+    return rows, truth
+
+
+def write_day(connection, path: Path, day: int, gpus: int) -> dict[str, float]:
+    """Each GPU changes hands every 1 to 9 hours."""
+    connection.execute(
+        f"""CREATE OR REPLACE TABLE truth AS SELECT poll, gpu, gpu // 8 AS host, printf('GPU-%08x', hash(gpu) % 4000000000) AS id,
+            hash(gpu, poll // (12 + gpu % 97)) AS job,
+            CASE WHEN job % 100 < 58 THEN 'allocated' WHEN job % 100 < 70 THEN 'backfill'
+                WHEN host % 3 = 0 THEN 'reserved' ELSE 'free' END AS state
+        FROM range({day * 288}, {(day + 1) * 288}) AS polls(poll), range({gpus}) AS gpus(gpu);
+        CREATE OR REPLACE TABLE spare AS SELECT poll, host, string_agg(id, ',') AS ids FROM truth
+        WHERE state <> 'allocated' GROUP BY ALL"""
+    )
+    connection.execute(
+        f"""COPY (SELECT
+            CASE role WHEN 'parent' THEN 'slot1' WHEN 'idle' THEN 'backfill2'
+                WHEN 'allocated' THEN 'slot1_' || gpu % 8 ELSE 'backfill2_' || gpu % 8 END
+                || printf('@gpu%04d.example.org', host) AS Name,
+            id AS AssignedGPUs, if(role IN ('parent', 'idle'), ids, id) AS AvailableGPUs,
+            if(role IN ('parent', 'idle'), 'Unclaimed', 'Claimed') AS State,
+            ['NVIDIA A100-SXM4-80GB', 'NVIDIA L40S', 'NVIDIA H100 80GB HBM3'][host % 7 % 3 + 1] AS GPUs_DeviceName,
+            [81154, 45589, 81090][host % 7 % 3 + 1] AS GPUs_GlobalMemoryMb,
+            if(host % 3 = 0, 'Group' || host % 5, '') AS PrioritizedProjects,
+            if(role = truth.state, job % 20 / 20 + hash(poll, gpu) % 40 / 1000, NULL) AS GPUsAverageUsage,
+            printf('gpu%04d.example.org', host) AS Machine,
+            if(role = truth.state, 'user' || job % 61 || '@example.org', NULL) AS RemoteOwner,
+            if(role = truth.state, 'ap#' || job % 100000000 || '.0#1767225600', NULL) AS GlobalJobId,
+            NULL::VARCHAR AS PreventJobsReason, 1000000 AS Disk,
+            TIMESTAMP '2026-01-01' + to_minutes(5 * poll) AS "timestamp"
+        FROM (SELECT *, unnest(['parent', if(state IN ('allocated', 'backfill'), state, 'idle')]) AS role
+            FROM truth) AS truth LEFT JOIN spare USING (poll, host) ORDER BY poll, gpu
+        ) TO '{path}' (FORMAT parquet)"""
+    )
+    return dict(connection.execute("SELECT state, count(*) / 12 FROM truth GROUP BY ALL").fetchall())
 
 
 def run(*arguments) -> tuple[float, float]:

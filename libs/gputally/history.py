@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, get_args
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from gputally.base import Gigabytes, Kind, Message, State, Tier, Time
 
@@ -26,6 +26,9 @@ _TIME = "RFC 3339, a date, a month, `now`, or so long ago, as in `7d`"
 
 class Period(Message):
     """Half-open. A time without an offset is local to `timezone`."""
+
+    # FastAPI warns about a deferred model of query parameters.
+    model_config = ConfigDict(defer_build=False)
 
     start: Text | None = Field(None, description=_TIME)
     end: Text | None = Field(None, description=f"{_TIME}. Where the history ends unless given")

@@ -72,8 +72,8 @@ def test_a_corrupt_or_foreign_file_is_named_and_left_alone(tmp_path):
 
 
 def test_a_locked_database_names_its_holder(tmp_path):
-    hold = f"import duckdb, time; held = duckdb.connect('{tmp_path / FILE_NAME}'); print('held', flush=True); time.sleep(300)"
-    with Process([sys.executable, "-c", hold]) as holder:
+    hold = "import duckdb, sys, time; held = duckdb.connect(sys.argv[1]); print('held', flush=True); time.sleep(300)"
+    with Process([sys.executable, "-c", hold, tmp_path / FILE_NAME]) as holder:
         holder.wait_until(lambda: "held" in holder.output, "it held the file")
         with pytest.raises(InputError, match=f"locked by another process .PID {holder.pid}"):
             Database.open(tmp_path, Settings())

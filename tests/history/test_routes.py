@@ -65,7 +65,8 @@ async def hours(query, by, **parameters):
 
 async def test_usage_is_exact_by_every_dimension(query):
     assert await hours(query, "state") == {
-        "free": 504, "reserved": 252, "stranded": 144, "allocated": 360, "backfill": 12, "unavailable": 48, "unknown": 120
+        "free": 504, "reserved": 252, "stranded": 144, "allocated": 360, "backfill": 12,
+        "unavailable": 48, "unknown": 120
     }  # fmt: skip
     assert await hours(query, "source,vendor,model,memory_gb,memory_band,tier,owner_class,profile,month") == {
         "prod/nvidia/A100/80/49-80/shared/None/None/2026-03": 1152,
