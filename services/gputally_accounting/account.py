@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
-from gputally.availability import SourceSnapshot, stale_finding
+from gputally.availability import SourceSnapshot
 from gputally.base import SourceType
 from gputally.demand import DemandSnapshot
 from gputally.findings import Finding
@@ -122,7 +122,7 @@ class Account:
             self._passing = {code: held for code, held in self._passing.items() if now < held[1]}
             self.changed = True
         if self.changed and not standing.retired:
-            why = [stale_finding(self.source, min(now, standing.valid_until), self._cause())] if stale else []
+            why = [source_findings.stale(self.source, min(now, standing.valid_until), self._cause())] if stale else []
             if standing.failure and not stale:
                 why = [source_findings.contact_failed(self.source, standing.failure)]
             self._set_findings([*why, *self._lasting_findings(), *(held for held, _ in self._passing.values())], now)

@@ -150,11 +150,13 @@ class Announcer:
                 simulated=snapshot.simulated,
                 groups=groups,
             )
-            await self._send(subjects.model(model, self._source), _json(message))
+            await self._send(subject := subjects.model(model, self._source), _json(message))
             if groups:
                 self._models[model] = groups
+                self.tombstones.pop(subject, None)
             else:
-                del self._models[model]
+                self._models.pop(model, None)
+                self.tombstones[subject] = time.monotonic()
         self._models_due = False
 
     async def _announce_demand(self, now: datetime) -> None:

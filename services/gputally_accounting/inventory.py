@@ -14,6 +14,7 @@ from gputally_accounting.saved_state import Key, SavedState
 from gputally_accounting.store import Recorder
 from gputally_core.ledger import FindingKey, Ledger
 from gputally_core.privacy import hidden_id, hide_in_facts, hide_in_job
+from gputally_runtime.logs import log
 from gputally_runtime.publisher import job_key, node_key
 from gputally_runtime.settings import Settings
 from gputally_runtime.sizes import MOST_FACTS_BYTES, cut_facts
@@ -48,12 +49,17 @@ class Inventory:
         self._report = report
         for (part, name), value in entries.items():
             since = {tuple(key): datetime.fromisoformat(time) for *key, time in entries.get(("since", name), ())}
-            if part == "node":
-                self._take_node(NodeObserved.model_validate(value), len(to_json(value)), at, since)
-            elif part == "missing":
-                self._tally(NodeFacts.model_validate(value), at, since)
-            elif part == "job":
-                self._take_job(WaitingObserved.model_validate(value), at)
+            try:
+                if part == "node":
+                    self._take_node(NodeObserved.model_validate(value), len(to_json(value)), at, since)
+                elif part == "missing":
+                    self._tally(NodeFacts.model_validate(value), at, since)
+                elif part == "job":
+                    self._take_job(WaitingObserved.model_validate(value), at)
+            except Exception as error:
+                # The next heartbeat's digest shows it missing, and it is sent again.
+                log.error(f"could not restore a saved {part}", source=self._source, error=type(error).__name__)
+                self._saved.put((part, name), None)
         self._close_strays(at)
 
     def observe_node(self, event: NodeObserved, body: bytes, at: datetime) -> None:

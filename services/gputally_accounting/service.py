@@ -55,7 +55,7 @@ async def _reopen(settings: Settings, readiness: Readiness, backoff: Backoff) ->
 
 
 def _complain(readiness: Readiness, error: Exception) -> None:
-    cause = f"the database cannot be written: {describe(error)[:300]}"
+    cause = f"the database cannot be used: {describe(error)[:300]}"
     readiness.obstacle = lambda: cause
     ERRORS.labels("database").inc()
     log.error(cause, meanwhile="events wait in NATS")

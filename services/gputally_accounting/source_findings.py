@@ -2,6 +2,7 @@
 
 from datetime import datetime, timedelta
 
+from gputally.availability import stale_finding
 from gputally.findings import Finding
 
 
@@ -16,6 +17,13 @@ def conflict(source: str, cause: str, fingerprint: str | None) -> Finding:
         message=f"An ingest that calls itself {source} is refused: {cause}",
         remedy=f"Give each cluster and pool a name of its own.{repin if fingerprint else ''}",
         evidence={"refused_fingerprint": fingerprint},
+    )
+
+
+def stale(source: str, since: datetime, cause: str | None) -> Finding:
+    finding = stale_finding(source, since, cause)
+    return finding.model_copy(
+        update={"remedy": f"{finding.remedy} If it is gone for good, name it in accounting.retired."}
     )
 
 

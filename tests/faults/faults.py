@@ -134,9 +134,16 @@ def fill_disk(site, random):
     process = site.processes["accounting"]
     before = resource.prlimit(process.pid, resource.RLIMIT_FSIZE)
     resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (4096, before[1]))
-    wait_until(lambda: "database cannot be written" in site.get("/readyz", "accounting").text, "a failed commit")
+    wait_until(lambda: "database cannot be used" in site.get("/readyz", "accounting").text, "a failed commit")
     site.wait_until_unknown()
     resource.prlimit(process.pid, resource.RLIMIT_FSIZE, before)
+
+
+def fill_nats_disk(site, random):
+    """After a failed write, NATS 2.15 stores nothing more until it is restarted."""
+    resource.prlimit(site.nats.process.pid, resource.RLIMIT_FSIZE, (1, 1))
+    site.wait_until_unknown()
+    restart_nats(signal.SIGKILL, site, random)
 
 
 def refuses_to_start(site, words):
@@ -205,7 +212,8 @@ FAULTS = [
     Fault("Events of a later version", "nothing", partial(tamper, "later")),
     Fault("Rubbish on an inventory subject", "nothing", send_rubbish),
     Fault("Subscriber that never reads", "nothing", never_read),
-    Fault("Full disk", "nothing", fill_disk),
+    Fault("Accounting's disk full", "nothing", fill_disk),
+    Fault("NATS's disk full, then NATS restarted", "unknown", fill_nats_disk),
     Fault("Database locked", "nothing", lock_database),
     Fault("Database corrupt, then an older copy restored", "nothing", corrupt_database),
     Fault("Ingest's clock ahead", "timing", partial(step_clock, "ingest", 1)),
