@@ -134,7 +134,7 @@ def _unit_type(
     nvidia: bool,
 ) -> dict[str, Any]:
     card = catalogue.identify(product, memory_mib=card_memory or memory)
-    fields = card.model_dump() | {"product": product, "capability": capability}
+    fields: dict[str, Any] = card.model_dump() | {"product": product, "capability": capability}
     if card.vendor == "unknown" and nvidia:
         fields["vendor"] = "nvidia"
     if mig and card.kind != "partition":

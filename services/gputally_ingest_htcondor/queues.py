@@ -45,7 +45,7 @@ def waiting_jobs(ads: Iterable[Attributes], schedd: str | None, settings: Htcond
         job["jobs"] += 1
         job["since"] = min(job["since"] or since, since or job["since"])
         job["reason"] = job["reason"] or text(ad.get("lastrejmatchreason"))
-    return [job for fields in found.values() if (job := _validated(fields))]
+    return [waiting for fields in found.values() if (waiting := _validated(fields))]
 
 
 def _validated(fields: dict[str, Any]) -> WaitingJob | None:

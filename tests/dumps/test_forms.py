@@ -68,6 +68,8 @@ LAYOUTS = {
     "YAML documents": "# saved\n" + yaml.safe_dump_all([NODE, None, POD], explicit_start=True),
     "YAML lists appended without ---": yaml.safe_dump(listing([NODE])) + WARNING + yaml.safe_dump(listing([POD])),
     "YAML objects appended without ---": yaml.safe_dump(NODE) + yaml.safe_dump(POD),
+    "retyped kinds": json.dumps(listing([NODE | {"kind": "node"}, POD | {"kind": "POD "}], "list")),
+    "YAML from a web page": YAML.replace(" ", "\xa0"),
     "a YAML sequence": yaml.safe_dump(OBJECTS),
     "raw YAML lists": yaml.safe_dump_all(map(raw_list, OBJECTS)),
 }

@@ -5,13 +5,17 @@ negotiator to turn the rest down. Some of the jobs stay, and are the next round'
 make a longer proof.
 """
 
-import json
 import os
 import random
 import time
 from collections import Counter
 
-from tests.harness import gputally, wait_until
+import htcondor2
+
+from gputally.fit import JobShape
+from gputally_cli.one_off import OneOffReading
+from gputally_runtime.settings import Settings
+from tests.harness import wait_until
 
 ROUNDS = int(os.environ.get("LAB_POOL_ROUNDS", 4))
 SEED = int(os.environ.get("LAB_SEED", 1))
@@ -31,12 +35,18 @@ def random_job(chance):
 
 
 def fit(pool, job):
-    flags = ["--gpus", job["gpus"], "--cpu", job["cpus"], "--memory", f"{job['memory']}Mi"]
-    flags += ["--project", job["project"]] if job["project"] else []
-    flags += ["--min-gpu-memory", job["gpu_memory"]] if job["gpu_memory"] else []
-    done = gputally("fit", "--collector", pool.collector, "--json", *flags, *["--backfill"] * job["backfill"])
-    answer = json.loads(done.stdout)
-    assert (done.returncode, answer["unknown_nodes"]) == (0 if answer["placements"] else 1, 0)
+    """As `gputally fit --collector` answers."""
+    shape = JobShape(
+        gpus=job["gpus"],
+        cpu=job["cpus"],
+        memory=f"{job['memory']}Mi",
+        project=job["project"],
+        min_gpu_memory=job["gpu_memory"],
+        backfill=job["backfill"],
+    )
+    settings = {"sources": [{"name": "pool", "collector": pool.collector}], "htcondor": {"read_queues": False}}
+    answer = OneOffReading(Settings.model_validate(settings)).fit(shape).model_dump()
+    assert answer["unknown_nodes"] == 0
     return answer
 
 
@@ -48,8 +58,13 @@ def submit(pool, job, count):
 
 
 def queue(pool):
-    attributes = "ClusterId,ProcId,JobStatus,RemoteHost,LastRejMatchTime,NumJobStarts"
-    return json.loads(pool.run("condor_q", "-allusers", "-json", "-attributes", attributes) or "[]")
+    schedd = htcondor2.Schedd(htcondor2.Collector(pool.collector).query(htcondor2.AdType.Schedd)[0])
+    jobs = schedd.query("true", ["ClusterId", "ProcId", "JobStatus", "RemoteHost", "LastRejMatchTime"])
+    return sorted(jobs, key=lambda job: (job["ClusterId"], job["ProcId"]))
+
+
+def slots_of(pool):
+    return htcondor2.Collector(pool.collector).query(htcondor2.AdType.Startd)
 
 
 def started(pool, cluster, promised):
@@ -72,7 +87,7 @@ def started(pool, cluster, promised):
 
 def in_step(pool):
     """Whether the collector shows just the jobs that run, and each parent has caught up with its children."""
-    slots = pool.slots()
+    slots = slots_of(pool)
     children = [ad for ad in slots if ad["SlotType"] == "Dynamic"]
     jobs = sorted(f"{job['ClusterId']}.{job['ProcId']}" for job in queue(pool) if job["JobStatus"] == 2)
     return (
@@ -96,13 +111,13 @@ def test_what_fit_promises_starts_and_what_it_refuses_does_not(pool):
         job = random_job(chance)
         answer = fit(pool, job)
         promised = {node["node"]: node["placements_by_eviction"] for node in answer["nodes"]}
-        before = pool.run("condor_status", "-af", "Name", "Cpus", "Memory", "GPUs", "AssignedGPUs")
+        before = [[ad.get(name) for name in ("Name", "Cpus", "Memory", "GPUs")] for ad in slots_of(pool)]
         copies = answer["placements_by_eviction"]
         running = started(pool, submit(pool, job, copies + 1), copies)
         where = Counter(ad["RemoteHost"].rpartition("@")[2] for ad in running)
         assert where == Counter(promised), f"round {number}: {job}\n{answer}\n{before}"
         seen["jobs started"] += len(running)
         seen["refused" if not running else "by eviction" if len(running) > answer["placements"] else "at once"] += 1
+        print(f"HTCondor of {pool.suite}, seed {SEED}, after {number + 1} rounds: {dict(seen)}", flush=True)
         thin_out(pool, chance)
-    print(f"HTCondor of {pool.suite}, seed {SEED}: {dict(seen)}")
     assert seen["jobs started"]

@@ -1,5 +1,6 @@
 """From the parts of documents to the schedulers' objects: lists are flattened, and each item gets its kind."""
 
+import unicodedata
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -16,6 +17,11 @@ such a document; ("value", x, {}) is any other document, or an element of a top-
 
 _AD_NAMES = frozenset({"mytype", "machine", "slottype", "detectedgpus", "assignedgpus", "jobstatus", "activity"})
 _MOST_STRAYS = 1000
+_KINDS = {
+    (name + plural).lower(): name + plural
+    for name in ("", "Node", "Pod", "ResourceSlice", "ResourceClaim", "DeviceClass")
+    for plural in ("", "List")
+}
 
 
 def typed_objects(parts: Iterator[Part]) -> Iterator[tuple[SourceType, Object | None]]:
@@ -98,8 +104,11 @@ def _expanded(value: Any, parent: Object, unfinished: dict[str, bool]) -> Iterat
 
 
 def _kind(found: Object) -> str:
+    """A retyped `kind: pod` is still a pod. Passing over it would make its GPUs look free."""
     kind = found.get("kind")
-    return kind if isinstance(kind, str) else ""
+    if not isinstance(kind, str):
+        return ""
+    return _KINDS.get(unicodedata.normalize("NFKC", kind[:40]).strip(" .").lower(), kind)
 
 
 def _list_ended(count: int, fields: Object, unfinished: dict[str, bool]) -> Iterator[Object]:
@@ -121,7 +130,7 @@ def _with_kind(found: Object, parent: Object) -> Object:
     if kind.endswith("List") and "items" in found:
         raise DumpFault("holds a List whose `items` is not a list", "kubernetes")
     if kind:
-        return found
+        return found if kind == found["kind"] else {**found, "kind": kind}
     if kind := _kind(parent).removesuffix("List"):
         version = {"apiVersion": parent["apiVersion"]} if "apiVersion" in parent else {}
         return {**found, **version, "kind": kind}
@@ -129,7 +138,7 @@ def _with_kind(found: Object, parent: Object) -> Object:
     return {**found, "kind": kind} if kind else found
 
 
-def _kind_by_shape(found: Object) -> str | None:
+def _kind_by_shape(found: Object) -> str:
     """For items that were taken out of a raw list, as `jq .items` does."""
     spec, status = (part if isinstance(part := found.get(name), dict) else {} for name in ("spec", "status"))
     if "driver" in spec and "pool" in spec:
@@ -138,4 +147,4 @@ def _kind_by_shape(found: Object) -> str | None:
         return "Pod"
     if isinstance(spec.get("devices"), dict):
         return "ResourceClaim"
-    return "Node" if "allocatable" in status or "nodeInfo" in status else None
+    return "Node" if "allocatable" in status or "nodeInfo" in status else ""

@@ -71,7 +71,8 @@ class _Feed:
         self.ends_a_line = True
 
     def read(self, _size: int) -> str:
-        piece = CHATTER.sub("\n", next(self._pieces, ""))
+        # Text copied from a web page has no-break spaces.
+        piece = CHATTER.sub("\n", next(self._pieces, "")).replace("\xa0", " ")
         self.lines += piece.count("\n")
         self.in_object += len(piece)
         self.ends_a_line = piece.endswith("\n") if piece else self.ends_a_line
