@@ -147,7 +147,7 @@ def measure(skypilot: str, nodes: int, pods: int) -> None:
         report(
             f"One-shot `status`, {size}, whole process",
             f"`kubectl get nodes,pods -A -o json`: {kubectl}",
-            f"{whole} ({kubectl.cpu / whole.cpu:.0f} times less CPU); starting and imports take {whole.cpu - ours.cpu:.2f} s",
+            f"{whole} ({kubectl.cpu / whole.cpu:.0f} times less CPU); start-up {whole.cpu - ours.cpu:.2f} s",
             "15 times less",
             kubectl.cpu >= 15 * whole.cpu and kubectl.megabytes >= 15 * whole.megabytes,
         )

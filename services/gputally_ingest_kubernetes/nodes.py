@@ -13,9 +13,9 @@ from gputally_ingest_kubernetes import objects
 from gputally_ingest_kubernetes.hami import registered_cards
 from gputally_ingest_kubernetes.plugin_devices import Offer, PluginDevices
 from gputally_ingest_kubernetes.records import NodeRecord
-from gputally_ingest_kubernetes.resources import NEURON, NEURON_CORE, NEURON_DEVICE, NVIDIA, GpuResources
+from gputally_ingest_kubernetes.resources import MOST_UNITS, NEURON, NEURON_CORE, NEURON_DEVICE, NVIDIA, GpuResources
 from gputally_ingest_kubernetes.salvage import list_at, mapping_at
-from gputally_ingest_kubernetes.schemes import Labels, Schemes, instance_type, number
+from gputally_ingest_kubernetes.schemes import Labels, Schemes, instance_type
 from gputally_ingest_kubernetes.taints import TaintSorter
 
 _VIRTUAL_TAINTS = ("virtual-kubelet.io/", "virtual-node.liqo.io/")
@@ -79,7 +79,7 @@ class NodeReader:
             if self._resources.named(resource):
                 counts[resource] = _count(count) or counts.get(resource, 0)
         if not any(counts.values()):
-            counts[NVIDIA] = number(labels.get("nvidia.com/gpu.count")) or 0
+            counts[NVIDIA] = _count(labels.get("nvidia.com/gpu.count"))
         taints = [
             objects.Taint(str(taint.get("key")), str(taint.get("value") or ""), str(taint.get("effect")))
             for taint in list_at(node, "spec", "taints")
@@ -103,6 +103,8 @@ class NodeReader:
             if (resource := self._resources.named(name)) is None:
                 continue
             total, usable = quantities.whole(capacity.get(name, 0)), quantities.whole(allocatable.get(name, 0))
+            if max(total, usable) > MOST_UNITS:
+                raise ValueError(f"no node has more than {MOST_UNITS:,} {name}")
             if usable > total:
                 findings.append(
                     Finding(
@@ -121,6 +123,7 @@ class NodeReader:
 
 def _count(quantity: object) -> int:
     try:
-        return quantities.whole(str(quantity))
+        count = quantities.whole(str(quantity))
     except ValueError:
         return 0
+    return count if count <= MOST_UNITS else 0

@@ -10,7 +10,7 @@ from gputally.facts import Holder
 from gputally_ingest_kubernetes import objects
 from gputally_ingest_kubernetes.pod_requests import RequestAdder, conditions_of
 from gputally_ingest_kubernetes.records import PodRecord, moment
-from gputally_ingest_kubernetes.resources import GpuResources
+from gputally_ingest_kubernetes.resources import MOST_UNITS, GpuResources
 from gputally_ingest_kubernetes.salvage import text_at
 from gputally_ingest_kubernetes.waiting import ShapeReader
 from gputally_runtime.settings.kubernetes import KubernetesSettings
@@ -38,7 +38,7 @@ class PodReader:
         if units:
             # Where DRA serves an extended resource, the pod's claim holds the devices.
             by_claim = bound and status.extended_resource_claim_status
-            units = {name: count for name, count in units.items() if count and not by_claim}
+            units = {name: min(count, MOST_UNITS) for name, count in units.items() if count and not by_claim}
         node = spec.node_name or status.nominated_node_name
         wants_gpus = bool(units or claims)
         if not (node or wants_gpus):
@@ -66,7 +66,7 @@ class PodReader:
             each.type == "DisruptionTarget" and each.status in ("True", True) for each in conditions_of(status)
         )
         return Holder(
-            id=metadata.uid or workload,
+            id=f"{workload}/{metadata.uid[-12:]}" if metadata.uid else workload,
             workload=workload,
             user=_first(labels, self._settings.user_labels),
             project=_first(labels, self._settings.project_labels) or namespace,

@@ -8,6 +8,8 @@ from gputally.base import Kind
 from gputally_core.catalogue import Catalogue
 from gputally_runtime.settings.kubernetes import KubernetesSettings
 
+MOST_UNITS = 1_000_000
+"""Far above any real node. A quantity can be so much larger that sums of them would overflow the database."""
 NVIDIA = "nvidia.com/gpu"
 NEURON = "aws.amazon.com/neuron"
 NEURON_DEVICE = "aws.amazon.com/neurondevice"

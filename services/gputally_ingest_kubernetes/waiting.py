@@ -13,14 +13,13 @@ from gputally.fit import JobShape
 from gputally_ingest_kubernetes import objects
 from gputally_ingest_kubernetes.pod_requests import conditions_of
 from gputally_ingest_kubernetes.records import ClaimRecord, PodRecord, Wait, moment
-from gputally_ingest_kubernetes.resources import NEURON_CORE, GpuResources
+from gputally_ingest_kubernetes.resources import MOST_UNITS, NEURON_CORE, GpuResources
 from gputally_ingest_kubernetes.schemes import Schemes, instance_type, number
 from gputally_ingest_kubernetes.taints import TaintSorter
 
 _SELECTOR = msgspec.json.Decoder(dict[str, objects.Scalar] | None)
 _AFFINITY = msgspec.json.Decoder(objects.Affinity | None)
 _TOLERATIONS = msgspec.json.Decoder(list[objects.Toleration] | None)
-_MOST_GPUS = 1_000_000
 _MOST_TOLERATIONS = 100
 _LONGEST_NAME = 400
 _LONGEST_REASON = 1000
@@ -35,18 +34,18 @@ class ShapeReader:
 
     def wait(self, pod: objects.Pod, status: objects.PodStatus, asked: Holder) -> Wait:
         shape: dict[str, object] = {
-            "cpu": quantities.cpu_text(min(asked.cpu_milli, 2**63)),
-            "memory": quantities.memory_text(min(asked.memory_bytes, 2**63)),
+            "cpu": quantities.cpu_text(asked.cpu_milli),
+            "memory": quantities.memory_text(asked.memory_bytes),
             "priority": max(-(2**31), min(asked.priority, 2**31 - 1)),
             "backfill": asked.backfill,
         }
         shape |= self._placed(bytes(pod.spec.node_selector), bytes(pod.spec.affinity), bytes(pod.spec.tolerations))
         if asked.units:
             name = max(asked.units, key=asked.units.__getitem__)
-            shape |= {"gpus": min(asked.units[name], _MOST_GPUS), "resource": name[:_LONGEST_NAME]}
+            shape |= {"gpus": asked.units[name], "resource": name[:_LONGEST_NAME]}
             if name == NEURON_CORE:
                 # Nodes count Neuron devices, and the commonest have two cores.
-                shape |= {"gpus": min(-(-asked.units[name] // 2), _MOST_GPUS), "resource": None, "vendor": "aws"}
+                shape |= {"gpus": -(-asked.units[name] // 2), "resource": None, "vendor": "aws"}
             elif (resource := self._resources.named(name)) and resource.kind:
                 shape["kind"] = resource.kind
         refusal = next((each for each in conditions_of(status) if each.type == "PodScheduled"), None)
@@ -61,7 +60,7 @@ class ShapeReader:
             if each.operator == "In" and len(values) == 1:
                 labels.setdefault(each.key, values[0])
             elif each.operator == "Gt" and each.key == "nvidia.com/gpu.memory" and values and number(values[0]):
-                shape["min_gpu_memory"] = min((number(values[0]) or 0) // 1024, _MOST_GPUS)
+                shape["min_gpu_memory"] = (number(values[0]) or 0) // 1024
         card = self._schemes.card(labels, None)
         if card.product and card.type.model != UNKNOWN_MODEL:
             # Only a size that the selector itself names may narrow the shape.
@@ -69,7 +68,7 @@ class ShapeReader:
             sized = card.type.kind == "whole" and size and f"{size}G" in card.product.upper()
             shape["model"] = (f"{card.type.model}-{size}GB" if sized else card.type.model)[:_LONGEST_NAME]
             if card.type.profile:
-                shape["profile"] = card.type.profile
+                shape["profile"] = card.type.profile[:_LONGEST_NAME]
         if machine := instance_type(labels):
             shape["machine_type"] = machine[:_LONGEST_NAME]
         shape["toleration"] = sorted(set(self._tolerated(_TOLERATIONS.decode(tolerations) or [])))[:_MOST_TOLERATIONS]
@@ -104,7 +103,7 @@ def waiting_job(pod: PodRecord, claims: Mapping[str, ClaimRecord]) -> WaitingJob
         if not wants:
             return None
         device_class = max(wants, key=wants.__getitem__)
-        shape["gpus"] = min(wants[device_class], _MOST_GPUS)
+        shape["gpus"] = min(wants[device_class], MOST_UNITS)
         shape["kind"] = "partition" if device_class.startswith("mig") else "whole"
         shape["vendor"] = next((name for name in ("nvidia", "amd", "intel") if f"{name}.com" in device_class), None)
     return WaitingJob(

@@ -72,6 +72,10 @@ class Following(Publisher):
     def is_fresh(self):
         return bool(self.beats) and time.monotonic() < self.beats[-1][1]
 
+    @property
+    def has_ended(self):
+        return self._task.done()
+
     def counted(self):
         nodes = list(self.facts.values())
         return Counted(Observation(source="lab", type="kubernetes", nodes=nodes, report=self.report), self.settings)
@@ -80,7 +84,7 @@ class Following(Publisher):
         """Until these are the only states, and a heartbeat vouches for them."""
 
         def agree():
-            assert not self._task.done(), self._task.exception()
+            assert not self.has_ended, self._task.exception()
             if (seen := self.is_fresh and self.counted().states()) != states:
                 raise ValueError(seen, self.failures[-1:])
             return True

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import pytest
 
+from gputally.errors import UnreachableError
 from gputally_ingest_kubernetes.reading import observe
 from gputally_runtime.settings import Settings, SourceSpec
 from tests.harness import Stack, node, pod, wait_until
@@ -98,6 +99,17 @@ def test_a_position_beyond_the_end_of_a_restored_etcd_is_noticed(cluster, proxy)
         proxy.mend()
         cluster.create(node("b", 2), pod("p", 3, node="a"))
         following.wait_for(free=7, allocated=3)
+
+
+def test_another_cluster_at_the_same_address_is_read_afresh(cluster, proxy):
+    def renamed(body):
+        return json.dumps({"metadata": {"uid": "another"}}).encode()
+
+    cluster.create(node("a"))
+    with pytest.raises(UnreachableError, match="another cluster"), Following(proxy.kubeconfig) as following:
+        following.wait_for(free=8)
+        proxy.fault = lambda path: renamed if "kube-system" in path else 503 if is_watch(path) else None
+        wait_until(lambda: following.has_ended)
 
 
 def test_a_restarted_api_server_is_followed_again(cluster):

@@ -42,6 +42,7 @@ def spoiled(thing, path, value):
         [node("a"), spoiled(pod("p", node="a"), ("metadata",), "p")],
         [spoiled(node("a"), ("status", "allocatable", GPU), "eight")],
         [spoiled(node("a"), ("status", "capacity", GPU), {})],
+        [spoiled(node("a"), ("status", "capacity", GPU), "9E")],
         [spoiled(node("a"), ("spec", "taints"), "none")],
         [node("a", 0), spoiled(resource_slice("a", 8), ("spec", "devices", 0, "capacity", "memory", "value"), "big")],
         [node("a", 0), resource_slice("a", 8), spoiled(claim("c", "a", ["gpu-0"]), ("spec",), 7)],
