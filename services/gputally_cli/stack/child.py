@@ -29,8 +29,8 @@ class Child:
     directory: Path | None = None
     prepare: Callable[[], object] | None = None
     """Called before each start."""
-    relay: Callable[[str], None] | None = None
-    """Takes each line that it logs; without one, it writes to our standard error itself."""
+    relay: Callable[[str], bool] | None = None
+    """Takes each line that it logs, and says whether it can go on. Without one, it writes to our standard error."""
 
     process: subprocess.Popen[bytes] | None = field(default=None, init=False)
     _backoff: Backoff = field(default_factory=lambda: Backoff(0.5, 15), init=False)
@@ -62,7 +62,8 @@ class Child:
         if self.relay and self.process.stderr:
             *lines, self._unfinished_line = (self._unfinished_line + (self.process.stderr.read() or b"")).split(b"\n")
             for line in lines:
-                self.relay(line.decode(errors="replace"))
+                if not self.relay(line.decode(errors="replace")):
+                    self.process.kill()
         if status is not None:
             self.kill()
         return status

@@ -22,7 +22,10 @@ from gputally_runtime.settings.loading import as_environment
 from gputally_runtime.settings.nats import NatsSettings
 from gputally_runtime.web.guard import is_loopback
 
-_NATS_COMPLAINT = re.compile(r"\[(?:WRN|ERR|FTL)\] (?!Plaintext passwords)(.*)|^(nats-server: .*)")
+_NATS_COMPLAINT = re.compile(r"[^A-Z]*\[(WRN|ERR|FTL)\] (?!Plaintext passwords)(.*)")
+_NATS_CANNOT_STORE = re.compile(
+    r"JetStream (failed to store a msg|out of .*resources)|Filestore .* Critical write error"
+)
 
 
 class Plan:
@@ -144,9 +147,14 @@ def _without_settings() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not name.startswith("GPUTALLY_")}
 
 
-def _relay_nats(line: str) -> None:
-    if match := _NATS_COMPLAINT.search(line):
-        log.warning(f"nats-server: {match[1]}" if match[1] else match[2])
+def _relay_nats(line: str) -> bool:
+    """After one failed write, NATS stores nothing more until it is restarted, even once the disk has room."""
+    if match := _NATS_COMPLAINT.match(line):
+        log.warning(f"nats-server: {match[2]}")
+        return not (match[1] == "ERR" and _NATS_CANNOT_STORE.match(match[2]))
+    if line.startswith("nats-server: "):
+        log.warning(line)
+    return True
 
 
 def _nats_obstacle(address: Address) -> str | None:

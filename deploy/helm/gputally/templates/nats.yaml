@@ -42,7 +42,8 @@ spec:
           resources: {{ toJson .Values.nats.resources }}
           {{- include "gputally.confined" . | nindent 10 }}
           startupProbe: {httpGet: {path: /healthz, port: monitor}, periodSeconds: 5, failureThreshold: 60}
-          livenessProbe: {httpGet: {path: "/healthz?js-enabled-only=true", port: monitor}, timeoutSeconds: 5}
+          # The full check: after one failed write, NATS stores nothing more until it is restarted.
+          livenessProbe: {httpGet: {path: /healthz, port: monitor}, timeoutSeconds: 5, failureThreshold: 9}
           readinessProbe: {httpGet: {path: /healthz, port: monitor}, timeoutSeconds: 5}
           env:
             {{- range include "gputally.natsUsers" . | splitList " " }}
