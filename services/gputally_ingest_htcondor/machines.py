@@ -83,7 +83,7 @@ class _Machine:
                 self._offline.update(_named(words(offline), devices))
         held: dict[bool, Units] = {False: {}, True: {}}
         for slot in (*startd.parents, *startd.children):
-            if slot.holds and startd.in_touch and not (slot.absent or slot.overdue):
+            if slot.holds and startd.in_touch and (slot.role == "dynamic" or not (slot.absent or slot.overdue)):
                 if units := self._given_to(slot, devices):
                     backfill = startd.is_backfill(slot)
                     self._holders.append(holder_of(slot, units, backfill, self._settings))
@@ -99,9 +99,10 @@ class _Machine:
             if (given or slot.available) and slot.state not in _TAKING_NO_JOB and (slot.absent or not slot.overdue):
                 doors.append((slot, given, _offers(slot, given, held[bool(slot.backfill)], devices)))
         unseen = {gpu: count for door in doors for gpu, count in self._held_unseen(*door, startd, held).items()}
-        for slot, _, offers in doors:
-            if unseen and not slot.backfill:
-                offers = _less(offers, unseen)
+        for slot, given, offers in doors:
+            if not slot.backfill:
+                # Nobody can have what a closed slot was given, whether it lists it or not.
+                offers = offers | given if slot.closed or slot.absent else _less(offers, unseen)
             self._slots.append(self._slot(slot, offers))
 
     def _given_to(self, slot: Ad, devices: dict[str, str]) -> Units:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from gputally_ingest_htcondor.ads import Ad
+from gputally_ingest_htcondor.ads import Ad, key_of
 from gputally_ingest_htcondor.attributes import number, seconds
 
 
@@ -37,13 +37,14 @@ class Startd:
 
     @property
     def complete(self) -> bool:
-        """Whether it is certain that no partitionable or static slot's ad is missing."""
+        """Whether it is certain that no primary slot's ad is missing."""
         if not self.parents or not self.in_touch:
             return False
         newest = max(self.parents, key=lambda ad: ad.heard).raw
         if total := number(newest.get("totalslots")):
             children = sum(number(parent.raw.get("numdynamicslots")) or 0 for parent in self.parents)
-            return len(self.parents) + max(children, len(self.children)) >= total
+            if len(self.parents) + max(children, len(self.children)) >= total:
+                return True
         cpus = sum(number(parent.raw.get("totalslotcpus")) or 0 for parent in self.parents if not parent.backfill)
         return cpus >= (number(newest.get("totalcpus")) or float("inf"))
 
@@ -84,11 +85,18 @@ def _startd(name: str, ads: list[Ad], orphans: list[Ad]) -> Startd:
     startd = Startd(name, ads, orphans)
     startd.absent = all(ad.absent for ad in ads)
     startd.silent = all(ad.overdue or ad.absent for ad in ads)
+    startd.parents = [ad for ad in ads if ad.role in ("partitionable", "static")]
     for ad in ads:
         if ad.role == "dynamic":
-            # Its parent still reports, so the word that it had ended was lost.
-            left_behind = (ad.absent or ad.overdue) and startd.in_touch
-            (orphans if left_behind else startd.children).append(ad)
-        elif ad.role != "daemon":
-            startd.parents.append(ad)
+            (orphans if _has_ended(ad, startd) else startd.children).append(ad)
     return startd
+
+
+def _has_ended(child: Ad, startd: Startd) -> bool:
+    """Whether the word of its end was lost: it has fallen silent, and its parent no longer vouches for it."""
+    if not (child.absent or child.overdue) or not startd.in_touch:
+        return False
+    parent = startd.parent_of(child)
+    if child.absent or not parent or parent.available is None or not child.assigned:
+        return True
+    return any(key_of(gpu_id) in parent.available for gpu_id in child.assigned)

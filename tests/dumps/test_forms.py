@@ -68,6 +68,7 @@ LAYOUTS = {
     "YAML documents": "# saved\n" + yaml.safe_dump_all([NODE, None, POD], explicit_start=True),
     "YAML lists appended without ---": yaml.safe_dump(listing([NODE])) + WARNING + yaml.safe_dump(listing([POD])),
     "YAML objects appended without ---": yaml.safe_dump(NODE) + yaml.safe_dump(POD),
+    "messages that look like other formats": f"info: using context a\nlevel=warn msg=x\n{JSON}",
     "retyped kinds": json.dumps(listing([NODE | {"kind": "node"}, POD | {"kind": "POD "}], "list")),
     "YAML from a web page": YAML.replace(" ", "\xa0"),
     "a YAML sequence": yaml.safe_dump(OBJECTS),

@@ -70,6 +70,8 @@ SITUATIONS = {
         {"free": 2, "unknown": 2},
     ),
     "a child whose end was never reported": ([slot(), job("slot1_1", [A], **OLD)], {"free": 4}),
+    "a silent child that its parent vouches for": ([BUSY[0], BUSY[1] | OLD], {"free": 3, "allocated": 1}),
+    "a torn read of a draining machine": ([BUSY[0] | {"State": "Drained"}], {"draining": 4}),
     "the same ads twice": (
         [BUSY[0] | {"LastHeardFrom": NOW + 1}, slot(), BUSY[1], BUSY[1]],
         {"free": 3, "allocated": 1},
@@ -204,6 +206,10 @@ def test_an_overlap_is_a_finding_only_if_nobody_is_leaving():
     both = [*BUSY, backfill(available=[B, C, D])]
     assert codes([*both, job("backfill2_1", [A], BackfillSlot=True)]) == {"double_booked"}
     assert codes([*both, job("backfill2_1", [A], BackfillSlot=True, State="Preempting")]) == set()
+
+
+def test_a_gpu_is_in_no_slot_if_the_slots_at_hand_have_all_the_cores():
+    assert counts([slot(assigned=[A], TotalSlots=2, TotalCpus=16, TotalSlotCpus=16)]) == {"free": 1, "in_no_slot": 3}
 
 
 def test_the_sites_attribute_names_are_settings():

@@ -24,6 +24,7 @@ _NOT_DATA: list[tuple[re.Pattern[str], str, SourceType | None]] = [
     (re.compile(r'\s+"[^"]*": |\s*[}\]],?$'), "is cut short (truncated): it starts in the middle of JSON", None),
 ]
 _JSON = re.compile(r'\s*(?:\{\s*(?:["}]|$)|\[\s*(?:[\[\]{"]|$))')
+_JSON_BELOW = re.compile(r'(?:(?!---).*\n){1,10}[{\[]\s*["{]')
 _NEW_CLASSAD = re.compile(r"\s*(?:\{\s*)?\[\s*\w+ = ")
 _YAML = re.compile(r"%YAML|- +[\w\"'&{]|\{\w+: |\s*[\"']?[a-z]\w*[\"']?:(?:\s|$)|(?:MyType|[A-Z]\w+):(?: \S+)?$")
 _LONG = re.compile(r"\s*[A-Za-z_]\w*\s*=(?!=)")
@@ -46,7 +47,8 @@ def find_data(pieces: Iterator[str]) -> Iterator[Part]:
                     raise DumpFault(f"{what}, which does not hold what is needed", scheduler)
             if _NEW_CLASSAD.match(head[start : start + 400]):
                 raise DumpFault("is in the new ClassAd syntax, which is not read", "htcondor")
-            if parts := _parser_for(opening, chain([head[start:]], pieces), number):
+            is_title = not _JSON.match(opening) and _JSON_BELOW.match(head[start : start + 2000])
+            if not is_title and (parts := _parser_for(opening, chain([head[start:]], pieces), number)):
                 return parts
         start += len(line) + 1
     if said:
