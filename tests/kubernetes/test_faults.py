@@ -28,7 +28,7 @@ def test_a_quiet_cluster_never_expires_and_is_listed_once(cluster, proxy):
         following.wait_for(free=8)
         wait_until(lambda: following.beats[-1][0] > following.beats[0][1], "a whole limit to pass")
     assert all(next_at < expiry for (_, expiry), (next_at, _) in pairwise(following.beats))
-    assert sum("pods?" in path and not is_watch(path) for path in proxy.requests) == 1
+    assert sum("pods?" in path and "limit=500" in path for path in proxy.requests) == 1
     assert len(following.told) == 1
 
 
