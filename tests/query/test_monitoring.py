@@ -75,7 +75,10 @@ def test_the_alerts_read_metrics_and_findings_that_exist(prometheus):
     selectors = {found for rule in ALERTS for found in re.findall(r"gputally_\w+(?:\{.*?\})?", rule["expr"])}
     assert len(selectors) >= len(ALERTS)
     for selector in selectors:
-        assert prometheus.wait_for(selector)
+        # The demo need not have every finding open at this moment.
+        if finding := re.fullmatch(r'(\w+)\{code="(\w+)"\}', selector):
+            assert f"`{finding[2]}`" in (ROOT / "docs/states.md").read_text("utf-8")
+        assert prometheus.wait_for(f'{finding[1]}{{code!=""}}' if finding else selector)
 
 
 def test_the_metrics_follow_prometheus_conventions(prometheus):

@@ -15,6 +15,7 @@ _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 class Meter:
     def __init__(self, app: ASGIApp, registry: CollectorRegistry) -> None:
         self._app = app
+        self._failures = ERRORS.labels("request")
         self._requests = Counter(
             "gputally_http_requests", "Requests, by route and status", ["route", "status"], registry=registry
         )
@@ -39,7 +40,7 @@ class Meter:
         try:
             await self._app(scope, receive, metered)
         except Exception:
-            ERRORS.labels("request").inc()
+            self._failures.inc()
             log.exception("request failed", route=_route(scope))
             if not answered:
                 await refusal_response(500, "this is a bug in gputally; the service's log has the details")(
