@@ -61,7 +61,7 @@ class LoneCollector:
         return shutil.which(name, path=os.pathsep.join(str(Path(tool(name)).parents[1] / d) for d in ("bin", "sbin")))
 
     def run(self, name, *arguments, input=None):
-        return output_of([self.program(name), *arguments], env=self.env, input=input)
+        return output_of([self.program(name), *arguments], env=self.env, input=input, encoding="latin-1")
 
     def advertise(self, ads, command="UPDATE_STARTD_AD"):
         """The collector stamps LastHeardFrom itself."""
@@ -69,8 +69,11 @@ class LoneCollector:
         ads = [usual | {name: value for name, value in ad.items() if name != "LastHeardFrom"} for ad in ads]
         text = "".join(as_classad(ad).printOld() + "\n" for ad in ads)
         self.run("condor_advertise", "-multiple", command, "-", input=text)
+        every = "Absent =?= true || Absent =!= true"
         names = {ad["Name"] for ad in ads}
-        wait_until(lambda: names <= set(self.run("condor_status", "-any", "-af", "Name").split()), "the ads")
+        wait_until(
+            lambda: names <= set(self.run("condor_status", "-any", "-const", every, "-af", "Name").split()), "the ads"
+        )
 
 
 @pytest.fixture

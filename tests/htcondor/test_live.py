@@ -16,7 +16,7 @@ from gputally_ingest_htcondor.reading import observe
 from gputally_runtime.settings import Settings, SourceSpec
 from tests.harness import Process, environment, eventually, gputally, wait_until
 from tests.harness.process import living
-from tests.htcondor.builders import A, B, C, D, backfill, counts_of, expr, job, slot
+from tests.htcondor.builders import A, B, C, D, backfill, card, counts_of, expr, job, nested, slot
 from tests.htcondor.test_counting import SITUATIONS
 from tests.htcondor.watching import watching
 
@@ -55,6 +55,27 @@ def test_the_projected_queries_lose_nothing_that_whole_ads_say(collector):
     nodes = observe(spec(collector), Settings()).nodes
     assert len(expected) > 30
     assert {node.name: counts_of([node]) for node in nodes} == expected | {"chain": {"free": 4}}
+
+
+def test_the_daemons_ad_names_a_gpu_that_no_slot_describes(collector):
+    detected = [expr(nested(A)), expr(nested(B))]
+    daemon = {"MyType": "StartD", "Name": "m", "Machine": "m", "DetectedGPUs": detected}
+    collector.advertise([daemon | card(A) | card(B, "NVIDIA L40S", 45468)])
+    collector.advertise([slot("slot1", [A], detected=[A, B], OfflineGPUs=B)])
+    (node,) = observe(spec(collector), Settings()).nodes
+    assert ([device.model for device in node.devices], counts_of([node])) == (
+        ["A100", "L40S"],
+        {"free": 1, "offline": 1},
+    )
+
+
+def test_absent_ads_and_text_that_is_not_utf8_are_read(collector):
+    collector.advertise(
+        [slot(available=[]), job("slot1_1", [A, B, C, D], RemoteOwner="zoë"), slot(host="n", Absent=True)]
+    )
+    nodes = observe(spec(collector), Settings()).nodes
+    assert counts_of(nodes) == {"allocated": 4, "absent": 4}
+    assert nodes[0].holders[0].user == "zo\ufffd"
 
 
 async def test_only_a_changed_machine_is_published(collector):
