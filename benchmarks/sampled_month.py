@@ -42,7 +42,8 @@ def write_month(path: Path, gpus: int) -> tuple[int, dict[str, float]]:
 def write_day(connection, path: Path, day: int, gpus: int) -> dict[str, float]:
     """Each GPU changes hands every 1 to 9 hours."""
     connection.execute(
-        f"""CREATE OR REPLACE TABLE truth AS SELECT poll, gpu, gpu // 8 AS host, printf('GPU-%08x', hash(gpu) % 4000000000) AS id,
+        f"""CREATE OR REPLACE TABLE truth AS SELECT poll, gpu, gpu // 8 AS host,
+            printf('GPU-%08x', hash(gpu) % 4000000000) AS id,
             hash(gpu, poll // (12 + gpu % 97)) AS job,
             CASE WHEN job % 100 < 58 THEN 'allocated' WHEN job % 100 < 70 THEN 'backfill'
                 WHEN host % 3 = 0 THEN 'reserved' ELSE 'free' END AS state

@@ -3,6 +3,8 @@
 import asyncio
 import csv
 import io
+import os
+import random
 from contextlib import asynccontextmanager
 
 import pytest
@@ -20,6 +22,7 @@ from tests.history.sites import HOSTILE, Past, at, job, node, recording
 from tests.query.rig import Announcer, running_query
 
 DAYS = {"start": "2026-03-07", "end": "2026-03-10"}
+ROUNDS = int(os.environ.get("LAB_HISTORY_ROUNDS", "5"))
 
 
 @asynccontextmanager
@@ -276,3 +279,28 @@ async def test_an_answer_says_when_it_needed_thinned_detail(nats, prod):
         )
         shape = await query.get("/v1/history/shape", **DAYS)
         assert (shape["observed_hours"], "left out" in shape["notes"][0]) == (18, True)
+
+
+async def test_no_odd_parameter_is_a_server_error(query):
+    rng = random.Random(1)
+    times = ["1900-01-02", "8999-12", "2026-03-08T02:30", "2026-03-08T08:00:00.000001Z", "now", "0d", "9999w", "-1"]
+    odd = ["\0", " ", "%", "'", "é" * 400, "a", "A100-1g.5gb", "_"]
+    choices = {
+        **dict.fromkeys(("start", "end"), times),
+        **dict.fromkeys(("node", "model", "profile", "vendor", "owner_class", "search", "project", "user"), odd),
+        "timezone": ["Pacific/Kiritimati", "America/Chicago", "Australia/Lord_Howe", "America", "."],
+        "step": ["7", "7m", "25h", "999999999w"],
+        "by": [",", "kind", "reason,user", "day,month,node,memory_band", "profile,project,memory_gb"],
+        "memory_gb": ["0", "80", "nan"],
+        "after": ["0_1_0", "-9_9_9", "1_99999999999999999999_0"],
+    }
+    routes = (await query.get("/openapi.json"))["paths"]
+    answered = 0
+    for path in ["usage", "history", "history/heatmap", "history/timeline", "history/shape", "report"] * ROUNDS:
+        names = sorted(choices.keys() & {parameter["name"] for parameter in routes[f"/v1/{path}"]["get"]["parameters"]})
+        asked = {"source": "prod", "node": "a"} if "timeline" in path else {}
+        asked |= {name: rng.choice(choices[name]) for name in rng.sample(names, 3)}
+        answer = await query.http.get(f"/v1/{path}", params=asked)
+        assert answer.status_code in (200, 400), (path, asked, answer.text)
+        answered += answer.is_success
+    assert answered > ROUNDS

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import duckdb
 
@@ -56,9 +56,8 @@ class Database:
             held, wanted = ("the demo's simulated", "real sources") if identity.simulated else ("real", "the demo")
             raise InputError(f"{data_dir} holds {held} history; give {wanted} another --data-dir")
         threads = settings.history.threads or min(8, max(1, (os.cpu_count() or 2) // 2))
-        config = {"threads": threads, "memory_limit": f"{settings.history.memory_mb}MiB", **_OFFLINE}
         with _explained(path):
-            connection = duckdb.connect(path, config=dict(config))
+            connection = duckdb.connect(path, config=limits(threads, settings))
             try:
                 connection.execute("SET GLOBAL TimeZone = 'UTC'")
                 return cls(path, connection, _migrate(connection, identity, settings.demo))
@@ -79,6 +78,10 @@ class Database:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def limits(threads: int, settings: Settings) -> dict[str, Any]:
+    return {"threads": threads, "memory_limit": f"{settings.history.memory_mb}MiB", **_OFFLINE}
 
 
 @contextmanager

@@ -60,7 +60,7 @@ def points(now: float | None, before: float | None) -> str:
 
 
 def change_in_use(use: Use) -> str:
-    return points(use.in_use.percent, use.before and use.before.in_use.percent)
+    return points(use.in_use.percent, use.before.in_use.percent if use.before else None)
 
 
 def period(start: datetime, end: datetime, zone_name: str) -> str:
@@ -136,7 +136,7 @@ def _states(overall: list[Use]) -> Section:
     for use in overall:
         for state, spent in use.hours.items():
             share = None if state == "unknown" else _of_known(spent, use)
-            before = use.before and _of_known(use.before.hours[state], use.before)
+            before = _of_known(use.before.hours[state], use.before) if use.before else None
             if spent or use is overall[0]:
                 cells = [state, hours(spent), percent(share), points(share, before)]
                 rows.append(Row(cells, {state: spent / use.total_hours}, use.kind))

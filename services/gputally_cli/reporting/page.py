@@ -63,9 +63,9 @@ def _charts(history: History) -> list[Chart]:
     charts, step = [], duration(history.step_seconds)
     for position, series in enumerate(history.series):
         noun = outline.capital(outline.NOUNS[series.kind])
-        curves = {state: (colour, series.states[state]) for state, colour in COLOURS.items()}
+        curves = {str(state): (colour, series.states[state]) for state, colour in COLOURS.items()}
         title = f"{noun} by state, mean of each {step}"
-        charts.append(_chart(history, title, {**curves}, 70 if position else 170))
+        charts.append(_chart(history, title, curves, 70 if position else 170))
         if not position and any(series.waiting):
             waiting = {"waiting": (_WAITING_COLOUR, series.waiting)}
             charts.append(_chart(history, f"{noun} that jobs were waiting for", waiting, 56))

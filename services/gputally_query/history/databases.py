@@ -16,7 +16,8 @@ from gputally_runtime import bus
 from gputally_runtime.history_requests import ASK, EVERY_DATABASE, HELLO, MORE, PAGE, Hello, Reply, Request, Table
 
 _HELLO_SECONDS = 4
-_FIRST_HELLOS_SECONDS = 0.25
+_STRAGGLER_SECONDS = 0.1
+_PATIENT_UNTIL = time.monotonic() + 5
 _REMEMBERED_SECONDS = 3600
 
 
@@ -79,43 +80,57 @@ class Directory:
         self._heard: dict[str, tuple[float, Hello]] = {}
         self._connection: Client | None = None
         self._inbox = ""
+        self._replied = asyncio.Event()
 
     async def convene(self, connection: Client, named: Mapping[str, str | None], deadline_seconds: float) -> Panel:
         """`named` gives the database of each live source."""
-        panel = Panel(connection, deadline_seconds)
+        while True:
+            panel = await self._roll_call(Panel(connection, deadline_seconds), named)
+            # The services start together, and accounting may be a moment behind.
+            if panel.present or time.monotonic() > _PATIENT_UNTIL:
+                panel.require_one()
+                return panel
+            await asyncio.sleep(_STRAGGLER_SECONDS)
+
+    async def _roll_call(self, panel: Panel, named: Mapping[str, str | None]) -> Panel:
         for source, database in named.items():
             if database:
                 panel.sources.setdefault(database, set()).add(source)
         with suppress(*bus.TROUBLE):
-            await self._call_to_all(connection, wait=not panel.sources and not self._heard)
+            await self._call_to_all(panel.connection, wait=not panel.sources and not self._heard)
         now = time.monotonic()
         self._heard = {name: heard for name, heard in self._heard.items() if now - heard[0] < _REMEMBERED_SECONDS}
         for database, (_, hello) in self._heard.items():
             panel.sources.setdefault(database, set()).update(name for name in hello.sources if not named.get(name))
-        hellos = await asyncio.gather(*(self._greet(connection, database) for database in panel.sources))
+        hellos = await asyncio.gather(*(self._greet(panel.connection, database) for database in panel.sources))
+        # One that was new to us may have answered the call meanwhile.
+        panel.present = {name: heard[1] for name, heard in self._heard.items() if name not in panel.sources}
         for (database, sources), answer in zip(panel.sources.items(), hellos, strict=True):
             if answer:
                 panel.present[database] = answer
-            elif sources:
+        taken_over = {source for hello in panel.present.values() for source in hello.sources}
+        for database, sources in panel.sources.items():
+            if database not in panel.present and (sources - taken_over or database in named.values()):
                 panel.lacking[database] = "accounting does not answer"
-        # One that was new to us may have answered the call meanwhile.
-        panel.present.update({name: heard[1] for name, heard in self._heard.items() if name not in panel.sources})
-        panel.require_one()
         return panel
 
     async def _call_to_all(self, connection: Client, wait: bool) -> None:
         if connection is not self._connection:
-            inbox, wait = connection.new_inbox(), True
-            await connection.subscribe(inbox, cb=self._hear)
-            self._connection, self._inbox = connection, inbox
+            self._connection, self._inbox, wait = connection, connection.new_inbox(), True
+            await connection.subscribe(self._inbox, cb=self._hear)
+        self._replied.clear()
         await connection.publish(subjects.history(EVERY_DATABASE, HELLO), b"", reply=self._inbox)
         if wait:
-            await asyncio.sleep(_FIRST_HELLOS_SECONDS)
+            # Where nobody is listening, NATS itself replies at once.
+            await asyncio.wait_for(self._replied.wait(), _HELLO_SECONDS)
+            if self._heard:
+                await asyncio.sleep(_STRAGGLER_SECONDS)
 
     async def _hear(self, message: Msg) -> None:
         with suppress(msgspec.DecodeError):
             hello = msgspec.json.decode(message.data, type=Hello)
             self._heard[hello.database] = time.monotonic(), hello
+        self._replied.set()
 
     @staticmethod
     async def _greet(connection: Client, database: str) -> Hello | None:

@@ -63,7 +63,7 @@ async def usage(request: Request, question: Annotated[UsageQuestion, Query()]) -
             total_rows=len(hours.rows),
             next=next_page(inquiry, offset + question.limit, len(hours.rows)),
         )
-        body = answer.model_dump_json(exclude={"rows": {"__all__": {*DIMENSIONS} - {*names}}})
+        body = answer.model_dump_json(exclude={"rows": {"__all__": set[str](DIMENSIONS) - {*names}}})
         return Response(body, media_type="application/json")
 
     return await asyncio.to_thread(respond)

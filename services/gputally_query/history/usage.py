@@ -12,7 +12,7 @@ from gputally.errors import InputError
 from gputally.history import DIMENSIONS, MOST_ROWS, MOST_STEPS, Share, Totals, UsageQuestion
 from gputally.periods import HOUR, edges, local, midnights, month_starts
 from gputally_query.history.scope import Inquiry
-from gputally_runtime.history_requests import Row, Sums
+from gputally_runtime.history_requests import Row, Sums, Topic
 
 _OF_HOLDERS = {"user", "project"}
 _ORDERS: dict[str, tuple[str, ...]] = {"kind": KINDS, "state": STATES, "tier": TIERS}
@@ -49,7 +49,7 @@ async def hours_by(inquiry: Inquiry, question: UsageQuestion, by: list[str]) -> 
     whole = [inquiry.start, inquiry.end]
     asked = [Sums("state", whole, ["kind", "state"], ["unit_us", "offered_us"], scope.filters)]
     if of_holders or narrowed:
-        topic = "holder" if of_holders else "state"
+        topic: Topic = "holder" if of_holders else "state"
         asked.append(Sums(topic, _edges(inquiry, by), stored, ["unit_us"], scope.filters | narrowed))
     else:
         # One pass gives the rows and the totals.
@@ -80,7 +80,7 @@ def _merged(inquiry: Inquiry, rows: list[Row], stored: list[str], columns: list[
     days = {bucket: local(bucket, inquiry.scope.zone).date().isoformat() for bucket in {row[0] for row in rows}}
     sums: dict[tuple[Any, ...], float] = defaultdict(float)
     for bucket, *values in rows:
-        found = dict(zip(stored, values, strict=False), day=days[bucket], month=days[bucket][:7])
+        found: dict[str, Any] = dict(zip(stored, values, strict=False), day=days[bucket], month=days[bucket][:7])
         if found.get("memory_gb") is not None:
             found["memory_gb"] = whole_if_it_is(found["memory_gb"])
         sums[tuple(map(found.get, columns))] += values[len(stored)]

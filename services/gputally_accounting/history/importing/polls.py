@@ -16,7 +16,7 @@ LATE = 1.5
 """A poll was missed if the next one comes later than this many usual intervals."""
 _MINUTE = 60 * SECOND
 _KNOWN_INTERVALS = (5 * _MINUTE, 15 * _MINUTE)
-_RUN_OF_KNOWN, _RUN_OF_OTHER = 6, 24
+_RUN_OF_KNOWN, _RUN_OF_OTHER = 3, 24
 
 
 class Poll(NamedTuple):

@@ -17,7 +17,7 @@ from gputally_accounting.history.importing.polls import Polls, time_polls
 from gputally_accounting.history.importing.replacing import replace_imports
 from gputally_accounting.history.rollups import roll_up
 from gputally_accounting.history.windows import read_pasts
-from gputally_accounting.store.database import FILE_NAME, Cursor, Database, LockedError, identify, transaction
+from gputally_accounting.store.database import FILE_NAME, Cursor, Database, LockedError, identify, limits, transaction
 from gputally_accounting.store.journal import fold
 from gputally_core.spans import length, overlap
 from gputally_core.wording import counted, duration
@@ -60,8 +60,7 @@ def import_samples(
     try:
         with tempfile.TemporaryDirectory(prefix="gputally-import-") as folder:
             scratch = Path(folder) / "scratch.duckdb"
-            limits = {"threads": min(2, os.cpu_count() or 1), "memory_limit": f"{settings.history.memory_mb}MiB"}
-            with duckdb.connect(scratch, config={**limits}) as cursor:
+            with duckdb.connect(scratch, config=limits(min(2, os.cpu_count() or 1), settings)) as cursor:
                 cursor.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
                 cursor.execute("SET enable_external_file_cache = false")
                 polls, result = _work_through(cursor, settings, source, paths, zone, interval_seconds, progress)
