@@ -92,6 +92,21 @@ def test_the_map_has_a_cell_for_each_unit_and_follows_nodes_that_change_come_and
     expect(tile(page, "gpu-3")).to_have_count(0)
 
 
+def test_a_large_map_draws_what_is_in_sight_and_the_keyboard_reaches_the_rest(page, stack, dump):
+    dump.write(*(node(f"many-{index:03}") for index in range(450)))
+    page.goto(f"{stack.url}/#/nodes?search=many&size=named")
+    expect(page.locator(".map-section header")).to_contain_text("450 nodes wholly free")
+    expect(tile(page, "many-020")).to_be_in_viewport()
+    expect(tile(page, "many-449")).to_have_count(0)
+    tile(page, "many-000").press("End")
+    expect(tile(page, "many-449")).to_be_focused()
+    expect(tile(page, "many-400")).to_be_in_viewport()
+    # With most of the nodes before it gone, the tile is in another block.
+    dump.write(*(node(f"many-{index:03}") for index in range(300, 450)))
+    expect(page.locator(".map-section header")).to_contain_text("150 nodes wholly free")
+    expect(tile(page, "many-449")).to_be_focused()
+
+
 def test_the_table_can_be_searched_and_sorted(page, stack):
     page.goto(f"{stack.url}/#/nodes?view=table")
     names = page.locator("tbody th")

@@ -10,6 +10,7 @@ import { apiPage } from "./pages/api.js";
 import { findPage } from "./pages/find.js";
 import { findingsPage } from "./pages/findings.js";
 import { historyPage } from "./pages/history.js";
+import { keepingFocus } from "./pages/map-blocks.js";
 import { nodePage } from "./pages/node.js";
 import { nodesPage } from "./pages/nodes.js";
 import { nowPage } from "./pages/now.js";
@@ -59,10 +60,8 @@ function draw() {
     reportError(error);
     content = card({}, failure("This page could not be drawn", error));
   }
-  const place = document.activeElement?.dataset.place;
-  patch(document.getElementById("app"), shell(route, site, h("div.stack", { key: path + view.name }, content)));
-  // A tile that has moved to another block of the map is a new element.
-  if (place && document.activeElement === document.body) document.querySelector(`[data-place="${CSS.escape(place)}"]`)?.focus({ preventScroll: true });
+  const page = shell(route, site, h("div.stack", { key: path + view.name }, content));
+  keepingFocus(() => patch(document.getElementById("app"), page));
   forgetUnasked();
   refreshTooltip();
   const fullTitle = `${live.link === "lost" ? "Offline · " : ""}${title} · gputally`;

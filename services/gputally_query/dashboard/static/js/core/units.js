@@ -39,15 +39,14 @@ export function grouped(items, keyOf) {
 
 /** Adds up groups of one kind. */
 export function added(groups) {
+  if (groups.length === 1) return groups[0];
   const total = { ...groups[0], reasons: {}, largest_free_block: 0 };
   const counts = ["total", "backfill_available", ...STATES];
   for (const name of counts) total[name] = 0;
   for (const group of groups) {
     if (group.kind !== total.kind) throw new Error("Kinds of unit are never added together");
     for (const name of counts) total[name] += group[name];
-    for (const [reason, count] of Object.entries(group.reasons ?? {})) {
-      total.reasons[reason] = (total.reasons[reason] ?? 0) + count;
-    }
+    for (const [reason, count] of Object.entries(group.reasons)) total.reasons[reason] = (total.reasons[reason] ?? 0) + count;
     total.largest_free_block = Math.max(total.largest_free_block, group.largest_free_block);
   }
   return total;

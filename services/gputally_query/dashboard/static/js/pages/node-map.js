@@ -1,17 +1,19 @@
 // The map: a tile for each node, a cell for each unit. Scattered free cells are fragmentation.
 
 import { h } from "../core/dom.js";
-import { byName, capital, number, plural, words } from "../core/format.js";
+import { byName, capital, number, plural, sum, words } from "../core/format.js";
 import { nodeLink } from "../core/route.js";
-import { added, byType, grouped, STATES } from "../core/units.js";
+import { byType, grouped, STATES } from "../core/units.js";
 import { icon } from "../parts/icons.js";
 import { measure, widthOf } from "../parts/measure.js";
 import { stateName, statesInWords } from "../parts/states.js";
 import { hideTooltip, showTooltip } from "../parts/tooltip.js";
 import { KINDS } from "../vocabulary.js";
+import { focusedTile, focusTile, isNear, noteFocus, watchBlock } from "./map-blocks.js";
 
 const MOST_CELLS = 128;
-const ROWS_IN_A_BLOCK = 8;
+const MOST_UNCUT = 400;
+const ROWS_IN_A_BLOCK = 6;
 const tiles = new WeakMap();
 
 // Cells of one state in one line are a single element with a repeating background: a third of the elements to lay out.
@@ -61,8 +63,8 @@ function layoutOf(rows, named) {
   const count = Math.ceil(most / scale);
   const across = count > 16 ? 16 : named ? 8 : Math.min(count, 4);
   const pitch = named ? (across > 8 ? 12 : 16) : 9;
-  const width = across * pitch + (named ? 16 : 6);
-  const height = Math.ceil(count / across) * pitch + (named ? 28 : 6);
+  const width = across * pitch + (named ? 16 : 8);
+  const height = Math.ceil(count / across) * pitch + (named ? 28 : 8);
   return { across, scale, pitch, width, height, named, columns: Math.max(1, Math.floor(widthOf("map") / width)) };
 }
 
@@ -84,17 +86,33 @@ function point(event) {
   });
 }
 
-function moveFocus(event, columns) {
-  const all = [...event.currentTarget.querySelectorAll(".tile")];
-  const at = all.indexOf(event.target);
-  const steps = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columns, ArrowDown: columns, Home: -at, End: all.length - 1 - at };
-  if (!(event.key in steps) || event.altKey || event.metaKey) return;
+function moveFocus(event, rows, columns) {
+  const at = rows.findIndex((row) => row.key === focusedTile());
+  const to = { ArrowLeft: at - 1, ArrowRight: at + 1, ArrowUp: at - columns, ArrowDown: at + columns, Home: 0, End: rows.length - 1 }[event.key];
+  if (to === undefined || event.altKey || event.metaKey) return;
   event.preventDefault();
-  all[at + steps[event.key]]?.focus();
+  const row = rows[to];
+  if (!row) return;
+  const drawn = event.currentTarget.querySelector(`[data-place="${CSS.escape(row.key)}"]`);
+  if (drawn) drawn.focus();
+  else focusTile(row.key);
+}
+
+function blocks(rows, layout) {
+  const size = layout.columns * ROWS_IN_A_BLOCK;
+  return Array.from({ length: Math.ceil(rows.length / size) }, (_, index) => {
+    const members = rows.slice(index * size, (index + 1) * size);
+    const name = `${rows[0].section}|${index}`;
+    const filled = shownRows.length <= MOST_UNCUT || isNear(name) || members.some((row) => row.key === focusedTile());
+    // A section's first tile is always there, since Tab stops at it.
+    const drawn = filled ? members : members.filter((row) => row === rows[0]);
+    const props = { "data-block": name, vars: { lines: Math.ceil(members.length / layout.columns) }, mounted: watchBlock };
+    return h("div.block", props, drawn.map((row) => tile(row, layout, row === rows[0])));
+  });
 }
 
 function fragmentation(rows) {
-  const { free, total, unknown } = added(rows.map((row) => row.type));
+  const [free, total, unknown] = ["free", "total", "unknown"].map((count) => sum(rows, (row) => row.type[count]));
   const withFree = rows.filter((row) => row.type.free > 0);
   const whole = withFree.filter((row) => row.type.free === row.type.total).length;
   if (unknown === total) return h("p", `All ${number(total)} unknown`);
@@ -107,28 +125,24 @@ function fragmentation(rows) {
 function section(rows, named) {
   const layout = layoutOf(rows, named);
   const { columns, pitch, across, width, height, scale } = layout;
-  // The browser skips the layout of blocks that are out of sight. Each holds whole lines, so the seams do not show.
-  const blocks = [];
-  for (let start = 0; start < rows.length; start += columns * ROWS_IN_A_BLOCK) {
-    const members = rows.slice(start, start + columns * ROWS_IN_A_BLOCK);
-    const vars = { height: `${Math.ceil(members.length / columns) * height}px` };
-    blocks.push(h("div.block", { vars }, members.map((row) => tile(row, layout, row === rows[0]))));
-  }
   const [{ name, node, section: key }] = rows;
   const props = {
     class: named ? "named" : "",
     role: "group",
     "aria-label": `${name} in ${node.source}. Arrow keys move between nodes.`,
-    vars: { columns, across, pitch: `${pitch}px`, width: `${width}px` },
+    vars: { columns, across, pitch: `${pitch}px`, width: `${width}px`, height: `${height}px` },
     mounted: measure("map"),
-    onkeydown: (event) => moveFocus(event, columns),
+    onkeydown: (event) => moveFocus(event, rows, columns),
     onpointerover: point,
-    onfocusin: point,
+    onfocusin(event) {
+      noteFocus(event.target.dataset.place);
+      point(event);
+    },
     onpointerleave: hideTooltip,
     onfocusout: hideTooltip,
   };
   const heading = h("header", h("h2.name", name, " ", h("span.muted", node.source)), fragmentation(rows), scale > 1 && h("p.muted", `A cell is up to ${scale} units`));
-  return h("section.map-section", { key }, heading, h("div.tiles", props, blocks));
+  return h("section.map-section", { key }, heading, h("div.tiles", props, blocks(rows, layout)));
 }
 
 export function nodeMap(rows, { named, byFree }) {

@@ -9,6 +9,7 @@ import { chosen, clearFilters, filter, input, segments, siteFilters } from "../p
 import { card, failure, loading, notice, pageHead } from "../parts/layout.js";
 import { widthOf } from "../parts/measure.js";
 import { legend, stateKey } from "../parts/states.js";
+import { blocksVersion } from "./map-blocks.js";
 import { nodeMap } from "./node-map.js";
 import { matchingRows } from "./node-rows.js";
 import { nodeTable } from "./node-table.js";
@@ -32,12 +33,18 @@ function mapCard(rows, params) {
   );
 }
 
+let matched = {};
+
 function results(site, params) {
   if (inventory.error) return { content: card({}, failure("The nodes could not be loaded", inventory.error)) };
   if (!inventory.nodes) return { content: loading() };
   if (!inventory.nodes.size) return { content: card({}, notice("No GPU nodes yet", "Nodes appear here as soon as a source reports them.")) };
-  const rows = matchingRows(site, params);
-  const count = new Set(rows.map((row) => row.node)).size;
+  const inputs = JSON.stringify([inventory.version, site.staleKey, site.sources.length, FILTERS.map((name) => params[name])]);
+  if (inputs !== matched.inputs) {
+    const rows = matchingRows(site, params);
+    matched = { inputs, rows, count: new Set(rows.map((row) => row.node)).size };
+  }
+  const { rows, count } = matched;
   const all = plural(inventory.nodes.size, "GPU node");
   const summary = count === inventory.nodes.size ? all : `${number(count)} of ${all}`;
   if (!count) return { summary, content: card({}, notice("No node matches", "Search looks at names, models, reasons and findings.", clearFilters(FILTERS))) };
@@ -47,7 +54,7 @@ function results(site, params) {
 let last = {};
 
 export function nodesPage({ params }, site) {
-  const inputs = JSON.stringify([inventory.version, site.staleKey, site.sources.length, params, widthOf("map")]);
+  const inputs = JSON.stringify([inventory.version, site.staleKey, site.sources.length, params, widthOf("map"), blocksVersion()]);
   if (inputs !== last.inputs) last = { inputs, ...results(site, params) };
   const firstPage = { page: "" };
   const filters = h(
