@@ -1,6 +1,7 @@
 """What every service says about itself on `/metrics`. Labels are bounded: services, sources and fixed words."""
 
 import asyncio
+import sys
 import time
 
 from prometheus_client import Counter, Gauge, Histogram
@@ -13,6 +14,8 @@ BACKLOG = Gauge("gputally_service_backlog_events", "Events that wait for the ser
 EVENTS = Counter("gputally_service_events", "Events that the service has handled", ["source"])
 LATENCY = Histogram("gputally_service_latency_seconds", "How long a step took", ["step"], buckets=_BUCKETS)
 TASKS = Gauge("gputally_service_tasks", "Tasks on the event loop")
+OBJECTS = Gauge("gputally_service_python_blocks", "Blocks of memory that Python has allocated")
+OBJECTS.set_function(sys.getallocatedblocks)
 LOOP_DELAY = Gauge("gputally_service_loop_delay_seconds", "How late the event loop last woke")
 
 

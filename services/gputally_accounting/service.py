@@ -10,6 +10,7 @@ import duckdb
 from gputally.errors import GputallyError
 from gputally_accounting.bookkeeper import Bookkeeper
 from gputally_accounting.history.service import run_history
+from gputally_accounting.memory import watch_memory
 from gputally_accounting.roster import Roster
 from gputally_accounting.store import Database, Recorder
 from gputally_core.catalogue import Catalogue
@@ -70,6 +71,8 @@ async def _work(database: Database, settings: Settings, catalogue: Catalogue, re
             bookkeeper = Bookkeeper(nats, cursor, recorder, keep_bodies=not settings.hide_names)
             roster = Roster(nats, database, recorder, bookkeeper, settings, catalogue)
             readiness.obstacle = lambda: roster.obstacle if nats.is_connected else "not connected to NATS"
-            await service.together(bookkeeper.run(), roster.run(), run_history(database, nats, settings))
+            await service.together(
+                bookkeeper.run(), roster.run(), run_history(database, nats, settings), watch_memory(database)
+            )
     finally:
         await bus.disconnect(nats)

@@ -13,14 +13,16 @@ from tests.faults.site import Site
 from tests.faults.workload import Workload
 
 SECONDS = float(os.environ.get("LAB_SOAK_SECONDS", 0))
-MEASURES = ("MB", "open files", "threads", "tasks")
+MEASURES = ("MB", "of it DuckDB's cache", "Python blocks (thousands)", "open files", "threads", "tasks")
 SERVICES = ("ingest", "accounting", "query")
 
 
 def measure(site, name):
     process = psutil.Process(site.processes[name].pid)
-    tasks = re.search(r"^gputally_service_tasks (\S+)", site.get("/metrics", name).text, re.MULTILINE)
-    return process.memory_info().rss / 1e6, process.num_fds(), process.num_threads(), float(tasks[1])
+    found = re.findall(r"^gputally_service_(\w+) (\S+)", site.get("/metrics", name).text, re.MULTILINE)
+    metrics = {metric: float(value) for metric, value in found}
+    memory = process.memory_info().rss / 1e6, metrics.get("database_cache_bytes", 0) / 1e6
+    return *memory, metrics["python_blocks"] / 1000, process.num_fds(), process.num_threads(), metrics["tasks"]
 
 
 @pytest.mark.real
@@ -51,7 +53,8 @@ def test_memory_files_and_tasks_stay_flat_under_churn_questions_and_reconnection
         columns = [[median(row[index] for row in sixth) for sixth in sixths] for index in range(len(MEASURES))]
         print(f"| {name} | {' | '.join(', '.join(f'{value:.0f}' for value in column) for column in columns)} |")
         samples[name] = columns
-    for name, (memory, *counts) in samples.items():
+    for name, (memory, _, blocks, *counts) in samples.items():
         # The first third is for caches to fill. A few seconds are too short for DuckDB's.
         assert memory[-1] <= memory[2] * 1.1 + (5 if SECONDS else 60), name
+        assert blocks[-1] <= blocks[2] * (1.05 if SECONDS else 1.2), name
         assert all(min(column[-2:]) <= max(column[1:3]) + 1 for column in counts), name
