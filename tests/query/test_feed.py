@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+import gputally
 from gputally import subjects
 from gputally_query.last_values import last_values
 from tests.harness import eventually, free_port
@@ -100,6 +101,26 @@ async def test_a_message_that_only_this_reader_lost_is_fetched_from_the_stream(p
     monkeypatch.setattr(mirror, "put_node", lambda _: monkeypatch.undo())
     await prod.show(facts("a", held=8))
     await query.reaches(8)
+
+
+async def test_messages_that_the_nats_client_drops_are_read_again(prod, query):
+    await prod.show(facts("a"))
+    await query.reaches(8)
+    subscriptions = query.app.state.feed.connection._subs.values()
+    [changes] = (each for each in subscriptions if each.subject == subjects.ALL_AVAILABILITY)
+    changes._pending_bytes_limit = 1
+    await prod.show(facts("a", held=5))
+    await query.reaches(3)
+
+
+async def test_a_retired_source_leaves_every_answer(prod, query):
+    snapshot = await prod.show(facts("a"))
+    await query.reaches(8)
+    await prod.send(subjects.source("prod"), prod.stamped(snapshot.model_copy(update={"retired": True})))
+    await query.reaches(0)
+    assert (await query.get("/v1/nodes"))["total"] == 0
+    assert (await gputally.current(prod.url)).sources == []
+    assert "gputally_source_status{" not in (await query.http.get("/metrics")).text
 
 
 async def test_a_node_whose_removal_was_lost_and_purged_goes_away(prod, query):

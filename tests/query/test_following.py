@@ -1,6 +1,7 @@
 """The client that other systems import."""
 
 import asyncio
+import signal
 import subprocess
 import sys
 from contextlib import aclosing
@@ -10,7 +11,7 @@ from fastapi import FastAPI, Response
 
 import gputally
 from gputally import subjects
-from tests.harness import NatsServer, free_port
+from tests.harness import NatsServer, eventually, free_port
 from tests.query.rig import facts, running_query, served
 
 
@@ -75,6 +76,18 @@ async def test_it_reads_what_it_missed_while_nats_was_away(nats, prod):
         await prod.show(facts("a", held=6))
         await until(updates, lambda now: now.free() == 2)
     assert heard == [False, True]
+
+
+async def test_it_notices_a_nats_that_hangs_without_closing_the_connection(nats, prod):
+    await prod.show(facts("a"))
+    heard = []
+    async with aclosing(gputally.follow(nats.url, on_connection=heard.append, ping_interval=0.2)) as updates:
+        await anext(updates)
+        nats.process.signal(signal.SIGSTOP)
+        await eventually(lambda: heard == [False], "the loss to be noticed")
+        nats.process.signal(signal.SIGCONT)
+        await prod.show(facts("a", held=6))
+        await until(updates, lambda now: now.free() == 2)
 
 
 async def test_it_follows_a_query_service_through_a_restart(nats, prod):

@@ -73,6 +73,7 @@ async def test_a_foreign_host_is_refused(settings, host, status):
 async def test_probes_need_neither_the_token_nor_a_known_host():
     http = client("http://192.0.2.1", host=ANYWHERE, token="secret", allowed_hosts=["query"])
     assert [(await http.get(path)).status_code for path in ("/healthz", "/readyz", "/metrics")] == [200, 200, 403]
+    assert [(await http.head(path)).status_code for path in ("/healthz", "/readyz")] == [200, 200]
 
 
 async def test_with_a_token_only_the_sign_in_page_and_the_probes_are_open():
@@ -131,6 +132,11 @@ async def test_a_large_request_is_refused_whether_or_not_it_declares_its_size():
 async def test_a_malformed_body_is_a_bad_request(body):
     answer = await client().post("/v1/echo", content=body, headers={"Content-Type": "application/json"})
     assert (answer.status_code, answer.json()["error"]) == (400, "bad_request")
+
+
+async def test_a_body_that_is_not_declared_as_json_is_told_so():
+    answer = await client().post("/v1/echo", content=b"[]", headers={"Content-Type": "text/plain"})
+    assert (answer.status_code, "Content-Type: application/json" in answer.json()["message"]) == (400, True)
 
 
 async def test_a_bug_is_counted_and_reveals_nothing():

@@ -72,10 +72,12 @@ def create_app(
     app.add_middleware(Meter, registry=registry)
     app.include_router(sessions.router)
 
+    @app.head("/healthz", include_in_schema=False)
     @app.get("/healthz", tags=["Operations"], summary="Whether the process answers")
     async def healthz() -> Health:
         return Health(service=service)
 
+    @app.head("/readyz", include_in_schema=False)
     @app.get("/readyz", tags=["Operations"], summary="Whether it can give current answers; if not, 503 and why")
     async def readyz() -> Health:
         if reason := await not_ready():

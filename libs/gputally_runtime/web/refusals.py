@@ -77,6 +77,8 @@ def _describe(error: RequestValidationError) -> str:
     fault = error.errors()[0]
     if fault["type"] == "json_invalid":
         return "the body is not valid JSON"
+    if isinstance(fault.get("input"), bytes):
+        return "send the body as JSON, with `Content-Type: application/json`"
     place, *path = fault["loc"]
     # A name that a model lacks is part of the path, so this also names a mistyped field.
     name = ".".join(str(part) for part in path) or place
