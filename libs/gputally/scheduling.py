@@ -97,7 +97,7 @@ class PlacementRequest(JobShape):
     """`POST /v1/placement`: a job's shape, or Snakemake's `resources`, and how to write it down."""
 
     # A mistyped field would silently give a job other than the one that was meant.
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", defer_build=False)
 
     format: Format = Field("pod", description="`htcondor` unless given, where every source is a pool")
     source: Name | None = Field(None, description="The source where the job fits best, unless given")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Annotated, Any, Literal, TypeVar
 
 from fastapi import FastAPI, Path, Query, Response
-from pydantic import Field
+from pydantic import ConfigDict, Field
 from starlette.concurrency import run_in_threadpool
 
 from gputally import HttpClient
@@ -44,7 +44,12 @@ Result = TypeVar("Result")
 SourceName = Annotated[str, Path(min_length=1, max_length=200, description="A Kubernetes source")]
 
 
-class _Output(Message):
+class _Eager(Message):
+    # Built late, a model takes FastAPI's alias for its own, and pydantic warns.
+    model_config = ConfigDict(defer_build=False)
+
+
+class _Output(_Eager):
     format: Literal["yaml", "json"] = Field("yaml", description="In YAML, the notes are comments at the top")
 
 
@@ -55,6 +60,9 @@ class _ManifestsQuery(ManifestOptions, _Output): ...
 
 
 class _MutatorQuery(MutatorOptions, _Output): ...
+
+
+class _PreviewQuery(PackingOptions, _Eager): ...
 
 
 class _Queue:
@@ -118,7 +126,7 @@ def build_app(settings: Settings, reader: Reader | None = None) -> FastAPI:
         summary="Fragmentation now, and had the present workload been packed",
         response_model=Preview,
     )
-    async def scheduler_preview(source: SourceName, options: Annotated[PackingOptions, Query()]) -> Response:
+    async def scheduler_preview(source: SourceName, options: Annotated[_PreviewQuery, Query()]) -> Response:
         return json_response(await queue.run(lambda: preview(read_cluster(site, source), options)))
 
     @app.post(
