@@ -30,7 +30,10 @@ const PAGES = new Map([
 ]);
 
 function missingPage() {
-  return card({}, notice("There is no such page", "The link may be mistyped.", h("a.button", { href: link("now") }, "Go to Now")));
+  return card(
+    {},
+    notice("There is no such page", "The link may be mistyped.", h("a.button", { href: link("now") }, "Go to Now")),
+  );
 }
 
 function waitingPage() {
@@ -40,7 +43,8 @@ function waitingPage() {
 function choosePage({ page, args }, site) {
   if (live.link === "signed-out") return ["Sign in", signInPage];
   if (page === "docs") return ["API", apiPage];
-  const [title, view] = page === "nodes" && args.length === 2 ? [args[1], nodePage] : (PAGES.get(page) ?? ["Not found", missingPage]);
+  const [title, view] =
+    page === "nodes" && args.length === 2 ? [args[1], nodePage] : (PAGES.get(page) ?? ["Not found", missingPage]);
   return [title, site ? view : waitingPage];
 }
 

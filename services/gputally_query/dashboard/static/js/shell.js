@@ -49,25 +49,37 @@ function topBar(route, site) {
   const theme = "Switch between light and dark";
   return h(
     "div.top-bar",
-    h("a.brand", { href: link("now") }, h("img", { src: "static/img/logo.svg", alt: "", width: 20, height: 20 }), "gputally"),
+    h(
+      "a.brand",
+      { href: link("now") },
+      h("img", { src: "static/img/logo.svg", alt: "", width: 20, height: 20 }),
+      "gputally",
+    ),
     h("nav", { "aria-label": "Pages" }, TABS.map(tab)),
     h(
       "div.status",
-      site?.simulated && h("span.tag.info", { title: "These figures come from a simulated site, not from real GPUs" }, "Simulated data"),
+      site?.simulated &&
+        h("span.tag.info", { title: "These figures come from a simulated site, not from real GPUs" }, "Simulated data"),
       h("span.link-state", { class: state }, LINK_STATES[state]),
-      h("button.button.bare", { type: "button", title: theme, "aria-label": theme, onclick: switchTheme }, icon("theme")),
+      h(
+        "button.button.bare",
+        { type: "button", title: theme, "aria-label": theme, onclick: switchTheme },
+        icon("theme"),
+      ),
     ),
   );
 }
 
 function banners(site) {
-  const banner = (key, severity, ...text) => h("div.banner", { key, class: severity }, h("div", icon(severity), h("p.name", text)));
+  const banner = (key, severity, ...text) =>
+    h("div.banner", { key, class: severity }, h("div", icon(severity), h("p.name", text)));
   const stale = [...(site?.stale ?? [])];
   const one = stale.length === 1;
   return h(
     "div",
     { role: "alert" },
-    site && live.link === "lost" &&
+    site &&
+      live.link === "lost" &&
       banner(
         "lost",
         "error",
@@ -75,7 +87,8 @@ function banners(site) {
         `Nothing here has been updated since ${timeOfDay(live.heardAt)}. `,
         h("button", { type: "button", title: live.problem, onclick: connect }, "Try again now"),
       ),
-    live.link === "live" && !live.fed &&
+    live.link === "live" &&
+      !live.fed &&
       banner("unfed", "error", h("b", "The query service has lost NATS. "), "Nothing here is being updated."),
     stale.length > 0 &&
       banner(

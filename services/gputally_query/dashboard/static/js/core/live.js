@@ -97,13 +97,16 @@ export function followNodes(wanted) {
 }
 
 // A browser allows six connections to a host, so tabs in the background give theirs up.
-document.addEventListener("visibilitychange", () => {
+function followVisibility() {
   clearTimeout(hiddenTimer);
   if (!document.hidden) return stream ? redraw() : connect();
   hiddenTimer = setTimeout(() => {
     disconnect();
     if (live.link === "live") live.link = "connecting";
   }, HIDDEN_MS);
-});
+}
+
+document.addEventListener("visibilitychange", followVisibility);
+if (document.hidden) followVisibility();
 addEventListener("offline", connect);
 addEventListener("online", connect);

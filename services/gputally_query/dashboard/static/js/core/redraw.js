@@ -23,8 +23,11 @@ export function redraw() {
 
 /** At once after a quiet spell, but on a busy site no faster than figures can be read. */
 export function redrawCalmly() {
-  later ??= setTimeout(() => {
-    later = null;
-    redraw();
-  }, drawnAt + CALM_MS - performance.now());
+  later ??= setTimeout(
+    () => {
+      later = null;
+      redraw();
+    },
+    drawnAt + CALM_MS - performance.now(),
+  );
 }

@@ -14,7 +14,11 @@ export async function readEvents(url, signal, receive) {
     text = events.pop();
     for (const event of events) {
       const lines = event.split("\n");
-      const field = (name) => lines.find((line) => line.startsWith(`${name}:`))?.slice(name.length + 1).trim();
+      const field = (name) =>
+        lines
+          .find((line) => line.startsWith(`${name}:`))
+          ?.slice(name.length + 1)
+          .trim();
       if (field("data") && !signal.aborted) receive(field("event"), JSON.parse(field("data")));
     }
   }

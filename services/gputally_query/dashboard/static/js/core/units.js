@@ -46,7 +46,8 @@ export function added(groups) {
   for (const group of groups) {
     if (group.kind !== total.kind) throw new Error("Kinds of unit are never added together");
     for (const name of counts) total[name] += group[name];
-    for (const [reason, count] of Object.entries(group.reasons)) total.reasons[reason] = (total.reasons[reason] ?? 0) + count;
+    for (const [reason, count] of Object.entries(group.reasons))
+      total.reasons[reason] = (total.reasons[reason] ?? 0) + count;
     total.largest_free_block = Math.max(total.largest_free_block, group.largest_free_block);
   }
   return total;

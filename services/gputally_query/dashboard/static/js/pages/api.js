@@ -25,15 +25,18 @@ function reveal(name) {
 
 function typeOf(schema = {}) {
   const either = (views) => views.map((view, index) => [index > 0 && " or ", view]);
-  if (schema.$ref) return h("button.plain", { type: "button", onclick: () => reveal(schemaName(schema)) }, schemaName(schema));
+  if (schema.$ref)
+    return h("button.plain", { type: "button", onclick: () => reveal(schemaName(schema)) }, schemaName(schema));
   if (schema.anyOf ?? schema.oneOf) return either((schema.anyOf ?? schema.oneOf).map(typeOf));
-  if (schema.enum ?? schema.const) return (schema.enum ?? [schema.const]).map((value) => [h("code", String(value)), " "]);
+  if (schema.enum ?? schema.const)
+    return (schema.enum ?? [schema.const]).map((value) => [h("code", String(value)), " "]);
   if (schema.type === "array") return ["list of ", typeOf(schema.items)];
   if (schema.additionalProperties?.constructor === Object) return ["map to ", typeOf(schema.additionalProperties)];
   return schema.format === "date-time" ? "time" : (schema.type ?? "anything");
 }
 
-const withoutNull = (schema) => (schema.anyOf ? { ...schema, anyOf: schema.anyOf.filter(({ type }) => type !== "null") } : schema);
+const withoutNull = (schema) =>
+  schema.anyOf ? { ...schema, anyOf: schema.anyOf.filter(({ type }) => type !== "null") } : schema;
 
 function fieldRow(name, schema, required, description, control) {
   const usual = schema.default ?? "";
@@ -52,22 +55,36 @@ function entry(id, heading, content) {
     opened[event.target.open ? "add" : "delete"](id);
     redraw();
   };
-  return h("li", { key: id }, h("details.operation", { id, ontoggle }, h("summary", heading), opened.has(id) && content()));
+  return h(
+    "li",
+    { key: id },
+    h("details.operation", { id, ontoggle }, h("summary", heading), opened.has(id) && content()),
+  );
 }
 
 async function send(event, id, path, parameters) {
   event.preventDefault();
   const values = Object.fromEntries(new FormData(event.target));
-  const query = Object.fromEntries(parameters.filter((each) => each.in === "query").map(({ name }) => [name, values[name]]));
-  const url = apiUrl(path.slice(1).replace(/\{(\w+)\}/g, (_, name) => encodeURIComponent(values[name])), query);
+  const query = Object.fromEntries(
+    parameters.filter((each) => each.in === "query").map(({ name }) => [name, values[name]]),
+  );
+  const url = apiUrl(
+    path.slice(1).replace(/\{(\w+)\}/g, (_, name) => encodeURIComponent(values[name])),
+    query,
+  );
   let text;
   try {
     const response = await request(url);
-    text = response.headers.get("Content-Type")?.includes("json") ? JSON.stringify(await response.json(), null, 2) : await response.text();
+    text = response.headers.get("Content-Type")?.includes("json")
+      ? JSON.stringify(await response.json(), null, 2)
+      : await response.text();
   } catch (error) {
     text = `${error.status || "Failed"}: ${error.message}`;
   }
-  trials.set(id, { url: new URL(url, location.href).href, text: text.length > MOST_CHARACTERS ? `${text.slice(0, MOST_CHARACTERS)}\n…` : text });
+  trials.set(id, {
+    url: new URL(url, location.href).href,
+    text: text.length > MOST_CHARACTERS ? `${text.slice(0, MOST_CHARACTERS)}\n…` : text,
+  });
   redraw();
 }
 
@@ -75,31 +92,53 @@ function operationEntry({ path, method, summary, description, parameters = [], r
   const id = `${method}-${path}`;
   const canTry = method === "get" && !responses[200]?.content?.["text/event-stream"];
   const parameter = ({ name, schema, required, description: meaning }) =>
-    fieldRow(name, withoutNull(schema), required, meaning, canTry && h("input", { name, required, "aria-label": name, autocomplete: "off" }));
-  const bodies = (content = {}) => Object.entries(content).map(([media, { schema }]) => h("div", media.includes("json") ? typeOf(schema) : media));
-  const response = ([status, { description: meaning, content }]) => h("tr", h("th", { scope: "row" }, status), h("td.muted", bodies(content)), h("td", prose(meaning)));
+    fieldRow(
+      name,
+      withoutNull(schema),
+      required,
+      meaning,
+      canTry && h("input", { name, required, "aria-label": name, autocomplete: "off" }),
+    );
+  const bodies = (content = {}) =>
+    Object.entries(content).map(([media, { schema }]) => h("div", media.includes("json") ? typeOf(schema) : media));
+  const response = ([status, { description: meaning, content }]) =>
+    h("tr", h("th", { scope: "row" }, status), h("td.muted", bodies(content)), h("td", prose(meaning)));
   const content = () =>
     h(
       "form.stack",
       { onsubmit: (event) => send(event, id, path, parameters) },
       paragraph(description),
-      parameters.length > 0 && table("Parameters", ["Parameter", "Type", "Meaning", canTry && "Value"], parameters.map(parameter)),
+      parameters.length > 0 &&
+        table("Parameters", ["Parameter", "Type", "Meaning", canTry && "Value"], parameters.map(parameter)),
       requestBody && h("div.row", h("h3", "Body"), bodies(requestBody.content)),
       table("Answers", ["Status", "Body", "Meaning"], Object.entries(responses).map(response)),
       canTry && h("div", h("button.button", "Send the request")),
       trials.has(id) && codeBlock(trials.get(id).text, { caption: trials.get(id).url }),
     );
-  return entry(id, [h("span.tag", { class: method === "get" ? "info" : "warning" }, method.toUpperCase()), h("code", path), h("span.muted", summary)], content);
+  return entry(
+    id,
+    [
+      h("span.tag", { class: method === "get" ? "info" : "warning" }, method.toUpperCase()),
+      h("code", path),
+      h("span.muted", summary),
+    ],
+    content,
+  );
 }
 
 function schemaEntry([name, schema]) {
   const property = ([field, type]) => fieldRow(field, type, schema.required?.includes(field), type.description);
-  const fields = () => (schema.properties ? table(name, ["Field", "Type", "Meaning"], Object.entries(schema.properties).map(property)) : h("p", typeOf(schema)));
+  const fields = () =>
+    schema.properties
+      ? table(name, ["Field", "Type", "Meaning"], Object.entries(schema.properties).map(property))
+      : h("p", typeOf(schema));
   return entry(`schema-${name}`, h("code", name), () => h("div.stack", paragraph(schema.description), fields()));
 }
 
 function reference({ paths, components }) {
-  const operations = Object.entries(paths).flatMap(([path, methods]) => Object.entries(methods).map(([method, operation]) => ({ ...operation, path, method })));
+  const operations = Object.entries(paths).flatMap(([path, methods]) =>
+    Object.entries(methods).map(([method, operation]) => ({ ...operation, path, method })),
+  );
   operations.sort((a, b) => b.path.startsWith("/v1") - a.path.startsWith("/v1"));
   const section = ([tag, members]) => card({ title: capital(tag) }, h("ul.rows", members.map(operationEntry)));
   return h(
@@ -112,5 +151,8 @@ function reference({ paths, components }) {
 export function apiPage() {
   const openapi = ask("openapi", "openapi.json");
   const summary = prose(openapi.data?.info.description ?? " ");
-  return [pageHead("API", summary, h("a.button", { href: "openapi.json" }, "openapi.json")), answer(openapi, "The API's description could not be loaded", reference)];
+  return [
+    pageHead("API", summary, h("a.button", { href: "openapi.json" }, "openapi.json")),
+    answer(openapi, "The API's description could not be loaded", reference),
+  ];
 }

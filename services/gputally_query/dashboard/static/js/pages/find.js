@@ -4,7 +4,7 @@ import { apiUrl } from "../core/api.js";
 import { ask } from "../core/ask.js";
 import { now } from "../core/clock.js";
 import { h } from "../core/dom.js";
-import { dateTime, HOUR, number, percent, plural, TIME_ZONE } from "../core/format.js";
+import { dateTime, MINUTE, number, percent, plural, TIME_ZONE } from "../core/format.js";
 import { nodeLink } from "../core/route.js";
 import { hasExpired } from "../core/site.js";
 import { heatGrid, heatKey } from "../parts/heat-grid.js";
@@ -19,15 +19,35 @@ const EDGES = Array.from({ length: 25 }, (_, hour) => hour);
 const oClock = (hour) => `${String(hour).padStart(2, "0")}:00`;
 
 function verdict(tone, title, ...sentences) {
-  return h("div.verdict", { role: "status" }, icon(tone), h("h2", title), h("p.muted", sentences.filter(Boolean).join(" ")));
+  return h(
+    "div.verdict",
+    { role: "status" },
+    icon(tone),
+    h("h2", title),
+    h("p.muted", sentences.filter(Boolean).join(" ")),
+  );
 }
 
 function verdictOf(fit) {
   const { placements, placements_by_eviction: evicting, unknown_nodes: unknown } = fit;
-  const byEviction = evicting > placements && `${placements ? number(evicting) : plural(evicting, "such job")} could start if backfill work made way.`;
+  const byEviction =
+    evicting > placements &&
+    `${placements ? number(evicting) : plural(evicting, "such job")} could start if backfill work made way.`;
   const doubt = unknown > 0 && `The state of ${plural(unknown, "node")} that might take it is unknown.`;
-  if (fit.verdict === "yes") return verdict("good", "Yes, it can start now", `There is room for ${plural(placements, "such job")} at once.`, byEviction, doubt);
-  if (fit.verdict === "no") return verdict("error", evicting ? "Not without evicting backfill" : "No, not right now", byEviction || "No node has room for it.");
+  if (fit.verdict === "yes")
+    return verdict(
+      "good",
+      "Yes, it can start now",
+      `There is room for ${plural(placements, "such job")} at once.`,
+      byEviction,
+      doubt,
+    );
+  if (fit.verdict === "no")
+    return verdict(
+      "error",
+      evicting ? "Not without evicting backfill" : "No, not right now",
+      byEviction || "No node has room for it.",
+    );
   return verdict("warning", "It cannot be told", doubt || "No source has current figures.", byEviction);
 }
 
@@ -44,22 +64,43 @@ function where(fit) {
       countCell(node.placements, "strong"),
       evicts && countCell(node.placements_by_eviction),
     );
-  const headings = ["Best fit first", ["Source", "wide-only"], "Model", ["Idle units", "figure wide-only"], ["Jobs", "figure"], evicts && ["By eviction", "figure"]];
+  const headings = [
+    "Best fit first",
+    ["Source", "wide-only"],
+    "Model",
+    ["Idle units", "figure wide-only"],
+    ["Jobs", "figure"],
+    evicts && ["By eviction", "figure"],
+  ];
   const more = fit.total_nodes - fit.nodes.length;
-  return [table("Where it fits", headings, fit.nodes.map(line)), more > 0 && h("footer", `And ${plural(more, "more node")}.`)];
+  return [
+    table("Where it fits", headings, fit.nodes.map(line)),
+    more > 0 && h("footer", `And ${plural(more, "more node")}.`),
+  ];
 }
 
 function whyNot(fit) {
   const miss = ({ reason, nodes, message, examples }) =>
-    h("li.miss", { key: reason + message }, h("p", prose(message)), h("p.muted.small.name", examples.join(", "), examples.length > 0 && nodes > examples.length && ", …"));
+    h(
+      "li.miss",
+      { key: reason + message },
+      h("p", prose(message)),
+      h("p.muted.small.name", examples.join(", "), examples.length > 0 && nodes > examples.length && ", …"),
+    );
   const list = h("ul.rows", fit.why_not.map(miss));
   if (fit.verdict === "yes") return h("details.past", h("summary", "Why the other nodes cannot"), list);
   return [h("h3.subhead", "Why not, the nearest miss first"), list];
 }
 
 function showFit(fit) {
-  if (hasExpired(fit) && fit.verdict !== "unknown") return verdict("warning", "This answer has expired", "A source behind it has not been heard from in time.");
-  return [verdictOf(fit), fit.nodes.length > 0 && where(fit), fit.why_not.length > 0 && whyNot(fit), fit.caveats.length > 0 && h("footer", notes(fit.caveats))];
+  if (hasExpired(fit) && fit.verdict !== "unknown")
+    return verdict("warning", "This answer has expired", "A source behind it has not been heard from in time.");
+  return [
+    verdictOf(fit),
+    fit.nodes.length > 0 && where(fit),
+    fit.why_not.length > 0 && whyNot(fit),
+    fit.caveats.length > 0 && h("footer", notes(fit.caveats)),
+  ];
 }
 
 function showUsual(history) {
@@ -69,10 +110,22 @@ function showUsual(history) {
     label: WEEKDAYS[day],
     shares,
     summary: history.by_weekday[day] === null ? "" : percent(history.by_weekday[day]),
-    describe: (hour) => [h("p.muted", `${WEEKDAYS[day]} ${oClock(hour)} – ${oClock(hour + 1)}`), h("b", shares[hour] === null ? "Not observed" : `Free ${percent(shares[hour])} of the time`)],
+    describe: (hour) => [
+      h("p.muted", `${WEEKDAYS[day]} ${oClock(hour)} – ${oClock(hour + 1)}`),
+      h("b", shares[hour] === null ? "Not observed" : `Free ${percent(shares[hour])} of the time`),
+    ],
   });
-  const ticks = (width) => EDGES.filter((hour) => hour % (width < 500 ? 6 : 3) === 0).map((hour) => [hour, oClock(hour)]);
-  const grid = heatGrid({ name: "week", tone: "free", height: 16, seams: true, edges: EDGES, ticks, rows: history.by_weekday_and_hour.map(row) });
+  const ticks = (width) =>
+    EDGES.filter((hour) => hour % (width < 500 ? 6 : 3) === 0).map((hour) => [hour, oClock(hour)]);
+  const grid = heatGrid({
+    name: "week",
+    tone: "free",
+    height: 16,
+    seams: true,
+    edges: EDGES,
+    ticks,
+    rows: history.by_weekday_and_hour.map(row),
+  });
   const last = history.last_available && h("span.muted.small", `Last seen free ${dateTime(history.last_available)}`);
   return [
     h("div.body.stack.tight", h("p", history.summary), grid, h("div.spread", heatKey("free", "Never", "Always"), last)),
@@ -81,19 +134,34 @@ function showUsual(history) {
 }
 
 function usualCard({ gpus, model, min_gpu_memory, kind, profile, vendor, project }, source) {
-  const url = apiUrl("v1/history/shape", { gpus, model, min_gpu_memory, kind, profile, vendor, project, source, timezone: TIME_ZONE });
-  const history = ask("usual", url, { version: Math.floor(now() / HOUR) });
+  const url = apiUrl("v1/history/shape", {
+    gpus,
+    model,
+    min_gpu_memory,
+    kind,
+    profile,
+    vendor,
+    project,
+    source,
+    timezone: TIME_ZONE,
+  });
+  const history = ask("usual", url, { version: Math.floor(now() / (5 * MINUTE)) });
   return card({ title: "When it is usually free" }, answer(history, "The history could not be loaded", showUsual));
 }
 
 export function findPage({ params }, site) {
   const shape = shapeOf(params);
-  const fit = ask("fit", apiUrl("v1/fit", { ...shape, source: params.source, limit: MOST_NODES }), { version: site.version });
+  const fit = ask("fit", apiUrl("v1/fit", { ...shape, source: params.source, limit: MOST_NODES }), {
+    version: site.version,
+  });
   const refused = fit.error?.isFinal;
   const results = h(
     "div.stack",
     card({ key: "fit" }, answer(fit, refused ? "Check the job's shape" : "There is no answer", showFit)),
     !refused && [usualCard(shape, params.source), placementCard(site, params, shape, fit)],
   );
-  return [pageHead("Find GPUs", "Say what one job needs on one node. The answer follows the site as it changes."), h("div.with-form", shapeForm(site, params), results)];
+  return [
+    pageHead("Find GPUs", "Say what one job needs on one node. The answer follows the site as it changes."),
+    h("div.with-form", shapeForm(site, params), results),
+  ];
 }

@@ -11,20 +11,36 @@ import { findingItem } from "../parts/finding.js";
 import { answer, card, notice, pageHead } from "../parts/layout.js";
 
 const FILTERS = ["severity", "source", "code", "after"];
-const SEVERITIES = [["", "All"], ["error", "Errors"], ["warning", "Warnings"], ["info", "Notes"]];
+const SEVERITIES = [
+  ["", "All"],
+  ["error", "Errors"],
+  ["warning", "Warnings"],
+  ["info", "Notes"],
+];
 const PAGE = 100;
 /** Every code met so far, so that choosing one does not empty the list of the others. */
 const codes = new Set();
 
 function summary(site) {
   const count = (severity) => sum(site.sources, (source) => source.finding_counts[severity] ?? 0);
-  const open = [["error", "error"], ["warning", "warning"], ["info", "note"]].filter(([severity]) => count(severity));
-  return open.length ? `${list(open.map(([severity, name]) => plural(count(severity), name)))}, the worst first.` : "What is wrong, and what to do about it.";
+  const open = [
+    ["error", "error"],
+    ["warning", "warning"],
+    ["info", "note"],
+  ].filter(([severity]) => count(severity));
+  return open.length
+    ? `${list(open.map(([severity, name]) => plural(count(severity), name)))}, the worst first.`
+    : "What is wrong, and what to do about it.";
 }
 
 function show({ findings, total, next }, params, site) {
-  if (!findings.length && FILTERS.some((name) => params[name])) return notice("No finding matches", "It may have closed since the link was made.", clearFilters(FILTERS));
-  if (!findings.length) return notice(site.sources.length ? "Nothing is wrong" : "No source has reported yet", "A finding appears here when a source contradicts itself, goes silent or has GPUs that nobody can use.");
+  if (!findings.length && FILTERS.some((name) => params[name]))
+    return notice("No finding matches", "It may have closed since the link was made.", clearFilters(FILTERS));
+  if (!findings.length)
+    return notice(
+      site.sources.length ? "Nothing is wrong" : "No source has reported yet",
+      "A finding appears here when a source contradicts itself, goes silent or has GPUs that nobody can use.",
+    );
   const turn = (text, after, disabled) => {
     const onclick = () => {
       setParams({ after });
@@ -32,21 +48,38 @@ function show({ findings, total, next }, params, site) {
     };
     return h("button.button.little", { type: "button", disabled, onclick }, text);
   };
-  const pager = h("footer.spread", `${number(findings.length)} of ${number(total)}`, h("span.row", turn("First", "", !params.after), turn("Next", next, !next)));
+  const pager = h(
+    "footer.spread",
+    `${number(findings.length)} of ${number(total)}`,
+    h("span.row", turn("First", "", !params.after), turn("Next", next, !next)),
+  );
   return [h("ul.rows.all-findings", findings.map(findingItem)), (next || params.after) && pager];
 }
 
 export function findingsPage({ params }, site) {
   const { source, code, after } = params;
   const severity = chosen("severity", SEVERITIES);
-  const findings = ask("findings", apiUrl("v1/findings", { source, severity, code, after, limit: PAGE }), { version: live.findingChanges + site.staleKey });
+  const findings = ask("findings", apiUrl("v1/findings", { source, severity, code, after, limit: PAGE }), {
+    version: live.findingChanges + site.staleKey,
+  });
   for (const finding of [...site.findings, ...(findings.data?.findings ?? [])]) codes.add(finding.code);
   const firstPage = { after: "" };
   const filters = h(
     "div.filters",
     siteFilters(site, ["source"], firstPage),
-    filter("code", "All findings", distinct(codes).map((each) => [each, capital(words(each))]), firstPage),
+    filter(
+      "code",
+      "All findings",
+      distinct(codes).map((each) => [each, capital(words(each))]),
+      firstPage,
+    ),
     segments("severity", "Severity", SEVERITIES, severity, firstPage),
   );
-  return [pageHead("Findings", summary(site), filters), card({}, answer(findings, "The findings could not be loaded", (page) => show(page, params, site)))];
+  return [
+    pageHead("Findings", summary(site), filters),
+    card(
+      {},
+      answer(findings, "The findings could not be loaded", (page) => show(page, params, site)),
+    ),
+  ];
 }

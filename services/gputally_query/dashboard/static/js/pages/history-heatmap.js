@@ -11,7 +11,13 @@ import { answer, card, notice } from "../parts/layout.js";
 import { widthOf } from "../parts/measure.js";
 import { stateName } from "../parts/states.js";
 
-const SHADES = [["in_use", "In use"], ["free", "Free"], ["stranded", "Stranded"], ["backfill", "Backfill"], ["unavailable", "Unavailable"]];
+const SHADES = [
+  ["in_use", "In use"],
+  ["free", "Free"],
+  ["stranded", "Stranded"],
+  ["backfill", "Backfill"],
+  ["unavailable", "Unavailable"],
+];
 const PAGE = 40;
 
 function nodeRow({ source, node, states, models }, heatmap, edges, shade) {
@@ -21,14 +27,27 @@ function nodeRow({ source, node, states, models }, heatmap, edges, shade) {
     const [total, unknown] = [at(STATES, index), at(["unknown"], index)];
     return { total, known: total - unknown, counted: at(counted, index), length: edges[index + 1] - edges[index] };
   });
-  const shares = steps.map((step) => (!step.total ? null : step.known < step.total / 2 ? UNKNOWN : Math.min(1, step.counted / step.known)));
+  const shares = steps.map((step) =>
+    !step.total ? null : step.known < step.total / 2 ? UNKNOWN : Math.min(1, step.counted / step.known),
+  );
   const known = sum(steps, (step) => step.known * step.length);
   const describe = (index) => {
-    const lines = STATES.filter((state) => states[state]?.[index]).map((state) => h("li", stateName(state), h("b", decimal(states[state][index]))));
+    const lines = STATES.filter((state) => states[state]?.[index]).map((state) =>
+      h("li", stateName(state), h("b", decimal(states[state][index]))),
+    );
     const when = h("p.muted", `${dateTime(edges[index])} – ${dateTime(edges[index + 1])}`);
-    return [h("b.name", node), h("p.muted", [source, ...models].join(" · ")), when, lines.length ? h("ul", lines) : h("p", "Nothing was recorded")];
+    return [
+      h("b.name", node),
+      h("p.muted", [source, ...models].join(" · ")),
+      when,
+      lines.length ? h("ul", lines) : h("p", "Nothing was recorded"),
+    ];
   };
-  const label = h("a", { href: link("nodes", { start: heatmap.start, end: heatmap.end }, source, node), title: `${node} in ${source}` }, node);
+  const label = h(
+    "a",
+    { href: link("nodes", { start: heatmap.start, end: heatmap.end }, source, node), title: `${node} in ${source}` },
+    node,
+  );
   const summary = known > 0 ? percent(sum(steps, (step) => step.counted * step.length) / known) : "?";
   return { key: JSON.stringify([source, node]), label, shares, summary, describe };
 }
@@ -47,17 +66,40 @@ function grid(heatmap, shade) {
 
 export function heatmapCard(params, askAboutPeriod) {
   const shade = chosen("shade", SHADES);
-  const heatmap = askAboutPeriod("heatmap", "v1/history/heatmap", { search: params.search, after: params.after, limit: PAGE });
-  const turn = (text, after, disabled) => h("button.button.little", { type: "button", disabled, onclick: () => setParams({ after }) }, text);
+  const heatmap = askAboutPeriod("heatmap", "v1/history/heatmap", {
+    search: params.search,
+    after: params.after,
+    limit: PAGE,
+  });
+  const turn = (text, after, disabled) =>
+    h("button.button.little", { type: "button", disabled, onclick: () => setParams({ after }) }, text);
   const show = (data) => {
     if (!data.nodes.length) return notice("No node matches", null, params.after && turn("Back to the first nodes", ""));
-    const paged = (data.next || params.after) && h("span.row", `${number(data.nodes.length)} of ${number(data.total)} nodes`, turn("First", "", !params.after), turn("Next", data.next, !data.next));
-    return [h("div.body", grid(data, shade)), h("footer.spread", heatKey(shade, "None", "All", h("li", h("i.hatch-key"), "Mostly unknown")), paged)];
+    const paged =
+      (data.next || params.after) &&
+      h(
+        "span.row",
+        `${number(data.nodes.length)} of ${number(data.total)} nodes`,
+        turn("First", "", !params.after),
+        turn("Next", data.next, !data.next),
+      );
+    return [
+      h("div.body", grid(data, shade)),
+      h("footer.spread", heatKey(shade, "None", "All", h("li", h("i.hatch-key"), "Mostly unknown")), paged),
+    ];
   };
   const actions = h(
     "div.filters",
-    input("search", { type: "search", placeholder: "Search nodes", "aria-label": "Search nodes", clears: { after: "" } }),
+    input("search", {
+      type: "search",
+      placeholder: "Search nodes",
+      "aria-label": "Search nodes",
+      clears: { after: "" },
+    }),
     select("shade", SHADES, { label: "Shade by", value: shade }),
   );
-  return card({ title: "Nodes over time", note: "The share of each node's known units, and its mean", actions }, answer(heatmap, "The heatmap could not be loaded", show));
+  return card(
+    { title: "Nodes over time", note: "The share of each node's known units, and its mean", actions },
+    answer(heatmap, "The heatmap could not be loaded", show),
+  );
 }

@@ -14,7 +14,15 @@ const hoursBar = (hours) => stateBar(hours, { thin: true, format: hoursText, lea
 /** One line for each name, with its hours in each state, the largest first. */
 function linesOf(rows, nameOf) {
   const line = ([name, own]) => {
-    const hours = Object.fromEntries(STATES.map((state) => [state, sum(own.filter((row) => row.state === state), (row) => row.gpu_hours)]));
+    const hours = Object.fromEntries(
+      STATES.map((state) => [
+        state,
+        sum(
+          own.filter((row) => row.state === state),
+          (row) => row.gpu_hours,
+        ),
+      ]),
+    );
     return { name, hours, total: sum(own, (row) => row.gpu_hours) };
   };
   return [...grouped(rows, nameOf)].map(line).sort((a, b) => b.total - a.total);
@@ -39,7 +47,13 @@ export function stateUsageCard(by, usage, query) {
   };
   const inUse = h("th.figure", { scope: "col", title: "Allocated and backfill, of known hours" }, "In use");
   const nameOf = by === "tier" ? (row) => capital(row.tier) : typeName;
-  return usageCard(by, usage, query, ({ rows }) => table(`Use by ${by}`, [capital(by), "States", inUse, ["Hours", "figure wide-only"]], linesOf(rows, nameOf).map(line)));
+  return usageCard(by, usage, query, ({ rows }) =>
+    table(
+      `Use by ${by}`,
+      [capital(by), "States", inUse, ["Hours", "figure wide-only"]],
+      linesOf(rows, nameOf).map(line),
+    ),
+  );
 }
 
 export function holderUsageCard(by, usage, query) {
@@ -52,11 +66,19 @@ export function holderUsageCard(by, usage, query) {
         { key: name },
         h("th.name", { scope: "row", class: name ? "" : "muted" }, name || `No ${by} known`),
         h("td.share-cell.wide-only", h("div.scaled", { vars: { part: total / lines[0].total } }, hoursBar(hours))),
-        ["allocated", "backfill"].map((state) => h("td.figure", { class: hours[state] ? "" : "zero" }, hours[state] ? rounded(hours[state]) : "–")),
+        ["allocated", "backfill"].map((state) =>
+          h("td.figure", { class: hours[state] ? "" : "zero" }, hours[state] ? rounded(hours[state]) : "–"),
+        ),
       );
-    const headings = [capital(by), ["Hours held", "wide-only"], ...["allocated", "backfill"].map((state) => h("th.figure", { scope: "col" }, stateName(state)))];
+    const headings = [
+      capital(by),
+      ["Hours held", "wide-only"],
+      ...["allocated", "backfill"].map((state) => h("th.figure", { scope: "col" }, stateName(state))),
+    ];
     const rest = lines.slice(MOST_HOLDERS);
-    const more = rest.length > 0 && `${plural(rest.length, `other ${by}`)} held ${hoursText(sum(rest, (each) => each.total))}. The CSV has them all.`;
+    const more =
+      rest.length > 0 &&
+      `${plural(rest.length, `other ${by}`)} held ${hoursText(sum(rest, (each) => each.total))}. The CSV has them all.`;
     const foot = next ? "There are too many to rank here. The CSV has them all." : more;
     return [table(`Use by ${by}`, headings, lines.slice(0, MOST_HOLDERS).map(line)), foot && h("footer", foot)];
   });

@@ -16,14 +16,28 @@ import { heatmapCard } from "./history-heatmap.js";
 import { holderUsageCard, stateUsageCard } from "./history-usage.js";
 import { minuteVersion, periodFields, periodOf, rangeButtons, zoom } from "./period.js";
 
-const RANGES = [["24h", "24 h"], ["7d", "7 days"], ["30d", "30 days"], ["90d", "90 days"], ["365d", "Year"]];
+const RANGES = [
+  ["24h", "24 h"],
+  ["7d", "7 days"],
+  ["30d", "30 days"],
+  ["90d", "90 days"],
+  ["365d", "Year"],
+];
 const FILTERS = ["source", "model", "tier"];
 
 function totalsCard(usage, kind) {
   const show = ({ totals }) => {
-    const { hours, known_hours: known = 0, total_hours: total = 0 } = totals.find((each) => each.kind === kind) ?? { hours: {} };
+    const {
+      hours,
+      known_hours: known = 0,
+      total_hours: total = 0,
+    } = totals.find((each) => each.kind === kind) ?? { hours: {} };
     const of = (...states) => states.reduce((sum, state) => sum + (hours[state] ?? 0), 0);
-    const share = (title, ...states) => [title, known ? percent(of(...states) / known) : "?", `${decimal(of(...states))} hours`];
+    const share = (title, ...states) => [
+      title,
+      known ? percent(of(...states) / known) : "?",
+      `${decimal(of(...states))} hours`,
+    ];
     const shares = figures(
       share("In use, with backfill", "allocated", "backfill"),
       share("Free", "free"),
@@ -31,22 +45,50 @@ function totalsCard(usage, kind) {
       share("Unavailable", "unavailable"),
       ["Coverage", total ? percent(known / total) : "?", `${decimal(of("unknown"))} hours unknown`],
     );
-    return [shares, h("footer", `Shares are of the ${decimal(known)} known hours, and coverage is of all ${decimal(total)}.`)];
+    return [
+      shares,
+      h(
+        "footer",
+        `Shares are of the ${decimal(known)} known hours, and coverage is of all ${decimal(total)} that were recorded.`,
+      ),
+    ];
   };
   return card({ key: "totals" }, answer(usage, "The totals could not be loaded", show));
 }
 
 function charts(history, series, query) {
   const edges = stepEdges(history);
-  const chart = (name, label, height, layers) => timeChart({ name, label, edges, layers, height, data: series, onzoom: zoom });
-  const keyed = (name, label, layers) => h("div.stack.tight", h("div.spread", h("h3", label), h("ul.counts", layers.map((layer) => h("li", layerKey(layer))))), chart(name, label, 120, layers));
-  const states = STACKING.map((state) => ({ state, label: capital(state), values: series.states[state] ?? history.times.map(() => null) }));
+  const chart = (name, label, height, layers) =>
+    timeChart({ name, label, edges, layers, height, data: series, onzoom: zoom });
+  const keyed = (name, label, layers) =>
+    h(
+      "div.stack.tight",
+      h(
+        "div.spread",
+        h("h3", label),
+        h(
+          "ul.counts",
+          layers.map((layer) => h("li", layerKey(layer))),
+        ),
+      ),
+      chart(name, label, 120, layers),
+    );
+  const states = STACKING.map((state) => ({
+    state,
+    label: capital(state),
+    values: series.states[state] ?? history.times.map(() => null),
+  }));
   const backfill = (tier) => {
     const { offered, used } = series.backfill[tier] ?? { offered: [], used: [] };
-    const layers = [{ state: "backfill", label: "Used", values: used }, { state: "backfill", faint: true, label: "On offer", values: offered }];
+    const layers = [
+      { state: "backfill", label: "Used", values: used },
+      { state: "backfill", faint: true, label: "On offer", values: offered },
+    ];
     return [...offered, ...used].some(Boolean) && keyed(`backfill-${tier}`, `Backfill, ${tier} tier`, layers);
   };
-  const waiting = series.waiting.some(Boolean) && keyed("waiting", "Waiting jobs", [{ label: "Units wanted", values: series.waiting }]);
+  const waiting =
+    series.waiting.some(Boolean) &&
+    keyed("waiting", "Waiting jobs", [{ label: "Units wanted", values: series.waiting }]);
   const smaller = [...TIERS.map(backfill), waiting].filter(Boolean);
   const note = [`Mean units in each ${duration(history.step_seconds * 1000)}.`, h("span.wide-only", " Drag to zoom.")];
   return card(
@@ -60,19 +102,27 @@ function nothingRecorded(history, everything, params) {
   const filtered = FILTERS.some((name) => params[name]);
   const elsewhere = everything?.rows.length > 0 && Date.parse(everything.end) > Date.parse(everything.start);
   const onclick = () => setParams({ range: "", start: everything.start, end: everything.end });
-  const action = filtered ? clearFilters(FILTERS) : elsewhere && h("button.button", { type: "button", onclick }, "Show all of the history");
-  const advice = history.notes.join(" ") || (elsewhere ? "" : "History begins with a source's first report, and shows here within a minute.");
+  const action = filtered
+    ? clearFilters(FILTERS)
+    : elsewhere && h("button.button", { type: "button", onclick }, "Show all of the history");
+  const advice =
+    history.notes.join(" ") ||
+    (elsewhere ? "" : "History begins with a source's first report, and shows here within a minute.");
   return card({}, notice("Nothing was recorded in this period", advice, action));
 }
 
 export function historyPage({ params }, site) {
   const period = periodOf(params, RANGES, "7d");
   const filters = Object.fromEntries(FILTERS.map((name) => [name, params[name]]));
-  const asked = ask("history", apiUrl("v1/history", { ...period.query, ...filters }), { version: minuteVersion(params) });
+  const asked = ask("history", apiUrl("v1/history", { ...period.query, ...filters }), {
+    version: minuteVersion(params),
+  });
   // Sources that were imported, and models that have gone, are in the history but not in the site.
   const everything = ask("everything", apiUrl("v1/usage", { by: "source,model", timezone: TIME_ZONE })).data;
   const groups = [...site.groups, ...(everything?.rows ?? [])];
-  const sources = distinct([...site.sources.map(({ name }) => name), ...groups.map(({ source }) => source)]).map((name) => ({ name }));
+  const sources = distinct([...site.sources.map(({ name }) => name), ...groups.map(({ source }) => source)]).map(
+    (name) => ({ name }),
+  );
   const recorded = (series) => STATES.some((state) => series.states[state]?.some(Boolean));
   const kinds = KINDS.filter((kind) => asked.data?.series.some((series) => series.kind === kind && recorded(series)));
   const kind = kinds.includes(params.kind) ? params.kind : kinds[0];
@@ -81,17 +131,30 @@ export function historyPage({ params }, site) {
     if (!kind) return nothingRecorded(history, everything, params);
     const query = { start: history.start, end: history.end, timezone: TIME_ZONE, ...filters, kind };
     // The other questions take the chart's exact period, so that all agree. Its moving on is not a new question.
-    const askToo = (name, path, more) => ask(name, apiUrl(path, { ...query, ...more }), { about: [period.query, filters, kind, more], version: history.start + history.end, gap: 0 });
+    const askToo = (name, path, more) =>
+      ask(name, apiUrl(path, { ...query, ...more }), {
+        about: [period.query, filters, kind, more],
+        version: history.start + history.end,
+        gap: 0,
+      });
     const usage = (by) => askToo(`usage ${by}`, "v1/usage", { by });
     const byTier = usage("tier,state");
     return h(
       "div.stack",
       notes(history.notes),
       totalsCard(byTier, kind),
-      charts(history, history.series.find((series) => series.kind === kind), query),
+      charts(
+        history,
+        history.series.find((series) => series.kind === kind),
+        query,
+      ),
       h(
         "div.halves",
-        h("div.stack", stateUsageCard("model", usage("model,memory_gb,profile,state"), query), holderUsageCard("project", usage("project,state"), query)),
+        h(
+          "div.stack",
+          stateUsageCard("model", usage("model,memory_gb,profile,state"), query),
+          holderUsageCard("project", usage("project,state"), query),
+        ),
         h("div.stack", stateUsageCard("tier", byTier, query), holderUsageCard("user", usage("user,state"), query)),
       ),
       heatmapCard(params, askToo),
@@ -99,10 +162,20 @@ export function historyPage({ params }, site) {
     );
   };
 
-  const kindChoice = kinds.length > 1 && select("kind", kinds.map((each) => [each, KIND_NAMES[each].title]), { label: "Kind", value: kind });
+  const kindChoice =
+    kinds.length > 1 &&
+    select(
+      "kind",
+      kinds.map((each) => [each, KIND_NAMES[each].title]),
+      { label: "Kind", value: kind },
+    );
   const simulated = asked.data?.simulated ? " The history is simulated." : "";
   return [
-    pageHead("History", `${KIND_NAMES[kind ?? "whole"].title}, in exact time-weighted hours.${simulated}`, h("div.filters", siteFilters({ sources, groups }, FILTERS, { after: "" }), kindChoice)),
+    pageHead(
+      "History",
+      `${KIND_NAMES[kind ?? "whole"].title}, in exact time-weighted hours.${simulated}`,
+      h("div.filters", siteFilters({ sources, groups }, FILTERS, { after: "" }), kindChoice),
+    ),
     h("div.filters", rangeButtons(RANGES, period), periodFields(params, asked.data)),
     asked.error ? card({}, answer(asked, "The history could not be loaded")) : answer(asked, "", show),
   ];

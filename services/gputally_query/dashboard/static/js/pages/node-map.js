@@ -21,7 +21,7 @@ function cells(type, { across, scale }) {
   const runs = [];
   let placed = 0;
   for (const state of STATES) {
-    for (let left = Math.ceil(type[state] / scale); left > 0; ) {
+    for (let left = Math.ceil(type[state] / scale); left > 0;) {
       const count = Math.min(left, across - (placed % across));
       runs.push(h("i.cells", { class: `s-${state}`, vars: { count } }));
       left -= count;
@@ -69,9 +69,15 @@ function layoutOf(rows, named) {
 }
 
 function describe(row) {
-  const counts = STATES.filter((state) => row.type[state]).map((state) => h("li", stateName(state), h("b", number(row.type[state]))));
+  const counts = STATES.filter((state) => row.type[state]).map((state) =>
+    h("li", stateName(state), h("b", number(row.type[state]))),
+  );
   const findings = row.findings.map(({ severity, code }) => h("li", icon(severity), capital(words(code))));
-  return [h("b.name", row.node.node), h("p.muted", [row.name, row.tier, ...row.remarks].join(" · ")), h("ul", counts, findings)];
+  return [
+    h("b.name", row.node.node),
+    h("p.muted", [row.name, row.tier, ...row.remarks].join(" · ")),
+    h("ul", counts, findings),
+  ];
 }
 
 let shownRows = [];
@@ -88,7 +94,14 @@ function point(event) {
 
 function moveFocus(event, rows, columns) {
   const at = rows.findIndex((row) => row.key === focusedTile());
-  const to = { ArrowLeft: at - 1, ArrowRight: at + 1, ArrowUp: at - columns, ArrowDown: at + columns, Home: 0, End: rows.length - 1 }[event.key];
+  const to = {
+    ArrowLeft: at - 1,
+    ArrowRight: at + 1,
+    ArrowUp: at - columns,
+    ArrowDown: at + columns,
+    Home: 0,
+    End: rows.length - 1,
+  }[event.key];
   if (to === undefined || event.altKey || event.metaKey) return;
   event.preventDefault();
   const row = rows[to];
@@ -106,8 +119,16 @@ function blocks(rows, layout) {
     const filled = shownRows.length <= MOST_UNCUT || isNear(name) || members.some((row) => row.key === focusedTile());
     // A section's first tile is always there, since Tab stops at it.
     const drawn = filled ? members : members.filter((row) => row === rows[0]);
-    const props = { "data-block": name, vars: { lines: Math.ceil(members.length / layout.columns) }, mounted: watchBlock };
-    return h("div.block", props, drawn.map((row) => tile(row, layout, row === rows[0])));
+    const props = {
+      "data-block": name,
+      vars: { lines: Math.ceil(members.length / layout.columns) },
+      mounted: watchBlock,
+    };
+    return h(
+      "div.block",
+      props,
+      drawn.map((row) => tile(row, layout, row === rows[0])),
+    );
   });
 }
 
@@ -141,7 +162,12 @@ function section(rows, named) {
     onpointerleave: hideTooltip,
     onfocusout: hideTooltip,
   };
-  const heading = h("header", h("h2.name", name, " ", h("span.muted", node.source)), fragmentation(rows), scale > 1 && h("p.muted", `A cell is up to ${scale} units`));
+  const heading = h(
+    "header",
+    h("h2.name", name, " ", h("span.muted", node.source)),
+    fragmentation(rows),
+    scale > 1 && h("p.muted", `A cell is up to ${scale} units`),
+  );
   return h("section.map-section", { key }, heading, h("div.tiles", props, blocks(rows, layout)));
 }
 
@@ -149,6 +175,10 @@ export function nodeMap(rows, { named, byFree }) {
   shownRows = rows.filter((row) => row.type);
   const sections = [...grouped(shownRows, (row) => row.section).values()];
   const rank = ([row]) => KINDS.indexOf(row.type.kind);
-  sections.sort((a, b) => rank(a) - rank(b) || byType(a[0].type, b[0].type) || byName(a[0].node.source, b[0].node.source));
-  return sections.map((members) => section(byFree ? members.sort((a, b) => b.type.free - a.type.free) : members, named));
+  sections.sort(
+    (a, b) => rank(a) - rank(b) || byType(a[0].type, b[0].type) || byName(a[0].node.source, b[0].node.source),
+  );
+  return sections.map((members) =>
+    section(byFree ? members.sort((a, b) => b.type.free - a.type.free) : members, named),
+  );
 }

@@ -17,13 +17,25 @@ function row(node, groups, stale) {
   const text = [node.node, node.source, name, ...remarks, ...node.findings.map((finding) => words(finding.code))];
   const findings = node.findings.toSorted((a, b) => SEVERITIES.indexOf(a.severity) - SEVERITIES.indexOf(b.severity));
   const section = type && `${typeKey(type)}|${node.source}`;
-  return { key: `${section}|${nodeKey(node)}`, section, node, type, name, tier, remarks, findings, text: text.join(" ").toLowerCase() };
+  return {
+    key: `${section}|${nodeKey(node)}`,
+    section,
+    node,
+    type,
+    name,
+    tier,
+    remarks,
+    findings,
+    text: text.join(" ").toLowerCase(),
+  };
 }
 
 function rowsOf(node, stale, tier) {
   const kept = made.get(node);
   if (kept?.stale === stale && kept.tier === tier) return kept.rows;
-  const groups = node.groups.filter((group) => !tier || group.tier === tier).map((group) => (stale ? expired(group) : group));
+  const groups = node.groups
+    .filter((group) => !tier || group.tier === tier)
+    .map((group) => (stale ? expired(group) : group));
   const types = node.groups.length || tier ? [...grouped(groups, typeKey).values()] : [[]];
   const rows = types.map((ofType) => row(node, ofType, stale));
   made.set(node, { stale, tier, rows });

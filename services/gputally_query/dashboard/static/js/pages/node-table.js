@@ -17,14 +17,25 @@ const COLUMNS = [
   { id: "free", title: "Free", of: count("free"), classes: "figure", descends: true },
   { id: "total", title: "Total", of: count("total"), classes: "figure", descends: true },
   { title: "States", classes: "wide-only" },
-  { id: "findings", title: "Remarks", of: (row) => row.node.findings.length * 100 + row.remarks.length, classes: "wide-only", descends: true },
+  {
+    id: "findings",
+    title: "Remarks",
+    of: (row) => row.node.findings.length * 100 + row.remarks.length,
+    classes: "wide-only",
+    descends: true,
+  },
 ];
 
 function heading(column, sorted, descending) {
   if (!column.id) return [column.title, column.classes];
   const active = column === sorted;
-  const onclick = () => setParams({ sort: ((active ? !descending : column.descends) ? "-" : "") + column.id, page: "" });
-  const props = { scope: "col", class: column.classes, "aria-sort": active && (descending ? "descending" : "ascending") };
+  const onclick = () =>
+    setParams({ sort: ((active ? !descending : column.descends) ? "-" : "") + column.id, page: "" });
+  const props = {
+    scope: "col",
+    class: column.classes,
+    "aria-sort": active && (descending ? "descending" : "ascending"),
+  };
   return h("th", props, h("button", { type: "button", onclick }, column.title));
 }
 
@@ -51,7 +62,11 @@ function pager(page, total) {
     h("button.button.little", { type: "button", disabled, onclick: () => setParams({ page: to > 1 ? to : "" }) }, text);
   const last = Math.min(total, page * PAGE);
   const range = `${number((page - 1) * PAGE + 1)}–${number(last)} of ${number(total)}`;
-  return h("footer.spread", range, h("span.row", turn("Previous", page - 1, page === 1), turn("Next", page + 1, last === total)));
+  return h(
+    "footer.spread",
+    range,
+    h("span.row", turn("Previous", page - 1, page === 1), turn("Next", page + 1, last === total)),
+  );
 }
 
 export function nodeTable(rows, { sort = "node", page }) {

@@ -10,7 +10,12 @@ import { swatch } from "../parts/states.js";
 import { STACKING, timeChart } from "../parts/time-chart.js";
 import { minuteVersion, periodOf, rangeButtons, zoom } from "./period.js";
 
-const RANGES = [["6h", "6 h"], ["24h", "24 h"], ["7d", "7 days"], ["30d", "30 days"]];
+const RANGES = [
+  ["6h", "6 h"],
+  ["24h", "24 h"],
+  ["7d", "7 days"],
+  ["30d", "30 days"],
+];
 const MOST_HOLDERS = 50;
 
 function statesChart(timeline, kind, spans) {
@@ -26,8 +31,20 @@ function statesChart(timeline, kind, spans) {
     reach(span.end, span.states);
   }
   reach(timeline.end, null);
-  const layers = STACKING.map((state) => ({ state, label: capital(state), values: steps.map((states) => states && (states[state] ?? 0)) }));
-  return timeChart({ name: `timeline-${kind}`, label: "This node's states over time", edges, layers, height: 150, data: timeline, onzoom: zoom });
+  const layers = STACKING.map((state) => ({
+    state,
+    label: capital(state),
+    values: steps.map((states) => states && (states[state] ?? 0)),
+  }));
+  return timeChart({
+    name: `timeline-${kind}`,
+    label: "This node's states over time",
+    edges,
+    layers,
+    height: 150,
+    data: timeline,
+    onzoom: zoom,
+  });
 }
 
 function pastHolders(timeline) {
@@ -38,7 +55,15 @@ function pastHolders(timeline) {
     const vars = { from: (from - start) / (end - start), share: (to - from) / (end - start) };
     return h(
       "tr",
-      h("th.name", { scope: "row" }, holder.workload, h("div.muted.small", [holder.user, holder.project, holder.state, holder.evicted && "evicted"].filter(Boolean).join(" · "))),
+      h(
+        "th.name",
+        { scope: "row" },
+        holder.workload,
+        h(
+          "div.muted.small",
+          [holder.user, holder.project, holder.state, holder.evicted && "evicted"].filter(Boolean).join(" · "),
+        ),
+      ),
       h("td.figure", { "data-label": "units" }, number(holder.units)),
       h("td.figure", { "data-label": "from" }, dateTime(from)),
       h("td.figure", { "data-label": "for" }, duration(to - from)),
@@ -47,19 +72,33 @@ function pastHolders(timeline) {
   };
   const headings = ["Workload", ["Units", "figure"], ["From", "figure"], ["For", "figure"], ["When", "wide-only when"]];
   const cut = timeline.holders.length > latest.length ? `, of which the latest ${MOST_HOLDERS}` : "";
-  return h("details.past", h("summary", `${plural(timeline.holders.length, "holder")} in this period${cut}`), h("div.holders", table("Past holders", headings, latest.map(line))));
+  return h(
+    "details.past",
+    h("summary", `${plural(timeline.holders.length, "holder")} in this period${cut}`),
+    h("div.holders", table("Past holders", headings, latest.map(line))),
+  );
 }
 
 function show(timeline) {
-  if (!timeline.spans.length) return notice("Nothing was recorded for this node in this period", timeline.notes.join(" "));
+  if (!timeline.spans.length)
+    return notice("Nothing was recorded for this node in this period", timeline.notes.join(" "));
   const kinds = [...grouped(timeline.spans, (span) => span.kind)];
-  const chart = ([kind, spans]) => [kinds.length > 1 && h("h3", KIND_NAMES[kind].title), statesChart(timeline, kind, spans)];
-  return [h("div.body.stack.tight", kinds.map(chart), notes(timeline.notes)), timeline.holders.length > 0 && pastHolders(timeline)];
+  const chart = ([kind, spans]) => [
+    kinds.length > 1 && h("h3", KIND_NAMES[kind].title),
+    statesChart(timeline, kind, spans),
+  ];
+  return [
+    h("div.body.stack.tight", kinds.map(chart), notes(timeline.notes)),
+    timeline.holders.length > 0 && pastHolders(timeline),
+  ];
 }
 
 export function nodeTimeline(source, node, params, changed) {
   const period = periodOf(params, RANGES, "24h");
   const url = apiUrl("v1/history/timeline", { source, node, ...period.query });
   const timeline = ask("timeline", url, { version: `${minuteVersion(params)} ${changed}`, gap: 5000 });
-  return card({ title: "Timeline", actions: rangeButtons(RANGES, period) }, answer(timeline, "The timeline could not be loaded", show));
+  return card(
+    { title: "Timeline", actions: rangeButtons(RANGES, period) },
+    answer(timeline, "The timeline could not be loaded", show),
+  );
 }

@@ -4,7 +4,19 @@ import { apiPath } from "../core/api.js";
 import { ask } from "../core/ask.js";
 import { now } from "../core/clock.js";
 import { h } from "../core/dom.js";
-import { bytes, capital, cores, dateTime, duration, list, number, percent, plural, sum, words } from "../core/format.js";
+import {
+  bytes,
+  capital,
+  cores,
+  dateTime,
+  duration,
+  list,
+  number,
+  percent,
+  plural,
+  sum,
+  words,
+} from "../core/format.js";
 import { link } from "../core/route.js";
 import { hasExpired } from "../core/site.js";
 import { added, expired, grouped, STATES, typeKey, typeName } from "../core/units.js";
@@ -22,24 +34,49 @@ function unitsCard(node, stale) {
     return h(
       "li.node-units",
       { key: typeKey(type) },
-      h("div.free-count", { class: type.free ? "" : "none" }, type.unknown === type.total ? "?" : number(type.free), h("span", " free")),
-      h("div.stack.tight", h("p", h("b", `${number(type.total)} × ${typeName(type)}`), h("span.muted", ` · ${tiers}`, backfill)), stateBar(type), stateCounts(type)),
+      h(
+        "div.free-count",
+        { class: type.free ? "" : "none" },
+        type.unknown === type.total ? "?" : number(type.free),
+        h("span", " free"),
+      ),
+      h(
+        "div.stack.tight",
+        h("p", h("b", `${number(type.total)} × ${typeName(type)}`), h("span.muted", ` · ${tiers}`, backfill)),
+        stateBar(type),
+        stateCounts(type),
+      ),
     );
   };
   const why = (units) => {
     const [{ state, reason }] = units;
     const devices = list([...new Set(units.map(({ device }) => device))], 8);
-    return h("li.row", swatch(state), h("span", h("b", `${number(sum(units, (each) => each.count))} ${state}: `), words(reason)), h("span.muted.small.name", devices));
+    return h(
+      "li.row",
+      swatch(state),
+      h("span", h("b", `${number(sum(units, (each) => each.count))} ${state}: `), words(reason)),
+      h("span.muted.small.name", devices),
+    );
   };
-  const reasons = stale ? [] : [...grouped(node.units.filter((units) => units.reason), (units) => units.state + units.reason).values()];
-  if (!groups.length) return card({}, notice("No units are counted on this node", node.excluded && `It is excluded: ${node.excluded}`));
+  const reasons = stale
+    ? []
+    : [
+        ...grouped(
+          node.units.filter((units) => units.reason),
+          (units) => units.state + units.reason,
+        ).values(),
+      ];
+  if (!groups.length)
+    return card({}, notice("No units are counted on this node", node.excluded && `It is excluded: ${node.excluded}`));
   return card({ key: "units" }, h("ul.rows", [...grouped(groups, typeKey).values()].map(line), reasons.map(why)));
 }
 
 function holderLine(holder, devices, measured) {
   const held = grouped(Object.entries(holder.units), ([id]) => (devices.has(id) ? typeName(devices.get(id)) : id));
   const units = [...held].map(([name, counts]) => h("div", `${sum(counts, ([, count]) => count)} × ${name}`));
-  const phase = [holder.phase, holder.evicting && "being evicted", holder.slot?.split("@")[0]].filter(Boolean).join(" · ");
+  const phase = [holder.phase, holder.evicting && "being evicted", holder.slot?.split("@")[0]]
+    .filter(Boolean)
+    .join(" · ");
   return h(
     "tr",
     { key: holder.id },
@@ -47,8 +84,13 @@ function holderLine(holder, devices, measured) {
     h("td.name", holder.user ?? "–", h("div.muted.small", holder.project)),
     h("td.nowrap", units, h("div.muted.small", `${cores(holder.cpu_milli)}, ${bytes(holder.memory_bytes)}`)),
     h("td", stateName(holder.backfill ? "backfill" : "allocated")),
-    measured && h("td.figure", { "data-label": "busy" }, holder.utilisation === null ? "–" : percent(holder.utilisation)),
-    h("td.figure", { "data-label": "for", title: holder.since && dateTime(holder.since) }, holder.since ? duration(now() - Date.parse(holder.since)) : "–"),
+    measured &&
+      h("td.figure", { "data-label": "busy" }, holder.utilisation === null ? "–" : percent(holder.utilisation)),
+    h(
+      "td.figure",
+      { "data-label": "for", title: holder.since && dateTime(holder.since) },
+      holder.since ? duration(now() - Date.parse(holder.since)) : "–",
+    ),
   );
 }
 
@@ -56,7 +98,14 @@ function holdersCard(node, stale) {
   const holders = node.facts.holders.filter((holder) => Object.keys(holder.units).length);
   const devices = new Map(node.facts.devices.map((device) => [device.id, device]));
   const measured = holders.some((holder) => holder.utilisation !== null);
-  const headings = ["Workload", "User and project", "Holds", "State", measured && ["Busy", "figure"], ["For", "figure"]];
+  const headings = [
+    "Workload",
+    "User and project",
+    "Holds",
+    "State",
+    measured && ["Busy", "figure"],
+    ["For", "figure"],
+  ];
   const known = node.facts.devices.every((device) => device.usage_known) && !node.facts.unreadable;
   const nobody = h("p.body.muted", known ? "Nobody holds a unit here." : "Who holds its units is not known.");
   const lines = holders.map((holder) => holderLine(holder, devices, measured));
@@ -73,9 +122,20 @@ function traceCard(node) {
     h(
       "li.trace-step",
       STATES.includes(topic) ? stateName(topic) : h("span.muted", capital(topic)),
-      h("div", h("p", prose(text)), evidence.length > 0 && h("ul.raw", evidence.map((line) => h("li", line)))),
+      h(
+        "div",
+        h("p", prose(text)),
+        evidence.length > 0 &&
+          h(
+            "ul.raw",
+            evidence.map((line) => h("li", line)),
+          ),
+      ),
     );
-  return card({ title: "How each count follows", note: prose("From the scheduler's raw facts, as `gputally explain` gives it") }, h("ol.rows", node.trace.map(step)));
+  return card(
+    { title: "How each count follows", note: prose("From the scheduler's raw facts, as `gputally explain` gives it") },
+    h("ol.rows", node.trace.map(step)),
+  );
 }
 
 function factsCard(node, stale) {
@@ -83,7 +143,9 @@ function factsCard(node, stale) {
   const room = (slot) =>
     slot.blocked
       ? `blocked: ${words(slot.blocked)}`
-      : [slot.cpu_milli !== null && cores(slot.cpu_milli), slot.memory_bytes !== null && bytes(slot.memory_bytes)].filter(Boolean).join(", ") || "not limited";
+      : [slot.cpu_milli !== null && cores(slot.cpu_milli), slot.memory_bytes !== null && bytes(slot.memory_bytes)]
+          .filter(Boolean)
+          .join(", ") || "not limited";
   const spare = (slot) => h("div", room(slot), slots.length > 1 && h("span.muted", ` in ${slot.name.split("@")[0]}`));
   const pairs = [
     ["Cards", node.physical_gpus],
@@ -93,16 +155,37 @@ function factsCard(node, stale) {
     ["Blocked", blocked && words(blocked)],
     ["Owners", [...new Set(devices.flatMap((device) => device.owners))].join(", ")],
     ["Owner class", node.owner_class],
-    ["Taints", taints.length > 0 && taints.map(({ key, value, sort }) => h("div", { class: sort === "ordinary" ? "muted" : "", title: capital(sort) }, value ? `${key}=${value}` : key))],
+    [
+      "Taints",
+      taints.length > 0 &&
+        taints.map(({ key, value, sort }) =>
+          h(
+            "div",
+            { class: sort === "ordinary" ? "muted" : "", title: capital(sort) },
+            value ? `${key}=${value}` : key,
+          ),
+        ),
+    ],
     ["Last change", dateTime(node.as_of)],
   ];
   const raw = Object.entries(labels).map(([name, value]) => h("li", `${name}=${value}`));
-  return card({ title: "Facts" }, h("div.body.stack.tight", facts(pairs), raw.length > 0 && h("details", h("summary", plural(raw.length, "label")), h("ul.raw", raw))));
+  return card(
+    { title: "Facts" },
+    h(
+      "div.body.stack.tight",
+      facts(pairs),
+      raw.length > 0 && h("details", h("summary", plural(raw.length, "label")), h("ul.raw", raw)),
+    ),
+  );
 }
 
 export function nodePage({ args: [source, name], params }, site) {
   const { data: node, error, outdated } = ask("node", apiPath("nodes", source, name), { version: site.version });
-  const head = pageHead(name, [h("a", { href: link("nodes") }, "Nodes"), " / ", h("a.name", { href: link("nodes", { source }) }, source)]);
+  const head = pageHead(name, [
+    h("a", { href: link("nodes") }, "Nodes"),
+    " / ",
+    h("a.name", { href: link("nodes", { source }) }, source),
+  ]);
   const timeline = nodeTimeline(source, name, params, node?.digest);
   if (error?.status === 404) {
     const search = h("a.button", { href: link("nodes", { search: name, view: "table" }) }, "Search for it");
@@ -113,7 +196,15 @@ export function nodePage({ args: [source, name], params }, site) {
   const stale = site.stale.has(source) || node.status === "stale" || hasExpired(node);
   // A trace made before the source expired would still speak of free units.
   const traced = !stale || node.status === "stale";
-  const findings = node.findings.length > 0 && card({ title: "Findings" }, h("ul.rows", node.findings.map(findingItem)));
-  const main = h("div.stack", unitsCard(node, stale), findings, holdersCard(node, stale), timeline, traced && traceCard(node));
+  const findings =
+    node.findings.length > 0 && card({ title: "Findings" }, h("ul.rows", node.findings.map(findingItem)));
+  const main = h(
+    "div.stack",
+    unitsCard(node, stale),
+    findings,
+    holdersCard(node, stale),
+    timeline,
+    traced && traceCard(node),
+  );
   return [head, h("div.with-aside", main, h("aside.stack", factsCard(node, stale), legend()))];
 }

@@ -15,19 +15,40 @@ import { matchingRows } from "./node-rows.js";
 import { nodeTable } from "./node-table.js";
 
 const FILTERS = ["search", "source", "model", "kind", "tier", "state"];
-const VIEWS = [["", "Map"], ["table", "Table"]];
-const ORDERS = [["", "By name"], ["-free", "Most free first"]];
-const SIZES = [["named", "Named"], ["compact", "Compact"]];
+const VIEWS = [
+  ["", "Map"],
+  ["table", "Table"],
+];
+const ORDERS = [
+  ["", "By name"],
+  ["-free", "Most free first"],
+];
+const SIZES = [
+  ["named", "Named"],
+  ["compact", "Compact"],
+];
 const MOST_NAMED = 250;
 
 function mapCard(rows, params) {
-  const size = SIZES.some(([value]) => value === params.size) ? params.size : rows.length > MOST_NAMED ? "compact" : "named";
+  const size = SIZES.some(([value]) => value === params.size)
+    ? params.size
+    : rows.length > MOST_NAMED
+      ? "compact"
+      : "named";
   const order = chosen("sort", ORDERS);
   const uncounted = rows.filter((row) => !row.type).length;
-  const inTable = h("a", { href: link("nodes", { ...params, view: "table", sort: "total" }) }, "See them in the table.");
+  const inTable = h(
+    "a",
+    { href: link("nodes", { ...params, view: "table", sort: "total" }) },
+    "See them in the table.",
+  );
   return card(
     { key: "map" },
-    h("header.map-tools", stateKey(), h("div.row", segments("sort", "Order", ORDERS, order), segments("size", "Tiles", SIZES, size))),
+    h(
+      "header.map-tools",
+      stateKey(),
+      h("div.row", segments("sort", "Order", ORDERS, order), segments("size", "Tiles", SIZES, size)),
+    ),
     nodeMap(rows, { named: size === "named", byFree: order === "-free" }),
     uncounted > 0 && h("footer", `No units are counted on ${plural(uncounted, "more node")}. `, inTable),
   );
@@ -38,8 +59,14 @@ let matched = {};
 function results(site, params) {
   if (inventory.error) return { content: card({}, failure("The nodes could not be loaded", inventory.error)) };
   if (!inventory.nodes) return { content: loading() };
-  if (!inventory.nodes.size) return { content: card({}, notice("No GPU nodes yet", "Nodes appear here as soon as a source reports them.")) };
-  const inputs = JSON.stringify([inventory.version, site.staleKey, site.sources.length, FILTERS.map((name) => params[name])]);
+  if (!inventory.nodes.size)
+    return { content: card({}, notice("No GPU nodes yet", "Nodes appear here as soon as a source reports them.")) };
+  const inputs = JSON.stringify([
+    inventory.version,
+    site.staleKey,
+    site.sources.length,
+    FILTERS.map((name) => params[name]),
+  ]);
   if (inputs !== matched.inputs) {
     const rows = matchingRows(site, params);
     matched = { inputs, rows, count: new Set(rows.map((row) => row.node)).size };
@@ -47,23 +74,55 @@ function results(site, params) {
   const { rows, count } = matched;
   const all = plural(inventory.nodes.size, "GPU node");
   const summary = count === inventory.nodes.size ? all : `${number(count)} of ${all}`;
-  if (!count) return { summary, content: card({}, notice("No node matches", "Search looks at names, models, reasons and findings.", clearFilters(FILTERS))) };
-  return { summary, content: params.view === "table" ? card({ key: "table" }, nodeTable(rows, params)) : mapCard(rows, params) };
+  if (!count)
+    return {
+      summary,
+      content: card(
+        {},
+        notice("No node matches", "Search looks at names, models, reasons and findings.", clearFilters(FILTERS)),
+      ),
+    };
+  return {
+    summary,
+    content: params.view === "table" ? card({ key: "table" }, nodeTable(rows, params)) : mapCard(rows, params),
+  };
 }
 
 let last = {};
 
 export function nodesPage({ params }, site) {
-  const inputs = JSON.stringify([inventory.version, site.staleKey, site.sources.length, params, widthOf("map"), blocksVersion()]);
+  const inputs = JSON.stringify([
+    inventory.version,
+    site.staleKey,
+    site.sources.length,
+    params,
+    widthOf("map"),
+    blocksVersion(),
+  ]);
   if (inputs !== last.inputs) last = { inputs, ...results(site, params) };
   const firstPage = { page: "" };
   const filters = h(
     "div.filters",
-    input("search", { type: "search", placeholder: "Search nodes", "aria-label": "Search nodes", pause: 120, clears: firstPage }),
+    input("search", {
+      type: "search",
+      placeholder: "Search nodes",
+      "aria-label": "Search nodes",
+      pause: 120,
+      clears: firstPage,
+    }),
     siteFilters(site, ["source", "model", "kind", "tier"], firstPage),
-    filter("state", "All states", STATES.map((state) => [state, `Has ${state} units`]), firstPage),
+    filter(
+      "state",
+      "All states",
+      STATES.map((state) => [state, `Has ${state} units`]),
+      firstPage,
+    ),
     segments("view", "View", VIEWS, chosen("view", VIEWS)),
   );
   const outdated = inventory.nodes && !inventory.current;
-  return [pageHead("Nodes", last.summary ?? " ", filters), h("div", { class: outdated ? "outdated" : "" }, last.content), legend()];
+  return [
+    pageHead("Nodes", last.summary ?? " ", filters),
+    h("div", { class: outdated ? "outdated" : "" }, last.content),
+    legend(),
+  ];
 }

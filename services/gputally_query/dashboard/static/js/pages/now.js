@@ -4,7 +4,18 @@ import { now } from "../core/clock.js";
 import { h } from "../core/dom.js";
 import { dateTime, duration, list, number, plural, sum } from "../core/format.js";
 import { link } from "../core/route.js";
-import { added, byType, grouped, KIND_NAMES, matches, modelName, sizeName, typeKey, typeName, unitCount } from "../core/units.js";
+import {
+  added,
+  byType,
+  grouped,
+  KIND_NAMES,
+  matches,
+  modelName,
+  sizeName,
+  typeKey,
+  typeName,
+  unitCount,
+} from "../core/units.js";
 import { clearFilters, distinct, siteFilters } from "../parts/controls.js";
 import { findingLine } from "../parts/finding.js";
 import { card, notice, pageHead, prose, statusTag, table } from "../parts/layout.js";
@@ -20,14 +31,21 @@ function wouldTake(shape, type) {
   const agrees = (name) => !shape[name] || shape[name] === type[name];
   const vendors = ["nvidia", "amd", "intel"].filter((vendor) => shape.resource?.includes(`${vendor}.com/`));
   const enoughMemory = !shape.min_gpu_memory || type.memory_gb >= shape.min_gpu_memory;
-  return ["kind", "model", "profile", "vendor"].every(agrees) && vendors.every((vendor) => vendor === type.vendor) && enoughMemory;
+  return (
+    ["kind", "model", "profile", "vendor"].every(agrees) &&
+    vendors.every((vendor) => vendor === type.vendor) &&
+    enoughMemory
+  );
 }
 
 function typeRow(groups, site, params) {
   const type = added(groups);
   const sources = distinct(groups.map((group) => group.source));
   const unknown = type.unknown === type.total;
-  const waiting = sum(site.waiting.filter((job) => sources.includes(job.source) && wouldTake(job.shape, type)), (job) => job.jobs);
+  const waiting = sum(
+    site.waiting.filter((job) => sources.includes(job.source) && wouldTake(job.shape, type)),
+    (job) => job.jobs,
+  );
   const extra = (label, count, known) => {
     const text = count ? number(count) : known ? "–" : "?";
     return h("td.figure.extra", { class: count ? "" : "zero", "data-label": label }, text);
@@ -36,7 +54,12 @@ function typeRow(groups, site, params) {
   return h(
     "tr",
     { key: typeKey(type), "aria-label": typeName(type) },
-    h("td.free-count", { class: type.free ? "" : "none" }, unknown ? "?" : number(type.free), h("span.narrow-only", " free")),
+    h(
+      "td.free-count",
+      { class: type.free ? "" : "none" },
+      unknown ? "?" : number(type.free),
+      h("span.narrow-only", " free"),
+    ),
     h(
       "th.model",
       { scope: "row" },
@@ -64,21 +87,29 @@ function kindCard(kind, groups, site, params) {
   ];
   const { title } = KIND_NAMES[kind];
   // The same in every card, and from totals, so that the columns line up and hold still.
-  const digits = Math.max(2, ...[...grouped(site.groups, typeKey).values()].map((ofType) => number(added(ofType).total).length));
-  const free = total.unknown === total.total ? `${number(total.total)} unknown` : `${number(total.free)} of ${number(total.total)} free`;
+  const digits = Math.max(
+    2,
+    ...[...grouped(site.groups, typeKey).values()].map((ofType) => number(added(ofType).total).length),
+  );
+  const free =
+    total.unknown === total.total
+      ? `${number(total.total)} unknown`
+      : `${number(total.free)} of ${number(total.total)} free`;
   const rows = types.map((type) => typeRow(type, site, params));
   return card({ title, actions: h("p", free) }, h("div.models", { vars: { digits } }, table(title, headings, rows)));
 }
 
 function waitingCard(site, params) {
   const inView = (source) => !params.source || source === params.source;
-  const wants = ({ shape }) => (!params.kind || shape.kind === params.kind) && (!params.model || (shape.model ?? params.model) === params.model);
+  const wants = ({ shape }) =>
+    (!params.kind || shape.kind === params.kind) && (!params.model || (shape.model ?? params.model) === params.model);
   const shapes = site.waiting.filter((job) => inView(job.source) && wants(job)).sort((a, b) => b.gpus - a.gpus);
   const unknown = site.unknownQueues.filter(inView);
   const line = (job) => {
     const [reason] = Object.entries(job.reasons).sort((a, b) => b[1] - a[1])[0] ?? [];
     const shape = { ...job.shape, toleration: job.shape.toleration.join(", "), source: job.source };
-    const longest = job.oldest && `, ${job.jobs > 1 ? "the oldest " : ""}for ${duration(now() - Date.parse(job.oldest))}`;
+    const longest =
+      job.oldest && `, ${job.jobs > 1 ? "the oldest " : ""}for ${duration(now() - Date.parse(job.oldest))}`;
     return h(
       "li",
       { key: job.source + JSON.stringify(job.shape) },
@@ -91,7 +122,14 @@ function waitingCard(site, params) {
     { title: "Waiting jobs", actions: shapes.length > 0 && h("p", number(sum(shapes, (job) => job.jobs))) },
     h("ul.rows", shapes.slice(0, MOST_SHAPES).map(line)),
     shapes.length + unknown.length === 0 && h("p.body.muted", "No GPU job is waiting."),
-    rest.length > 0 && h("footer", `And ${plural(sum(rest, (job) => job.jobs), "job")} of ${plural(rest.length, "other shape")}.`),
+    rest.length > 0 &&
+      h(
+        "footer",
+        `And ${plural(
+          sum(rest, (job) => job.jobs),
+          "job",
+        )} of ${plural(rest.length, "other shape")}.`,
+      ),
     unknown.length > 0 && h("footer.name", `Not known in full for ${list(unknown)}.`),
   );
 }
@@ -110,7 +148,11 @@ function sourceLine(source) {
     h(
       "div.spread",
       h("a.name", { href: link("now", { source: source.name }) }, source.name),
-      h("span.row", h("span.muted.small.figure", { title: "When it was last heard from" }, heard || "never heard"), statusTag(source.status)),
+      h(
+        "span.row",
+        h("span.muted.small.figure", { title: "When it was last heard from" }, heard || "never heard"),
+        statusTag(source.status),
+      ),
     ),
     h("p.muted.small", about.filter(Boolean).join(" · ")),
   );
@@ -119,7 +161,10 @@ function sourceLine(source) {
 function findingsCard(site, params) {
   const findings = site.findings.filter((f) => f.severity !== "info" && (!params.source || f.source === params.source));
   const all = h("a.small", { href: link("findings", { source: params.source }) }, "All findings");
-  return findings.length > 0 && card({ title: "Needs attention", actions: all }, h("ul.rows", findings.slice(0, MOST_FINDINGS).map(findingLine)));
+  return (
+    findings.length > 0 &&
+    card({ title: "Needs attention", actions: all }, h("ul.rows", findings.slice(0, MOST_FINDINGS).map(findingLine)))
+  );
 }
 
 function summary(groups) {
@@ -134,10 +179,12 @@ function summary(groups) {
 function nothingToShow(site) {
   if (site.groups.length) return notice("No GPU matches these filters", null, clearFilters(FILTERS));
   if (site.sources.length) {
-    const advice = "No source reports a node with GPUs. If one should, its findings or `gputally doctor` will say what is missing.";
+    const advice =
+      "No source reports a node with GPUs. If one should, its findings or `gputally doctor` will say what is missing.";
     return notice("No GPUs found", prose(advice), h("a.button", { href: link("findings") }, "See the findings"));
   }
-  const advice = "A source appears here within seconds of its first report. Name one with `gputally run --kubeconfig FILE` or `--collector HOST`, or look around with `gputally run --demo`.";
+  const advice =
+    "A source appears here within seconds of its first report. Name one with `gputally run --kubeconfig FILE` or `--collector HOST`, or look around with `gputally run --demo`.";
   return notice("No source has reported yet", prose(advice));
 }
 
@@ -151,7 +198,12 @@ export function nowPage({ params }, site) {
     h(
       "div.with-aside",
       h("div.stack", kinds.length ? kinds : card({}, nothingToShow(site))),
-      h("aside.stack", card({ title: "Sources" }, h("ul.rows", site.sources.map(sourceLine))), waitingCard(site, params), findingsCard(site, params)),
+      h(
+        "aside.stack",
+        card({ title: "Sources" }, h("ul.rows", site.sources.map(sourceLine))),
+        waitingCard(site, params),
+        findingsCard(site, params),
+      ),
     ),
     legend(),
   ];

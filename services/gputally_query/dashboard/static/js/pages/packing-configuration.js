@@ -7,12 +7,22 @@ import { codeBlock } from "../parts/code.js";
 import { checkbox, chosen, field, input, segments, select } from "../parts/controls.js";
 import { answer, card, notes, prose } from "../parts/layout.js";
 
-const STRATEGIES = [["MostAllocated", "MostAllocated"], ["RequestedToCapacityRatio", "RequestedToCapacityRatio"]];
-const ENGINES = [["gatekeeper", "OPA Gatekeeper"], ["policy", "MutatingAdmissionPolicy"]];
+const STRATEGIES = [
+  ["MostAllocated", "MostAllocated"],
+  ["RequestedToCapacityRatio", "RequestedToCapacityRatio"],
+];
+const ENGINES = [
+  ["gatekeeper", "OPA Gatekeeper"],
+  ["policy", "MutatingAdmissionPolicy"],
+];
 const FILES = [
   ["config", "Configuration", "The scheduler's configuration alone, for a scheduler that you run yourself."],
   ["manifests", "Manifests", "Everything that bp-scheduler needs. Install it with `kubectl apply -f`."],
-  ["mutator", "Mutator", "Sends new pods to bp-scheduler. Apply it once the scheduler runs, then try `gputally scheduler verify`."],
+  [
+    "mutator",
+    "Mutator",
+    "Sends new pods to bp-scheduler. Apply it once the scheduler runs, then try `gputally scheduler verify`.",
+  ],
 ];
 
 const items = (text = "") => text.split(/[\s,]+/).filter(Boolean);
@@ -28,15 +38,28 @@ function optionsOf(file, params) {
       field("Only pods with this label", input("label", { placeholder: "KEY or KEY=VALUE" }), { full: true }),
       engine === "policy" && checkbox("all_pods", "Take pods without GPUs too"),
     ];
-    return { fields, query: { engine, namespace: items(params.namespace), label: params.label, all_pods: engine === "policy" && params.all_pods } };
+    return {
+      fields,
+      query: {
+        engine,
+        namespace: items(params.namespace),
+        label: params.label,
+        all_pods: engine === "policy" && params.all_pods,
+      },
+    };
   }
   const query = packingOptions(params);
   const fields = [
     field("Strategy", select("strategy", STRATEGIES, { value: query.strategy }), { full: true }),
-    field("Weights", input("weight", { placeholder: "cpu=1, nvidia.com/gpu=50" }), { full: true, hint: "From 1 to 100, instead of the generated ones" }),
+    field("Weights", input("weight", { placeholder: "cpu=1, nvidia.com/gpu=50" }), {
+      full: true,
+      hint: "From 1 to 100, instead of the generated ones",
+    }),
   ];
   if (file === "config") return { fields, query };
-  const registry = field("Image registry", input("registry", { placeholder: "The Kubernetes project's" }), { full: true });
+  const registry = field("Image registry", input("registry", { placeholder: "The Kubernetes project's" }), {
+    full: true,
+  });
   return { fields: [...fields, registry], query: { ...query, registry: params.registry } };
 }
 
@@ -44,7 +67,8 @@ export function configurationCard(source, params) {
   const file = chosen("file", FILES);
   const { fields, query } = optionsOf(file, params);
   const generated = ask("generated", apiUrl(apiPath("scheduler", source, file), { ...query, format: "json" }));
-  const show = (data) => h("div.stack.tight", codeBlock(data.text, { filename: `bp-scheduler-${file}.yaml` }), notes(data.notes));
+  const show = (data) =>
+    h("div.stack.tight", codeBlock(data.text, { filename: `bp-scheduler-${file}.yaml` }), notes(data.notes));
   const note = prose(FILES.find(([value]) => value === file)[2]);
   return card(
     { title: "Set it up", note, actions: segments("file", "File", FILES, file) },

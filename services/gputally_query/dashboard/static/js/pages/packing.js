@@ -13,7 +13,10 @@ import { KINDS } from "../vocabulary.js";
 import { configurationCard, packingOptions } from "./packing-configuration.js";
 
 function change(now, packed) {
-  return [number(now), packed !== now && [h("span.muted", " → "), h("span.unseen", "if packed, "), h("b", number(packed))]];
+  return [
+    number(now),
+    packed !== now && [h("span.muted", " → "), h("span.unseen", "if packed, "), h("b", number(packed))],
+  ];
 }
 
 function groupCard(group, source) {
@@ -25,49 +28,105 @@ function groupCard(group, source) {
       h("th.nowrap", { scope: "row" }, number(size.gpus)),
       h("td.figure", change(size.jobs, size.jobs_if_packed)),
       h("td.figure", change(size.unusable, size.unusable_if_packed)),
-      h("td.meter-cell", h("div.meter", { title: "Of the idle units now", vars: { share: idle ? Math.min(1, size.unusable / idle) : 0 } })),
+      h(
+        "td.meter-cell",
+        h("div.meter", {
+          title: "Of the idle units now",
+          vars: { share: idle ? Math.min(1, size.unusable / idle) : 0 },
+        }),
+      ),
     );
   const note = [`${number(idle)} of ${number(group.total)} idle on ${plural(group.nodes, "node")}`];
-  const map = h("a.small", { href: link("nodes", { source, model: group.model, kind: group.kind, tier: group.tier, sort: "-free" }) }, "Map");
+  const map = h(
+    "a.small",
+    { href: link("nodes", { source, model: group.model, kind: group.kind, tier: group.tier, sort: "-free" }) },
+    "Map",
+  );
   const headings = ["Size", ["Jobs", "figure"], ["Unusable", "figure"], h("td")];
-  const stranded = group.stranded + group.stranded_if_packed > 0 && h("span", "Stranded: ", change(group.stranded, group.stranded_if_packed));
-  const foot = h("footer.spread", h("span", "Whole nodes free: ", change(group.whole_nodes_free, group.whole_nodes_free_if_packed)), stranded);
-  return card({ key: typeKey(group) + group.tier, title: [typeName(group), group.tier !== "shared" && h("span.muted", ` ${group.tier}`)], note, actions: map }, table(`Fragmentation of ${typeName(group)}`, headings, group.sizes.map(line)), foot);
+  const stranded =
+    group.stranded + group.stranded_if_packed > 0 &&
+    h("span", "Stranded: ", change(group.stranded, group.stranded_if_packed));
+  const foot = h(
+    "footer.spread",
+    h("span", "Whole nodes free: ", change(group.whole_nodes_free, group.whole_nodes_free_if_packed)),
+    stranded,
+  );
+  return card(
+    {
+      key: typeKey(group) + group.tier,
+      title: [typeName(group), group.tier !== "shared" && h("span.muted", ` ${group.tier}`)],
+      note,
+      actions: map,
+    },
+    table(`Fragmentation of ${typeName(group)}`, headings, group.sizes.map(line)),
+    foot,
+  );
 }
 
 function showPreview(preview, site) {
   if (preview.status === "stale" || hasExpired(preview) || site.stale.has(preview.source)) {
-    return card({}, notice("Fragmentation is unknown", `${preview.source} is stale, so which of its GPUs are idle is not known.`));
+    return card(
+      {},
+      notice("Fragmentation is unknown", `${preview.source} is stale, so which of its GPUs are idle is not known.`),
+    );
   }
   const gain = preview.whole_nodes_free_if_packed - preview.whole_nodes_free;
   const totals = figures(
     ["Whole nodes free now", number(preview.whole_nodes_free), `of ${plural(preview.nodes, "GPU node")}`],
-    ["Had the work been packed", number(preview.whole_nodes_free_if_packed), `${plural(preview.holders_packed, "pod")} placed again`],
-    ["Gain", gain > 0 ? `+${number(gain)}` : "None", gain > 0 ? "for jobs that need a whole node" : "packing would free no more nodes today"],
+    [
+      "Had the work been packed",
+      number(preview.whole_nodes_free_if_packed),
+      `${plural(preview.holders_packed, "pod")} placed again`,
+    ],
+    [
+      "Gain",
+      gain > 0 ? `+${number(gain)}` : "None",
+      gain > 0 ? "for jobs that need a whole node" : "packing would free no more nodes today",
+    ],
   );
   const groups = preview.groups.toSorted((a, b) => KINDS.indexOf(a.kind) - KINDS.indexOf(b.kind) || byType(a, b));
   return h(
     "div.stack",
     card({ key: "totals" }, totals, preview.caveats.length > 0 && h("footer", notes(preview.caveats))),
-    h("div", h("h2", "Fragmentation"), h("p.muted.small", "For each job size: how many such jobs fit, and how many idle units they cannot use, now → if packed.")),
-    h("div.thirds", groups.map((group) => groupCard(group, preview.source))),
+    h(
+      "div",
+      h("h2", "Fragmentation"),
+      h(
+        "p.muted.small",
+        "For each job size: how many such jobs fit, and how many idle units they cannot use, now → if packed.",
+      ),
+    ),
+    h(
+      "div.thirds",
+      groups.map((group) => groupCard(group, preview.source)),
+    ),
   );
 }
 
 export function packingPage({ params }, site) {
-  const summary = "The default scheduler spreads small jobs until no node can take a large one. A second scheduler can pack them.";
+  const summary =
+    "The default scheduler spreads small jobs until no node can take a large one. A second scheduler can pack them.";
   const clusters = site.sources.filter((source) => source.type === "kubernetes");
   const source = params.source || clusters.toSorted((a, b) => b.nodes - a.nodes)[0]?.name;
   if (!source) {
     const map = h("a.button", { href: link("nodes", { sort: "-free" }) }, "See fragmentation on the map");
-    return [pageHead("Packing", summary), card({}, notice("There is no Kubernetes cluster", "Bin packing is configured for Kubernetes only.", map))];
+    return [
+      pageHead("Packing", summary),
+      card({}, notice("There is no Kubernetes cluster", "Bin packing is configured for Kubernetes only.", map)),
+    ];
   }
   const url = apiUrl(apiPath("scheduler", source, "preview"), packingOptions(params));
   const preview = ask("preview", url, { version: site.version, gap: 5000 });
-  const choice = select("source", clusters.map(({ name }) => [name, name]), { label: "Cluster", value: source });
+  const choice = select(
+    "source",
+    clusters.map(({ name }) => [name, name]),
+    { label: "Cluster", value: source },
+  );
   return [
     pageHead("Packing", summary, h("div.filters", choice)),
-    preview.error ? card({}, answer(preview, "There is no preview")) : answer(preview, "", (data) => showPreview(data, site)),
+    preview.error
+      ? card({}, answer(preview, "There is no preview"))
+      : answer(preview, "", (data) => showPreview(data, site)),
     configurationCard(source, params),
   ];
 }

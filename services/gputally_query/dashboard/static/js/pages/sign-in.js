@@ -14,7 +14,9 @@ async function signIn(event) {
   try {
     await request("session", { body: { token: token.value.trim() } });
     const session = await (await request("session")).json();
-    problem = session.signed_in ? "" : "The token is right, but the browser did not keep the cookie. Allow cookies for this site.";
+    problem = session.signed_in
+      ? ""
+      : "The token is right, but the browser did not keep the cookie. Allow cookies for this site.";
     connect();
   } catch (error) {
     problem = error.status === 401 ? "That is not this site's token." : error.message;
@@ -29,7 +31,12 @@ export function signInPage() {
     "form.card.sign-in.stack",
     { onsubmit: signIn },
     h("h1", "Sign in"),
-    h("p.muted", "This site needs its access token. Whoever runs gputally here has it, as the setting ", h("code", "http.token"), "."),
+    h(
+      "p.muted",
+      "This site needs its access token. Whoever runs gputally here has it, as the setting ",
+      h("code", "http.token"),
+      ".",
+    ),
     field("Token", h("input", { ...token, mounted: (element) => element.focus() })),
     problem && h("p.problem", { role: "alert" }, problem),
     h("button.button.primary", "Sign in"),

@@ -9,7 +9,11 @@ const date = format({ day: "numeric", month: "short" });
 const month = format({ month: "short", year: "numeric" });
 
 const times = (unit, counts) => counts.map((count) => count * unit);
-const STEPS = [...times(MINUTE, [1, 5, 15, 30]), ...times(HOUR, [1, 3, 6, 12]), ...times(DAY, [1, 2, 7, 14, 31, 92, 366, 1830])];
+const STEPS = [
+  ...times(MINUTE, [1, 5, 15, 30]),
+  ...times(HOUR, [1, 3, 6, 12]),
+  ...times(DAY, [1, 2, 7, 14, 31, 92, 366, 1830]),
+];
 const LABEL_WIDTH = 76;
 
 /** `[time, label]` at round local times. The calendar does the counting, since a day is not always 24 hours. */

@@ -30,9 +30,15 @@ export function codeBlock(text, { caption, filename }) {
   const actions = h(
     "span.row",
     filename && button("download", "Save", () => save(text, filename)),
-    button(copied === text ? "good" : "copy", copied === text ? "Copied" : "Copy", (event) => copy(text, event.currentTarget)),
+    button(copied === text ? "good" : "copy", copied === text ? "Copied" : "Copy", (event) =>
+      copy(text, event.currentTarget),
+    ),
   );
   const parts = text.split(/^([ ]*#.*)$/m).map((part, index) => (index % 2 ? h("span.comment", part) : part));
   const title = caption ?? filename;
-  return h("figure.code", h("figcaption.spread", h("span.name", title), actions), h("pre", { tabindex: 0, "aria-label": title }, parts));
+  return h(
+    "figure.code",
+    h("figcaption.spread", h("span.name", title), actions),
+    h("pre", { tabindex: 0, "aria-label": title }, parts),
+  );
 }

@@ -20,7 +20,11 @@ export function select(name, options, { label, filter = false, value = param(nam
     onchange: (event) => setParams({ ...clears, [name]: event.target.value }),
   };
   const all = known ? options : [...options, [value, value]];
-  return h("select", props, all.map(([option, text]) => h("option", { key: option, value: option }, text)));
+  return h(
+    "select",
+    props,
+    all.map(([option, text]) => h("option", { key: option, value: option }, text)),
+  );
 }
 
 const typing = new Map();
@@ -31,12 +35,23 @@ export function input(name, { pause = 300, clears = {}, ...props } = {}) {
   const write = (event, wait) => {
     const value = event.target.value.trim();
     clearTimeout(typing.get(name));
-    const commit = () => currentRoute().page === page && value !== param(name) && setParams({ ...clears, [name]: value }, { replace: true });
+    const commit = () =>
+      currentRoute().page === page &&
+      value !== param(name) &&
+      setParams({ ...clears, [name]: value }, { replace: true });
     if (wait) typing.set(name, setTimeout(commit, wait));
     else commit();
   };
   const handlers = { oninput: (event) => write(event, pause), onchange: (event) => write(event, 0) };
-  return h("input", { key: name, name, value: param(name), autocomplete: "off", spellcheck: "false", ...handlers, ...props });
+  return h("input", {
+    key: name,
+    name,
+    value: param(name),
+    autocomplete: "off",
+    spellcheck: "false",
+    ...handlers,
+    ...props,
+  });
 }
 
 export function checkbox(name, text) {
@@ -45,7 +60,13 @@ export function checkbox(name, text) {
 }
 
 export function field(label, control, { hint, full = false } = {}) {
-  return h("label.field", { key: label, class: full ? "full" : "" }, h("span", label), control, hint && h("small", hint));
+  return h(
+    "label.field",
+    { key: label, class: full ? "full" : "" },
+    h("span", label),
+    control,
+    hint && h("small", hint),
+  );
 }
 
 export function segments(name, label, options, chosen, clears = {}) {

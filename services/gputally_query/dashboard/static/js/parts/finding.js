@@ -13,7 +13,9 @@ function evidenceText(value) {
   if (Array.isArray(value)) return value.map(evidenceText).join(", ");
   if (value === null) return "";
   if (typeof value !== "object") return String(value);
-  return Object.entries(value).map(([name, inner]) => `${name}: ${evidenceText(inner)}`).join("; ");
+  return Object.entries(value)
+    .map(([name, inner]) => `${name}: ${evidenceText(inner)}`)
+    .join("; ");
 }
 
 export function findingItem(finding) {
@@ -24,14 +26,25 @@ export function findingItem(finding) {
     h("span.tag", { class: severity }, capital(severity)),
     h("h3", capital(words(finding.code))),
     h("span.muted.small.name", source, node && [" / ", h("a", { href: nodeLink(source, node) }, node)]),
-    since && h("time.muted.small", { datetime: since, title: dateTime(since) }, `· for ${duration(now() - Date.parse(since))}`),
+    since &&
+      h(
+        "time.muted.small",
+        { datetime: since, title: dateTime(since) },
+        `· for ${duration(now() - Date.parse(since))}`,
+      ),
   );
   return h(
     "li.finding",
     { key: keyOf(finding) },
     icon(severity),
-    h("div.stack.tight", heading, h("p", prose(finding.message)), remedy && h("p.muted", h("b", "Remedy: "), prose(remedy))),
-    evidence.some(([, text]) => text) && h("div.evidence", { role: "group", "aria-label": "Evidence" }, facts(evidence)),
+    h(
+      "div.stack.tight",
+      heading,
+      h("p", prose(finding.message)),
+      remedy && h("p.muted", h("b", "Remedy: "), prose(remedy)),
+    ),
+    evidence.some(([, text]) => text) &&
+      h("div.evidence", { role: "group", "aria-label": "Evidence" }, facts(evidence)),
   );
 }
 

@@ -20,10 +20,13 @@ function strip(grid, shares, xs) {
   const seam = grid.seams ? 2 : 0;
   const shade = (value) => {
     const runs = stretches(levels.length, (index) => levels[index] === value);
-    if (value === null) return h("path.nothing", { d: runs.map(([first, end]) => `M${xs[first]} ${height / 2}H${xs[end]}`).join("") });
+    if (value === null)
+      return h("path.nothing", { d: runs.map(([first, end]) => `M${xs[first]} ${height / 2}H${xs[end]}`).join("") });
     const boxes = seam ? levels.flatMap((each, index) => (each === value ? [[index, index + 1]] : [])) : runs;
     const d = boxes.map(([first, end]) => `M${xs[first]} 0H${xs[end] - seam}V${height}H${xs[first]}Z`).join("");
-    return value === UNKNOWN ? h("path", { d, fill: `url(#${name}-unknown)` }) : h("path.heat", { d, vars: { level: value / LEVELS } });
+    return value === UNKNOWN
+      ? h("path", { d, fill: `url(#${name}-unknown)` })
+      : h("path.heat", { d, vars: { level: value / LEVELS } });
   };
   return [...new Set(levels)].map(shade);
 }
@@ -41,16 +44,29 @@ export function heatGrid(grid) {
   const line = (row) => {
     const point = (event) => {
       const offset = event.clientX - event.currentTarget.getBoundingClientRect().left;
-      const index = Math.max(0, xs.slice(0, -1).findLastIndex((left) => left <= offset));
+      const index = Math.max(
+        0,
+        xs.slice(0, -1).findLastIndex((left) => left <= offset),
+      );
       showTooltip(event.clientX, event.clientY, () => row.describe(index));
     };
     const onpointerleave = (event) => event.pointerType !== "touch" && hideTooltip();
-    const svg = h("svg", { width, height, "aria-hidden": "true", onpointermove: point, onpointerdown: point, onpointerleave }, strip(grid, row.shares, xs));
+    const svg = h(
+      "svg",
+      { width, height, "aria-hidden": "true", onpointermove: point, onpointerdown: point, onpointerleave },
+      strip(grid, row.shares, xs),
+    );
     return h("li", { key: row.key }, h("span.label", row.label), h("div.strip", svg), h("span.figure", row.summary));
   };
   const tick = ([edge, label]) => x(edge) < width - 20 && h("text", { x: x(edge), y: 12 }, label);
   const axis = h("svg", { width, height: 16 }, hatching(`${name}-unknown`), grid.ticks(width).map(tick));
-  const foot = h("li.axis", { key: "axis", "aria-hidden": "true" }, h("span"), h("div.strip", { mounted: measure(name) }, axis), h("span"));
+  const foot = h(
+    "li.axis",
+    { key: "axis", "aria-hidden": "true" },
+    h("span"),
+    h("div.strip", { mounted: measure(name) }, axis),
+    h("span"),
+  );
   return h("ul.heat-grid", { class: `${name} tone-${tone}` }, rows.map(line), foot);
 }
 

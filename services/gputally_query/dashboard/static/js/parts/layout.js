@@ -10,7 +10,12 @@ export function pageHead(title, summary, ...controls) {
 }
 
 export function card({ title, note, actions, key = title }, ...content) {
-  return h("section.card", { key }, title && h("header", h("div", h("h2", title), note && h("p", note)), actions), content);
+  return h(
+    "section.card",
+    { key },
+    title && h("header", h("div", h("h2", title), note && h("p", note)), actions),
+    content,
+  );
 }
 
 export function notice(title, advice, action) {
@@ -37,13 +42,22 @@ export function prose(text) {
 }
 
 export function notes(texts) {
-  return texts.length > 0 && h("ul.notes", texts.map((text) => h("li", icon("info"), h("span.name", prose(text)))));
+  return (
+    texts.length > 0 &&
+    h(
+      "ul.notes",
+      texts.map((text) => h("li", icon("info"), h("span.name", prose(text)))),
+    )
+  );
 }
 
 /** Pairs of a name and a value; a pair whose value is missing is left out. */
 export function facts(pairs) {
   const known = pairs.filter(([, value]) => value || value === 0);
-  return h("dl.facts", known.map(([name, value]) => [h("dt", name), h("dd", value)]));
+  return h(
+    "dl.facts",
+    known.map(([name, value]) => [h("dt", name), h("dd", value)]),
+  );
 }
 
 export function figures(...items) {
@@ -70,6 +84,10 @@ export function statusTag(status) {
 }
 
 export function csvLink(path, query, what) {
-  const props = { href: apiUrl(path, { ...query, format: "csv" }), download: true, "aria-label": `Download ${what} as CSV` };
+  const props = {
+    href: apiUrl(path, { ...query, format: "csv" }),
+    download: true,
+    "aria-label": `Download ${what} as CSV`,
+  };
   return h("a.button.little", props, icon("download"), "CSV");
 }

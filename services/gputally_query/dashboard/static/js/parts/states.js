@@ -11,7 +11,9 @@ export const stateName = (state) => h("span.state", swatch(state), capital(state
 const present = (counts) => STATES.filter((state) => counts[state] > 0);
 
 export function statesInWords(counts, format = number) {
-  return present(counts).map((state) => `${format(counts[state])} ${state}`).join(", ");
+  return present(counts)
+    .map((state) => `${format(counts[state])} ${state}`)
+    .join(", ");
 }
 
 /** Every count gets a visible part, unless its share is under `least`. */
@@ -22,7 +24,13 @@ export function stateBar(counts, { thin = false, format = number, least = 0 } = 
     return h("i", { key: state, class: `s-${state}`, title, vars: { share: (100 * counts[state]) / total } });
   };
   const props = { class: thin ? "thin" : "", role: "img", "aria-label": statesInWords(counts, format) };
-  return h("div.bar", props, present(counts).filter((state) => counts[state] >= least * total).map(part));
+  return h(
+    "div.bar",
+    props,
+    present(counts)
+      .filter((state) => counts[state] >= least * total)
+      .map(part),
+  );
 }
 
 function reasonsInWords(reasons = {}) {
@@ -36,10 +44,19 @@ export function stateCounts(counts, { without } = {}) {
     const reasons = state === "unavailable" && reasonsInWords(counts.reasons);
     return h("li", { key: state }, swatch(state), h("span", h("b", number(counts[state])), ` ${state}`, reasons));
   };
-  return h("ul.counts", present(counts).filter((state) => state !== without).map(count));
+  return h(
+    "ul.counts",
+    present(counts)
+      .filter((state) => state !== without)
+      .map(count),
+  );
 }
 
-export const stateKey = () => h("ul.counts", STATES.map((state) => h("li", { title: STATE_MEANINGS[state] }, stateName(state))));
+export const stateKey = () =>
+  h(
+    "ul.counts",
+    STATES.map((state) => h("li", { title: STATE_MEANINGS[state] }, stateName(state))),
+  );
 
 export function legend() {
   const entry = (state) => h("div", h("dt", stateName(state)), h("dd", STATE_MEANINGS[state]));

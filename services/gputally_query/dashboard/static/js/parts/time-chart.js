@@ -23,7 +23,8 @@ export function hatching(id) {
 
 function marks(name) {
   const tile = (state) => h("image", { href: `static/img/mark-${state}.svg`, width: 9, height: 9, opacity: 0.6 });
-  const pattern = (state) => h("pattern", { id: `${name}-${state}`, width: 9, height: 9, patternUnits: "userSpaceOnUse" }, tile(state));
+  const pattern = (state) =>
+    h("pattern", { id: `${name}-${state}`, width: 9, height: 9, patternUnits: "userSpaceOnUse" }, tile(state));
   return h("defs", MARKED.map(pattern), hatching(`${name}-unknown`));
 }
 
@@ -71,7 +72,11 @@ function plot({ name, edges, layers, height }, width) {
     const d = known.map((part) => area(tops, below, part, xs, y)).join("");
     if (faint) return h("path.area.faint", { class: `s-${state}`, d });
     const marked = MARKED.includes(state) || state === "unknown";
-    return h("g", h("path.area", { class: `s-${state}`, d }), marked && h("path", { d, fill: `url(#${name}-${state})` }));
+    return h(
+      "g",
+      h("path.area", { class: `s-${state}`, d }),
+      marked && h("path", { d, fill: `url(#${name}-${state})` }),
+    );
   };
   const gap = ([first, end]) =>
     h(
@@ -79,22 +84,41 @@ function plot({ name, edges, layers, height }, width) {
       h("path", { d: `M${xs[first]} ${TOP}V${y(0)}M${xs[end]} ${TOP}V${y(0)}` }),
       xs[end] - xs[first] > 56 && h("text", { x: (xs[first] + xs[end]) / 2, y: (TOP + y(0)) / 2 }, "No data"),
     );
-  const valueTick = (value) => [h("path.grid", { d: `M${LEFT} ${y(value)}H${width}` }), h("text.value", { x: LEFT - 6, y: y(value) + 4 }, number(value))];
+  const valueTick = (value) => [
+    h("path.grid", { d: `M${LEFT} ${y(value)}H${width}` }),
+    h("text.value", { x: LEFT - 6, y: y(value) + 4 }, number(value)),
+  ];
   const timeTick = ([time, label]) =>
-    x(time) < width - 22 && [h("path.tick", { d: `M${x(time)} ${y(0)}v4` }), h("text", { x: x(time), y: height - 4 }, label)];
+    x(time) < width - 22 && [
+      h("path.tick", { d: `M${x(time)} ${y(0)}v4` }),
+      h("text", { x: x(time), y: height - 4 }, label),
+    ];
   // The record always ends a few seconds before now, which is no gap to point at.
   const isGap = ([first, end]) => end < count || xs[end] - xs[first] > 3;
   const gaps = stretches(count, (index) => layers.every(({ values }) => values[index] === null)).filter(isGap);
-  const view = h("g", marks(name), ticks.map(valueTick), stacked.map(shape), gaps.map(gap), timeTicks(edges[0], edges[count], width - LEFT).map(timeTick));
+  const view = h(
+    "g",
+    marks(name),
+    ticks.map(valueTick),
+    stacked.map(shape),
+    gaps.map(gap),
+    timeTicks(edges[0], edges[count], width - LEFT).map(timeTick),
+  );
   return { xs, view };
 }
 
-export const layerKey = ({ state, label, faint }) => h("span.state", state ? swatch(state, faint) : h("i.line-key"), label);
+export const layerKey = ({ state, label, faint }) =>
+  h("span.state", state ? swatch(state, faint) : h("i.line-key"), label);
 
 function describe({ edges, layers }, index) {
-  const known = layers.filter(({ values, state }) => values[index] !== null && (values[index] > 0 || !state || layers.length < 4));
+  const known = layers.filter(
+    ({ values, state }) => values[index] !== null && (values[index] > 0 || !state || layers.length < 4),
+  );
   const lines = known.toReversed().map((layer) => h("li", layerKey(layer), h("b", decimal(layer.values[index]))));
-  return [h("p.muted", `${dateTime(edges[index])} – ${dateTime(edges[index + 1])}`), lines.length ? h("ul", lines) : h("p", "Nothing was recorded")];
+  return [
+    h("p.muted", `${dateTime(edges[index])} – ${dateTime(edges[index + 1])}`),
+    lines.length ? h("ul", lines) : h("p", "Nothing was recorded"),
+  ];
 }
 
 function handlers(chart, xs) {
@@ -107,7 +131,14 @@ function handlers(chart, xs) {
   };
   const point = (event) => {
     const offset = event.clientX - event.currentTarget.getBoundingClientRect().left;
-    pointAt(event.currentTarget, Math.max(0, xs.slice(0, -1).findLastIndex((x) => x <= offset)), event.clientY);
+    pointAt(
+      event.currentTarget,
+      Math.max(
+        0,
+        xs.slice(0, -1).findLastIndex((x) => x <= offset),
+      ),
+      event.clientY,
+    );
   };
   const leave = () => {
     cursor = {};
@@ -150,11 +181,20 @@ const plots = new Map();
 export function timeChart(chart) {
   const { name, label, height, data, edges } = chart;
   const width = widthOf(name);
-  if (plots.get(name)?.data !== data || plots.get(name).width !== width) plots.set(name, { data, width, ...plot(chart, width) });
+  if (plots.get(name)?.data !== data || plots.get(name).width !== width)
+    plots.set(name, { data, width, ...plot(chart, width) });
   const { xs, view } = plots.get(name);
   const { index, from = index } = cursor.name === name && cursor.index < edges.length - 1 ? cursor : {};
   const [left, right] = [xs[Math.min(from, index)], xs[Math.max(from, index) + 1]];
-  const pointed = index !== undefined && h("rect.cursor", { x: left, y: TOP, width: Math.max(1.5, right - left), height: height - TOP - BOTTOM });
-  const props = { key: name, tabindex: 0, role: "img", "aria-label": `${label}. Arrow keys read out each step.`, mounted: measure(name) };
+  const pointed =
+    index !== undefined &&
+    h("rect.cursor", { x: left, y: TOP, width: Math.max(1.5, right - left), height: height - TOP - BOTTOM });
+  const props = {
+    key: name,
+    tabindex: 0,
+    role: "img",
+    "aria-label": `${label}. Arrow keys read out each step.`,
+    mounted: measure(name),
+  };
   return h("div.chart", { ...props, ...handlers(chart, xs) }, h("svg", { width, height }, view, pointed));
 }
