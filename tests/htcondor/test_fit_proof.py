@@ -18,7 +18,7 @@ from gputally_runtime.settings import Settings
 from tests.harness import wait_until
 
 ROUNDS = int(os.environ.get("LAB_POOL_ROUNDS", 4))
-SEED = int(os.environ.get("LAB_SEED", 1))
+SEED = int(os.environ.get("LAB_SEED", 2))
 # The lab's START does not enforce PrioritizedProjects, so the jobs honour it as such a site's do.
 ALLOWED = 'TARGET.PrioritizedProjects == "" || TARGET.PrioritizedProjects == "{project}"'
 

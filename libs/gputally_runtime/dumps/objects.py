@@ -97,8 +97,9 @@ def _expanded(value: Any, parent: Object, unfinished: dict[str, bool]) -> Iterat
         elif not isinstance(value, dict):
             yield value
         elif "items" in value and _kind(value).endswith("List") and isinstance(value["items"], list | None):
-            yield from _list_ended(len(value["items"] or ()), value, unfinished)
-            pending += [(item, value) for item in reversed(value["items"] or ())]
+            items: list[Any] = value["items"] or []
+            yield from _list_ended(len(items), value, unfinished)
+            pending += [(item, value) for item in reversed(items)]
         else:
             yield _with_kind(value, parent)
 
