@@ -16,6 +16,12 @@ def data_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--config", metavar="FILE", help="A YAML or TOML file of settings.")
     @functools.wraps(command)
     def with_settings(data_dir: str | None, config: str | None, **given: Any) -> None:
-        command(settings=load_settings(config, {"data_dir": data_dir}), **given)
+        try:
+            command(settings=load_settings(config, {"data_dir": data_dir}), **given)
+        except RuntimeError as error:
+            # This is how DuckDB passes on Ctrl-C.
+            if str(error) == "Query interrupted":
+                raise click.Abort from None
+            raise
 
     return with_settings

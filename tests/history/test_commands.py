@@ -70,7 +70,7 @@ def test_names_stay_text_in_csv_and_on_a_terminal(stack):
     rows = list(csv.DictReader(io.StringIO(report(stack, *DAY, "--by", "user", "--format", "csv"))))
     assert rows[0] == {"kind": "whole", "user": f"'{HOSTILE}", "gpu_hours": "48.0"}
     text = report(stack, *DAY)
-    assert "42.8% of whole GPUs were in use: 208.0 of 486.0 known GPU-hours" in text
+    assert "42.8% of whole GPUs were in use: 208 of 486 known GPU-hours" in text
     assert "--\\x1b[31m" in text
 
 

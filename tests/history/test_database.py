@@ -137,7 +137,9 @@ def test_retention_deletes_old_intervals_and_keeps_their_hours(tmp_path):
 def test_a_restore_keeps_the_old_database_and_refuses_a_damaged_backup(tmp_path):
     data, backup = tmp_path / "it's data", tmp_path / "backup"
     record_prod(data)
+    before = (data / FILE_NAME).read_bytes()
     back_up(data, Settings(), backup)
+    assert (data / FILE_NAME).read_bytes() == before
     expected, identity = hours(data, "node", "state"), identify(data / FILE_NAME)
     with pytest.raises(InputError, match="exists already"):
         back_up(data, Settings(), backup)

@@ -304,3 +304,14 @@ async def test_no_odd_parameter_is_a_server_error(query):
         assert answer.status_code in (200, 400), (path, asked, answer.text)
         answered += answer.is_success
     assert answered > ROUNDS
+
+
+async def test_a_running_service_applies_retention(nats, prod):
+    async with accounting(nats, prod, history={"keep_detail_days": 2}), asking(nats) as query:
+        await answering(query, "prod")
+
+        async def thinned():
+            return (await query.get("/v1/history/shape", **DAYS))["notes"]
+
+        await eventually(thinned, "the old intervals to be deleted")
+        assert (await hours(query, "user"))["ann"] == 324

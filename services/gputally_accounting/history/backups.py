@@ -16,8 +16,7 @@ import duckdb
 
 from gputally.base import utc_now
 from gputally.errors import GputallyError, InputError, UnreachableError
-from gputally_accounting.store.database import FILE_NAME, Cursor, Database, LockedError, identify
-from gputally_accounting.store.journal import fold
+from gputally_accounting.store.database import FILE_NAME, Cursor, Database, LockedError, identify, limits
 from gputally_runtime.settings import Settings
 
 _FOLDER = "copies"
@@ -37,31 +36,27 @@ def back_up(data_dir: Path, settings: Settings, target: Path) -> None:
 @contextmanager
 def consistent_copy(data_dir: Path, settings: Settings) -> Iterator[Path]:
     """A file that holds the database as of one moment, and is deleted afterwards."""
-    require_database(data_dir)
+    if not (data_dir / FILE_NAME).exists():
+        raise InputError(f"there is no database in {data_dir}; name the directory with --data-dir")
     folder = data_dir / _FOLDER / secrets.token_hex(8)
     try:
         folder.mkdir(parents=True)
-        owner = data_dir.stat()
-        # An administrator may run this as root beside a service that is not.
-        for made in (folder.parent, folder):
-            with suppress(PermissionError):
-                os.chown(made, owner.st_uid, owner.st_gid)
+        _hand_over(data_dir, folder.parent, folder)
     except OSError as error:
         raise InputError(f"cannot write in {data_dir}: {error.strerror}") from None
     try:
         try:
-            with Database.open(data_dir, settings, either_sort=True) as database, database.cursor() as cursor:
-                _copy(database, cursor, folder)
+            identify(data_dir / FILE_NAME)
         except LockedError:
             _ask_for_copy(folder)
+        else:
+            # Read-only, since a backup taken before an upgrade must not be what upgrades it.
+            with duckdb.connect(config=limits(1, settings)) as cursor:
+                cursor.execute("SET enable_progress_bar = false")
+                _copy(cursor, folder, closed=data_dir / FILE_NAME)
         yield folder / FILE_NAME
     finally:
         shutil.rmtree(folder, ignore_errors=True)
-
-
-def require_database(data_dir: Path) -> None:
-    if not (data_dir / FILE_NAME).exists():
-        raise InputError(f"there is no database in {data_dir}; name the directory with --data-dir")
 
 
 def serve_copies(database: Database, cursor: Cursor) -> None:
@@ -72,7 +67,7 @@ def serve_copies(database: Database, cursor: Cursor) -> None:
                 shutil.rmtree(folder, ignore_errors=True)
             (folder / "wanted").rename(folder / "begun")
             try:
-                _copy(database, cursor, folder)
+                _copy(cursor, folder)
                 (folder / "begun").rename(folder / "done")
             except GputallyError as error:
                 # Renaming works on a full disk, where the message may not fit.
@@ -97,9 +92,11 @@ def _ask_for_copy(folder: Path) -> None:
         time.sleep(0.05)
 
 
-def _copy(database: Database, cursor: Cursor, folder: Path) -> None:
+def _copy(cursor: Cursor, folder: Path, closed: Path | None = None) -> None:
+    """Copies the cursor's own database, or a `closed` one."""
     try:
-        fold(database, cursor)
+        if closed:
+            cursor.execute(f"ATTACH {quoted(closed)} AS original (READ_ONLY); USE original")
         [(name,)] = cursor.execute("SELECT current_database()").fetchall()
         cursor.execute(f"ATTACH {quoted(folder / FILE_NAME)} AS copied")
         try:
@@ -137,7 +134,16 @@ def restore(data_dir: Path, backup: Path) -> Path | None:
     except OSError as error:
         raise InputError(f"cannot write in {data_dir}: {error.strerror}") from None
     _put_in_place(incoming, path)
+    _hand_over(data_dir, path)
     return kept
+
+
+def _hand_over(data_dir: Path, *made: Path) -> None:
+    """An administrator may run a command as root, for a service that is not."""
+    owner = data_dir.stat()
+    for path in made:
+        with suppress(PermissionError):
+            os.chown(path, owner.st_uid, owner.st_gid)
 
 
 def _verify(backup: Path) -> None:

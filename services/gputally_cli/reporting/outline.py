@@ -48,7 +48,7 @@ def capital(text: str) -> str:
 
 
 def hours(amount: float) -> str:
-    return f"{amount:,.{0 if amount >= 1000 else 1 if amount >= 1 else 4}f}" if amount else "0"
+    return f"{amount:,.{0 if amount >= 100 else 1 if amount >= 1 else 4}f}".removesuffix(".0") if amount else "0"
 
 
 def percent(share: float | None) -> str:
@@ -226,10 +226,8 @@ def _holders(title: str, noun: str, ranking: Ranking, state: State) -> Section:
 
 def _idleness(sections: Sections) -> Iterator[Section]:
     nodes, gpus = sections.inactive_nodes, sections.inactive_gpus
-    yield _ranked("Nodes with no activity", "None.", nodes, "allocated", {**_NODE, "Models": _detail, **_SPENT})
-    yield _ranked(
-        "GPUs with no activity, on other nodes", "None.", gpus, "allocated", {**_NODE, "GPUs": _detail, **_SPENT}
-    )
+    yield _ranked("Nodes with no activity", "None.", nodes, "free", {**_NODE, "Models": _detail, **_SPENT})
+    yield _ranked("GPUs with no activity, on other nodes", "None.", gpus, "free", {**_NODE, "GPUs": _detail, **_SPENT})
     reasons, nodes = sections.unavailable_by_reason, sections.unavailable_by_node
     columns = {"Reason": _name, "Nodes": _detail, **_SHARE}
     yield _ranked("Drained and unavailable time, by reason", "None.", reasons, "unavailable", columns)

@@ -105,7 +105,7 @@ class Directory:
         hellos = await asyncio.gather(*(self._greet(panel.connection, database) for database in panel.sources))
         # One that was new to us may have answered the call meanwhile.
         panel.present = {name: heard[1] for name, heard in self._heard.items() if name not in panel.sources}
-        for (database, sources), answer in zip(panel.sources.items(), hellos, strict=True):
+        for database, answer in zip(panel.sources, hellos, strict=True):
             if answer:
                 panel.present[database] = answer
         taken_over = {source for hello in panel.present.values() for source in hello.sources}
