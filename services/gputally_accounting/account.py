@@ -39,6 +39,7 @@ from gputally_runtime.settings import Settings
 CLOCK_TOLERANCE = 2
 """Seconds by which clocks may differ without anybody minding."""
 _LOST = "an event was lost, and everything has been asked for again"
+_JUDGED_IN_A_HURRY = timedelta(minutes=5)
 _REJECTED_SHOWN = timedelta(minutes=15)
 
 
@@ -76,6 +77,7 @@ class Account:
         self._late_by = 0.0
         self._wanted: ResendRequested | None = None
         self._demand_findings: list[Finding] = []
+        self._judged_at: datetime | None = None
         self._passing: dict[str, tuple[Finding, datetime]] = {}
         """Findings about something that happened, each with when it lapses."""
         self._rejections = 0
@@ -112,6 +114,7 @@ class Account:
 
     def review(self, now: datetime) -> None:
         """Settles whether the source is stale at `now`, and which findings about it are open."""
+        self.inventory.settle()
         standing = self.standing
         expired = now >= standing.valid_until or time.monotonic() >= self._expires
         stale = bool(expired or standing.doubt or self._ordering.held)
@@ -261,10 +264,16 @@ class Account:
         standing.heard_at, self._late_by = delivery.stored_at, delivery.stored_at - dated.timestamp()
         self._expires = time.monotonic() + beat.limit_seconds
         self._wanted = None
-        self._demand_findings = self.inventory.ledger.demand_findings(at)
+        if not self.inventory.hurried or not self._judged_at or at - self._judged_at >= _JUDGED_IN_A_HURRY:
+            self._judge_demand(at)
         self._recorder.vouch(self.source, at, standing.valid_until, beat.report.demand_known)
         self._recorder.source_findings(self.source, self._lasting_findings(), at)
         self.changed = self._unsaved = True
+
+    def _judge_demand(self, at: datetime) -> None:
+        if self.inventory.ledger.waiting:
+            self.inventory.settle()
+        self._demand_findings, self._judged_at = self.inventory.ledger.demand_findings(at), at
 
     def _doubt(self, reason: str, since: datetime | None) -> None:
         if since:

@@ -12,7 +12,7 @@ from gputally import subjects
 from gputally.base import utc_now
 from gputally_accounting.account import Account, Rejected
 from gputally_accounting.announcer import Announcer
-from gputally_accounting.feed import Delivery, Feed
+from gputally_accounting.feed import BATCH, Delivery, Feed
 from gputally_accounting.saved_state import Page
 from gputally_accounting.store import Batch, Recorder
 from gputally_accounting.store.database import Cursor, transaction
@@ -37,6 +37,8 @@ class Desk:
     resends: Backoff = field(default_factory=lambda: Backoff(2, 30))
     resend_after: float = 0
     announced_at: float = field(default_factory=time.monotonic)
+    pause: float = 0
+    """Far behind, speaking gets a tenth of the time at most."""
     started: bool = False
 
 
@@ -61,7 +63,7 @@ class Bookkeeper:
     async def _turn(self, writer: ThreadPoolExecutor) -> None:
         desks = list(self.desks.values())
         taken = [self._apply(desk) for desk in desks]
-        now = utc_now()
+        now, began = utc_now(), time.thread_time()
         speaking = [desk for desk in desks if self._may_speak(desk)]
         for desk in speaking:
             desk.account.review(now)
@@ -75,6 +77,7 @@ class Bookkeeper:
             for desk in speaking:
                 await desk.announcer.announce(utc_now())
                 desk.announced_at, desk.started = time.monotonic(), True
+                desk.pause = 10 * (time.thread_time() - began)
             for desk, deliveries in zip(desks, taken, strict=True):
                 await self._follow_up(desk, deliveries)
         except TROUBLE as error:
@@ -82,8 +85,10 @@ class Bookkeeper:
             log.debug("could not publish", cause=describe(error))
 
     def _apply(self, desk: Desk) -> list[Delivery]:
-        deliveries = desk.feed.take() if desk.feed and desk.feed.ready else []
-        now = utc_now()
+        if not (desk.feed and desk.feed.ready):
+            return []
+        deliveries, inventory, now = desk.feed.take(), desk.account.inventory, utc_now()
+        inventory.hurried = desk.feed.backlog > BATCH + len(inventory.ledger.nodes)
         for delivery in deliveries:
             desk.account.receive(delivery, now)
         return deliveries
@@ -93,7 +98,7 @@ class Bookkeeper:
         """Far behind, most of what could be said is out of date already, and saying it would slow catching up."""
         feed = desk.feed
         current = feed is None or (feed.backlog < 200 if desk.started else feed.caught_up)
-        return current or time.monotonic() - desk.announced_at > (20 if desk.account.stale else 3)
+        return current or time.monotonic() - desk.announced_at > max(20 if desk.account.stale else 3, desk.pause)
 
     def _commit(self, batch: Batch, pages: list[Page], rejected: list[tuple[object, ...]]) -> None:
         with transaction(self._cursor):

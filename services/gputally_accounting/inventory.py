@@ -14,6 +14,7 @@ from gputally_accounting.saved_state import Key, SavedState
 from gputally_accounting.store import Recorder
 from gputally_core.ledger import FindingKey, Ledger
 from gputally_core.privacy import hidden_id, hide_in_facts, hide_in_job
+from gputally_core.tally import tally
 from gputally_runtime.logs import log
 from gputally_runtime.publisher import job_key, node_key
 from gputally_runtime.settings import Settings
@@ -36,6 +37,9 @@ class Inventory:
         self.changed_nodes: set[str] = set()
         self.changed_findings: list[FindingChanged] = []
         self.changed_demand = False
+        self.hurried = False
+        """Far behind, each change is recorded, but only a node's last is worth a digest and a place in the sums."""
+        self._deferred: dict[str, tuple[NodeFacts, datetime]] = {}
         self._source, self._recorder, self._saved = ledger.source, recorder, saved
         self._rules, self._hide_names = settings.rules, settings.hide_names
         self._told_nodes: dict[str, tuple[int, int]] = {}
@@ -75,6 +79,8 @@ class Inventory:
             return
         self.digests.discard(node_key(name))
         self._saved.put(("node", name), None)
+        if deferred := self._deferred.pop(name, None):
+            self.ledger.put(*deferred)
         node = self.ledger.nodes.get(name)
         if node and node.facts and self.ledger.source_type == "htcondor":
             facts = node.facts.model_copy(update={"silent_since": node.facts.silent_since or at, "findings": []})
@@ -111,6 +117,13 @@ class Inventory:
         for silent in list(self._silent.values()):
             if silent.stage != self._stage(silent.facts.name, silent.since, at):
                 self._tally(silent.facts, at)
+
+    def settle(self) -> None:
+        """Brings the ledger up to date after a hurry."""
+        while self._deferred:
+            name, (facts, at) = self._deferred.popitem()
+            self.ledger.put(facts, at)
+            self.changed_nodes.add(name)
 
     def clear(self, at: datetime) -> None:
         for job_id in list(self._told_jobs):
@@ -169,6 +182,13 @@ class Inventory:
                 self._drop(name, at)
                 return
         old = self.ledger.nodes.get(name)
+        if self.hurried and old and not old.findings and not facts.silent_since:
+            node = tally(self._source, self.ledger.source_type, facts, self._rules, at)
+            if not node.findings:
+                self._recorder.node(node, at)
+                self._deferred[name] = facts, at
+                return
+        self._deferred.pop(name, None)
         node = self.ledger.put(facts, self._judged_at(name, at) if facts.silent_since else at, since)
         self._recorder.node(node, at)
         self.changed_nodes.add(name)
@@ -181,6 +201,7 @@ class Inventory:
 
     def _drop(self, name: str, at: datetime) -> None:
         self._recorder.node_gone(self._source, name, at)
+        self._deferred.pop(name, None)
         if node := self.ledger.nodes.get(name):
             self.ledger.remove(name)
             self.changed_nodes.add(name)

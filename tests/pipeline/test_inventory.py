@@ -2,11 +2,13 @@
 
 import random
 
+import pytest
+
 from gputally.demand import WaitingJob
 from gputally.findings import Finding
 from gputally.fit import JobShape
 from gputally_accounting.saved_state import SavedState
-from tests.pipeline.books import Ingest, at, counts, finding, node
+from tests.pipeline.books import Books, Ingest, at, counts, finding, node
 
 
 def test_a_finding_opens_once_and_keeps_its_since_through_changes_and_restarts(books):
@@ -105,3 +107,25 @@ def test_a_dump_is_judged_as_of_its_own_time(open_books):
     assert counts(books.receive(*ingest.listing(0, overdue, absent))) == {"unknown": 8, "unavailable": 8}
     books.restart()
     assert counts(books.receive(ingest.beat(3600))) == {"unknown": 8, "unavailable": 8}
+
+
+@pytest.mark.parametrize("source_type", ["kubernetes", "htcondor"])
+def test_a_hurry_changes_neither_the_history_nor_the_last_word(tmp_path, source_type):
+    chance, ingest = random.Random(1), Ingest(source_type=source_type)
+    events = ingest.listing(0, *map(node, "abcd"))
+    for second in range(1, 300):
+        name, draw = chance.choice("abcd"), chance.random()
+        if draw < 0.2:
+            events.append(ingest.remove(second, name) if draw < 0.1 else ingest.beat(second))
+        else:
+            events.append(ingest.put(second, node(name, chance.randrange(10))))
+
+    def outcome(hurried):
+        books = Books(tmp_path / str(hurried), source_type)
+        with books.database:
+            books.account.inventory.hurried = hurried
+            snapshot = books.receive(*events)
+            rows = books.covered(), books.cursor.execute("FROM state_intervals ORDER BY ALL").fetchall()
+            return snapshot, books.account.inventory.ledger.nodes, books.finding_changes(), rows
+
+    assert outcome(True) == outcome(False)
