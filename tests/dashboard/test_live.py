@@ -235,10 +235,11 @@ def test_figures_expire_in_the_page_however_wrong_its_clock_is(page, proxy, erro
     proxy.cut()
     expect(page.locator(".banner")).to_contain_text("Connection lost")
     expect(page.locator("main")).to_have_class("disconnected")
+    expect(page.locator(".page-head")).to_contain_text("at the last update")
     expect(free_count(page, H100)).to_have_text("13 free")
     page.clock.fast_forward("16:00")
     expect(free_count(page, H100)).to_have_text("? free")
-    expect(page.locator("main .bar .s-free")).to_have_count(0)
+    expect(page.locator("main :is(.bar .s-free, .finding-line)")).to_have_count(0)
     proxy.mode = "open"
     expect(free_count(page, H100)).to_have_text("13 free")
 

@@ -93,7 +93,7 @@ def test_a_reversed_range_is_explained(page, demo):
 def test_find_says_when_a_shape_is_usually_free_and_writes_each_format(page, demo):
     page.goto(f"{demo.url}/#/find")
     expect(page.locator(".week .label")).to_have_text(["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"])
-    for name, text in (("Job", "kind: Job"), ("Snakemake", "resources:"), ("HTCondor", "request_gpus")):
+    for name, text in (("Job", "kind: Job"), ("Snakemake", "gpu_manufacturer"), ("HTCondor", "request_gpus")):
         page.get_by_role("button", name=name, exact=True).click()
         expect(page.locator("pre").first).to_contain_text(text, ignore_case=True)
 

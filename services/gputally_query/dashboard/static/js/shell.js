@@ -114,7 +114,7 @@ function footer() {
 }
 
 export function shell(route, site, content) {
-  const disconnected = site && route.page !== "docs" && (live.link !== "live" || !live.fed);
+  const disconnected = site && route.page !== "docs" && !site.connected;
   const skip = () => document.querySelector("main").focus();
   return [
     h("button.skip", { type: "button", onclick: skip }, "Skip to the content"),

@@ -15,7 +15,9 @@ export function currentSite() {
   return {
     sources: sources.map((source) => (stale.has(source.name) ? { ...source, status: "stale" } : source)),
     groups: groups.map((group) => (stale.has(group.source) ? expired(group) : group)),
-    findings,
+    // Other findings of a stale source quote figures that no longer hold.
+    findings: findings.filter(({ source, code }) => !stale.has(source) || code === "stale_source"),
+    connected: live.link === "live" && live.fed,
     waiting: (live.demand?.groups ?? []).filter((group) => !stale.has(group.source)),
     unknownQueues: [...new Set([...(live.demand?.unknown_sources ?? []), ...stale])],
     simulated: sources.some((source) => source.simulated),

@@ -53,7 +53,13 @@ function show({ findings, total, next }, params, site) {
     `${number(findings.length)} of ${number(total)}`,
     h("span.row", turn("First", "", !params.after), turn("Next", next, !next)),
   );
-  return [h("ul.rows.all-findings", findings.map(findingItem)), (next || params.after) && pager];
+  return [
+    h(
+      "ul.rows.all-findings",
+      findings.map((finding) => findingItem(finding, site.stale.has(finding.source))),
+    ),
+    (next || params.after) && pager,
+  ];
 }
 
 export function findingsPage({ params }, site) {

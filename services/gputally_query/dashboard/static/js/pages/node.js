@@ -197,7 +197,14 @@ export function nodePage({ args: [source, name], params }, site) {
   // A trace made before the source expired would still speak of free units.
   const traced = !stale || node.status === "stale";
   const findings =
-    node.findings.length > 0 && card({ title: "Findings" }, h("ul.rows", node.findings.map(findingItem)));
+    node.findings.length > 0 &&
+    card(
+      { title: "Findings" },
+      h(
+        "ul.rows",
+        node.findings.map((finding) => findingItem(finding, stale)),
+      ),
+    );
   const main = h(
     "div.stack",
     unitsCard(node, stale),

@@ -167,13 +167,14 @@ function findingsCard(site, params) {
   );
 }
 
-function summary(groups) {
+function summary(groups, site) {
   const kind = KINDS.find((candidate) => groups.some((group) => group.kind === candidate));
   if (!kind) return null;
   const { total, free, unknown } = added(groups.filter((group) => group.kind === kind));
   if (unknown === total) return `Nothing is known about ${unitCount(total, kind)} right now.`;
+  const when = site.connected ? "right now" : "at the last update";
   const doubt = unknown ? ` ${number(unknown)} more ${unknown === 1 ? "is" : "are"} unknown.` : "";
-  return `An ordinary job could take ${free ? number(free) : "none"} of ${unitCount(total, kind)} right now.${doubt}`;
+  return `An ordinary job could take ${free ? number(free) : "none"} of ${unitCount(total, kind)} ${when}.${doubt}`;
 }
 
 function nothingToShow(site) {
@@ -194,7 +195,7 @@ export function nowPage({ params }, site) {
   const kinds = KINDS.filter((kind) => byKind.has(kind)).map((kind) => kindCard(kind, byKind.get(kind), site, params));
   if (!site.sources.length) return [pageHead("Now"), card({}, nothingToShow(site))];
   return [
-    pageHead("Now", summary(groups), h("div.filters", siteFilters(site, FILTERS))),
+    pageHead("Now", summary(groups, site), h("div.filters", siteFilters(site, FILTERS))),
     h(
       "div.with-aside",
       h("div.stack", kinds.length ? kinds : card({}, nothingToShow(site))),

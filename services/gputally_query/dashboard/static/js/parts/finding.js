@@ -18,13 +18,14 @@ function evidenceText(value) {
     .join("; ");
 }
 
-export function findingItem(finding) {
+export function findingItem(finding, stale) {
   const { severity, source, node, since, remedy } = finding;
   const evidence = Object.entries(finding.evidence).map(([name, value]) => [words(name), evidenceText(value)]);
   const heading = h(
     "div.row",
     h("span.tag", { class: severity }, capital(severity)),
     h("h3", capital(words(finding.code))),
+    stale && finding.code !== "stale_source" && h("span.tag", "As last reported"),
     h("span.muted.small.name", source, node && [" / ", h("a", { href: nodeLink(source, node) }, node)]),
     since &&
       h(
