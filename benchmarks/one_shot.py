@@ -25,18 +25,21 @@ from tests.harness import GPUTALLY, Cluster, Stack, environment, tool, wait_unti
 
 SKYPILOT = "skypilot[kubernetes]==0.14.1"
 _MEASURED = """
-import json, sys, time
+import contextlib, importlib, json, sys, time
 def megabytes(field):
     return next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith(field)) / 1024
 {imports}
+for name in sys.stdin.read().split():
+    with contextlib.suppress(Exception):
+        importlib.import_module(name)
 cpu, wall, memory = time.process_time(), time.perf_counter(), megabytes("VmRSS")
 {call}
-print(json.dumps([time.process_time() - cpu, time.perf_counter() - wall, megabytes("VmHWM") - memory, free]))
+cost = time.process_time() - cpu, time.perf_counter() - wall, megabytes("VmHWM") - memory
+print(json.dumps([*cost, free, list(sys.modules)]))
 """
 _THEIRS = _MEASURED.format(
     imports="""
-import kubernetes, sky.check, sky.clouds
-from kubernetes.client import ApiClient, CoreV1Api, V1Node, V1Pod
+import sky.check, sky.clouds
 from sky.catalog import kubernetes_catalog
 sky.check.get_cached_enabled_clouds_or_refresh = lambda *_, **__: [sky.clouds.Kubernetes()]
 """,
@@ -44,9 +47,7 @@ sky.check.get_cached_enabled_clouds_or_refresh = lambda *_, **__: [sky.clouds.Ku
 )
 _OURS = _MEASURED.format(
     imports="""
-import contextlib, io, os
-import gputally_cli.commands.status, gputally_cli.one_off
-import gputally_ingest_kubernetes.listing, gputally_ingest_kubernetes.reading
+import io, os
 from gputally_cli.main import main
 sys.argv = ["gputally", "status", "--json", "--kubeconfig", os.environ["KUBECONFIG"]]
 """,
@@ -88,15 +89,15 @@ def _entry(thing: bytes) -> dict[str, str]:
     return {"key": base64.b64encode(key).decode(), "value": base64.b64encode(thing).decode()}
 
 
-def call_cost(python: str, script: str, env: dict[str, str], free: int, runs: int) -> Cost:
-    """The cheapest of a few runs, without imports. Each must give the right count."""
-    costs = []
-    for _ in range(runs):
-        done = subprocess.run([python, "-c", script], env=env, stdout=subprocess.PIPE, check=True)
-        *cost, counted = json.loads(done.stdout.splitlines()[-1])
+def call_cost(python: str, script: str, env: dict[str, str], free: int) -> Cost:
+    """Both sides import lazily, so a first run finds the modules that the measured one imports beforehand."""
+    modules: list[str] = []
+    for _ in range(2):
+        known = " ".join(modules).encode()
+        done = subprocess.run([python, "-c", script], env=env, input=known, stdout=subprocess.PIPE, check=True)
+        *cost, counted, modules = json.loads(done.stdout.splitlines()[-1])
         assert counted == free, f"{python} counted {counted} free GPUs, not {free}"
-        costs.append(Cost(*cost))
-    return min(costs)
+    return Cost(*cost)
 
 
 def process_cost(command: list[object], env: dict[str, str]) -> Cost:
@@ -126,7 +127,7 @@ def measure(skypilot: str, nodes: int, pods: int) -> None:
         fill(cluster, nodes, pods)
         env = environment({"HOME": home, "KUBECONFIG": str(cluster.kubeconfig)})
         env["SKYPILOT_DISABLE_USAGE_COLLECTION"] = "1"
-        theirs, ours = call_cost(skypilot, _THEIRS, env, free, 2), call_cost(sys.executable, _OURS, env, free, 2)
+        theirs, ours = call_cost(skypilot, _THEIRS, env, free), call_cost(sys.executable, _OURS, env, free)
         report(
             f"One-shot `status`, {size}, without imports",
             f"SkyPilot 0.14.1: {theirs}",
@@ -155,6 +156,8 @@ def measure(skypilot: str, nodes: int, pods: int) -> None:
 
 def main() -> None:
     if "--isolated" in sys.argv:
+        # The servers are stopped on the way out, which a plain SIGTERM would skip.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         size = (200, 2000) if "--quick" in sys.argv else (2000, 20_000)
         measure(os.environ["LAB_SKYPILOT"], *size)
         return
