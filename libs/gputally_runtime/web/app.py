@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from fastapi import Depends, FastAPI, Response
-from prometheus_client import REGISTRY, CollectorRegistry, generate_latest
+from prometheus_client import REGISTRY, CollectorRegistry, disable_created_metrics, generate_latest
 from pydantic import BaseModel
 from starlette.middleware.gzip import GZipMiddleware
 from starlette.types import Lifespan
@@ -65,6 +65,7 @@ def create_app(
     )
     app.state.settings = settings
     app.state.registry = registry = CollectorRegistry()
+    disable_created_metrics()  # type: ignore[no-untyped-call]
     handle_refusals(app)
     app.add_middleware(FlagSpelling)
     app.add_middleware(GZipMiddleware, minimum_size=32_768, compresslevel=1)
