@@ -36,7 +36,7 @@ def fill(data_dir: Path, *, days: int, gpus: int = 40_000, source: str = "past",
                     WHEN hash(gpu, turn) % 100 < 73 THEN 'unavailable' WHEN tier = 'shared' THEN 'free'
                     ELSE 'reserved' END AS state
                 FROM range({first}, {min(first + 40, last + 1)}) AS turns(turn), gpus"""
-            cursor.execute(f"INSERT INTO state_intervals BY NAME {rows}")
+            cursor.execute(f"INSERT INTO state_intervals BY NAME SELECT *, 0 AS backfill_available FROM ({rows})")
             if holders:
                 cursor.execute(
                     f"""INSERT INTO holder_intervals BY NAME SELECT *,

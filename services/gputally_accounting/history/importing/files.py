@@ -1,6 +1,7 @@
 """Reads Parquet and SQLite files of samples into one table, `samples`, of a scratch database."""
 
 import sqlite3
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ OPTIONAL = (
 _TABLE = "gpu_state"
 _LIKELY_TIMES = "6.3e14 AND 7.3e15"
 """The years 1990 to 2200."""
-_PARQUET_ROWS, _SQLITE_ROWS = 1_000_000, 50_000
+_PARQUET_ROWS, _SQLITE_ROWS = 1_000_000, 122_880
 
 CREATE_SAMPLES = """CREATE TABLE samples (
     file INT, position BIGINT, clock BIGINT, in_utc BOOLEAN, repeated BOOLEAN, machine VARCHAR, slot VARCHAR,
@@ -93,14 +94,17 @@ def _sqlite_batches(file: SampleFile) -> Iterator[tuple[str, str, int]]:
     values = ", ".join(f'CAST("{spelling}" AS TEXT)' for spelling in file.columns.values())
     columns = ", ".join(f'item[{n}] AS "{name}"' for n, name in enumerate(file.columns, 1))
     first = 0
-    with _sqlite(file.path) as connection:
+    with _sqlite(file.path) as connection, tempfile.TemporaryDirectory(prefix="gputally-import-") as folder:
         connection.text_factory = bytes
         found = connection.execute(f"SELECT json_array({values}) FROM {_TABLE}")
         while batch := found.fetchmany(_SQLITE_ROWS):
-            rows = f"""SELECT {first} + n - 1 AS position, {columns}
-                FROM (SELECT unnest(items) AS item, generate_subscripts(items, 1) AS n
-                FROM (SELECT from_json(?, '[["VARCHAR"]]') AS items))"""
-            yield rows, (b"[%b]" % b",".join(row for (row,) in batch)).decode(errors="replace"), len(batch)
+            # A parameter of this size would take much longer than a file.
+            lines = Path(folder) / f"{first}.json"
+            lines.write_text(b"\n".join(row for (row,) in batch).decode(errors="replace"), encoding="utf-8")
+            rows = f"""SELECT {first} + row_number() OVER () - 1 AS position, {columns}
+                FROM read_json(?, format = 'newline_delimited', records = false, columns = {{item: 'VARCHAR[]'}})"""
+            yield rows, _literal(lines), len(batch)
+            lines.unlink()
             first += len(batch)
 
 
