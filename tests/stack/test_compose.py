@@ -17,7 +17,7 @@ from tests.harness import ROOT, environment, free_port, gputally, node, tool, wa
 from tests.harness.tools import output_of
 from tests.stack.containers import Containers
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.timeout(900)]
 
 SERVICES = {"ingest-kubernetes", "ingest-htcondor", "accounting", "query", "scheduler-config"}
 DOCKERFILE = (ROOT / "Dockerfile").read_text()
@@ -49,7 +49,8 @@ def bring_up(containers, project, directory):
     for name in ("nats", *SERVICES):
         check = containers.command(name, project["services"][name]["healthcheck"]["test"][1:], mounts[name])
         healthy = partial(is_healthy, check)
-        containers.processes[name].wait_until(healthy, f"{name} to be healthy", interval=1, ignoring=httpx.HTTPError)
+        process = containers.processes[name]
+        process.wait_until(healthy, f"{name} to be healthy", interval=1, timeout=240, ignoring=httpx.HTTPError)
     return httpx.Client(base_url=f"http://{containers.addresses['query']}:8080", trust_env=False, timeout=60)
 
 
