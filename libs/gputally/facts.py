@@ -111,6 +111,7 @@ class NodeFacts(Message):
     physical_gpus: Count | None = Field(None, description="Cards, where they can be counted")
     allocatable: Resources | None = Field(None, description="CPU and memory of the empty node")
     max_jobs: Count | None = Field(None, description="Pod slots of the empty node")
+    largest_slot: Count | None = Field(None, description="The most units in one HTCondor slot, where that is not all")
     instance_type: str | None = None
     labels: dict[str, str] = Field(default_factory=dict, description="The raw labels or attributes that bear on GPUs")
     findings: list[Finding] = Field(default_factory=list, description="What only the reader of the raw objects can see")

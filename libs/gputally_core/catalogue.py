@@ -7,13 +7,15 @@ from functools import lru_cache
 from pydantic import ValidationError
 
 from gputally.base import UNKNOWN_MODEL, Gigabytes, UnitType
-from gputally_core.product_names import parse, squash
+from gputally_core.product_names import ProductName, parse, squash
 from gputally_core.rules import Section
 
 # Beside a known name, these make it another model: an RTX 4070 Ti SUPER is no RTX 4070 Ti.
 _VARIANTS = frozenset({"TI", "SUPER", "ADA", "XT", "XTX", "D", "S", "G", "SFF", "LAPTOP", "MOBILE"})
 _COMMON_SIZES = (1, 2, 3, 4, 5, 6, 8, 10, 11, 12, 16, 20, 24, 32, 40, 48, 64, 80, 96, 128, 141, 192, 256, 288)
 _LONGEST_NAME = 200
+# Rebuilt cards have twice their memory. More is a whole machine's, as EC2 has reported for four or eight L4.
+_MOST_TIMES_LARGER = 3
 
 
 class _Model(Section):
@@ -74,13 +76,24 @@ class Catalogue:
     def knows(self, model: str) -> bool:
         return model in self._models
 
+    def named_memory(self, product: str) -> int | None:
+        """The size of one unit, where the name itself settles it. The 480GB of a GH200 is its CPU's."""
+        name = parse(product)
+        return name.memory_gb if name.profile or name.kind == "virtual" else self._card(name).memory_gb
+
+    def _card(self, name: ProductName) -> ProductName:
+        return parse(meant) if (meant := self._products.get(squash(name.card))) else name
+
     def _identify(self, product: str, memory_mib: float | None, vendor: str | None) -> UnitType:
         name = parse(product)
-        card = parse(meant) if (meant := self._products.get(squash(name.card))) else name
+        card = self._card(name)
         model = self._model_of(card.words)
         entry = self._models.get(model)
-        reported = marketed(memory_mib, entry.memory_gb if entry else ()) if memory_mib else None
-        if name.kind in ("partition", "virtual"):
+        sizes = entry.memory_gb if entry else ()
+        reported = marketed(memory_mib, sizes) if memory_mib else None
+        if reported and sizes and reported > _MOST_TIMES_LARGER * max(sizes):
+            reported = None
+        if name.profile or name.kind == "virtual":
             memory = name.memory_gb or reported
         else:
             memory = card.memory_gb or reported or (entry.assumed_gb if entry else None)

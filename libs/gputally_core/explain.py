@@ -9,12 +9,15 @@ from gputally.facts import Device, Holder, NodeFacts, Resources, Slot
 from gputally_core.wording import counted, listed
 
 _BECAUSE: dict[str | None, str] = {
-    "unhealthy": "the node's capacity is above its allocatable count",
+    "unhealthy": "the device plugin or driver reports them unhealthy, as when allocatable is below capacity",
     "cordoned": "the node is cordoned",
     "not_ready": "the node is not Ready",
     "tainted": "a taint blocks every job",
-    "offline": "listed in OfflineGPUs",
+    "offline": "listed in OfflineGPUs, or the machine is hibernating",
     "in_no_slot": "assigned to no slot",
+    "backfill_only": "assigned to a backfill slot, but to no primary one",
+    "broken": "the startd marks their slot broken",
+    "resource_conflict": "the slot starts no job while another slot uses its resources",
     "draining": "the machine is draining",
     "absent": "the collector marks the machine absent",
     "owner": "the slot is in the Owner state",
@@ -23,7 +26,7 @@ _BECAUSE: dict[str | None, str] = {
     "overlapped": "a device that shares the hardware is in use",
     "silent": "the machine's ads are overdue",
     "stale_source": "the source is stale",
-    "malformed_object": "one of the node's objects could not be read",
+    "malformed_object": "one of the node's objects could not be read, or its facts failed a check",
     "usage_unknown": "there is no complete list of the pods or claims that could hold them",
     "not_offered": "nothing holds them, but no idle slot offers them either",
     "prioritized": "idle, and kept for their owners",

@@ -30,6 +30,12 @@ class Candidates(NamedTuple):
     known: bool
     """False for a stale source, of which only the hardware is known."""
     nodes: FitIndex
+    degraded: bool = False
+
+    @property
+    def blind(self) -> bool:
+        """It may hold anything: it has never answered, or its GPU nodes may be the part that could not be read."""
+        return (self.degraded or not self.known) and not self.nodes.layouts()
 
 
 class _Hits(NamedTuple):
@@ -156,8 +162,7 @@ def survey(wanted: Wanted, sources: Iterable[Candidates]) -> Survey:
 def fit(wanted: Wanted, sources: list[Candidates], limit: int) -> FitAnswer:
     found = survey(wanted, sources)
     placements = found.placements
-    # A source that has never answered may hold anything.
-    blind = [source.source for source in sources if not source.known and not source.nodes.layouts()]
+    blind = [source.source for source in sources if source.blind]
     return FitAnswer(
         placements=placements,
         placements_by_eviction=found.placements_by_eviction,
@@ -174,8 +179,9 @@ def could_ever_host(wanted: Wanted, candidates: Candidates) -> bool:
     """Whether any node could take the job if it were empty, healthy and open to it."""
     shape = wanted.shape
     cpu, memory = quantities.milli(shape.cpu or 0), quantities.whole(shape.memory or 0)
-    return any(
-        cpu <= layout.cpu
+    return candidates.blind or any(
+        shape.gpus <= layout.largest_slot
+        and cpu <= layout.cpu
         and memory <= layout.memory
         and prospect(layout, wanted, candidates.type, known=False).largest >= shape.gpus
         for layout in candidates.nodes.layouts()

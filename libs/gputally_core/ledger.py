@@ -94,9 +94,9 @@ class Ledger:
             groups=self._queue.groups(now),
         )
 
-    def demand_findings(self, now: datetime) -> list[Finding]:
+    def demand_findings(self, now: datetime, *, degraded: bool = False) -> list[Finding]:
         """This tries each waiting shape on the nodes, so call it on a heartbeat rather than on each change."""
-        found = self._queue.findings(Candidates(self.source, self.source_type, True, self._index))
+        found = self._queue.findings(Candidates(self.source, self.source_type, True, self._index, degraded))
         return [finding.model_copy(update={"since": now}) for finding in found]
 
     def snapshot(

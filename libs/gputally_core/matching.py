@@ -50,7 +50,7 @@ class Wanted:
         elif kind == "whole":
             kind = name.kind if name.kind != "whole" or not profile else "partition"
         # The 80GB of "A100-80GB" is the card's, which a slice of it does not have.
-        memory = None if kind == "partition" else name.memory_gb
+        memory = None if kind == "partition" else catalogue.named_memory(shape.model or "")
         model = catalogue.identify(shape.model).model if shape.model else None
         if model == UNKNOWN_MODEL and (shape.model or "").lower() != UNKNOWN_MODEL:
             model = shape.model
@@ -72,9 +72,12 @@ class Wanted:
     def matches_machine(self, instance_type: str | None) -> bool:
         return not self.shape.machine_type or self.shape.machine_type.lower() == (instance_type or "").lower()
 
-    def tolerates(self, key: str, value: str) -> bool:
-        """`KEY` tolerates any value, and `*` any taint. kubectl's `:EFFECT` may follow."""
-        return any(given.partition(":")[0] in ("*", key, f"{key}={value}") for given in self.shape.toleration)
+    def tolerates(self, key: str, value: str, effect: str | None = None) -> bool:
+        """`KEY` tolerates any value, and `*` any taint. kubectl's `:EFFECT` may follow, and narrows it to that."""
+        return any(
+            taint in ("*", key, f"{key}={value}") and (not effect or only.lower() in ("", effect.lower()))
+            for taint, _, only in (given.partition(":") for given in self.shape.toleration)
+        )
 
     def is_among(self, owners: Iterable[str]) -> bool:
         return (self.shape.project or "").lower() in (owner.lower() for owner in owners)

@@ -27,7 +27,7 @@ class Sort(NamedTuple):
     driver: str | None
     label: str
     owners: tuple[str, ...]
-    taints: tuple[tuple[str, str], ...]
+    taints: tuple[tuple[str, str, str], ...]
     consumes: Amounts
 
     @property
@@ -67,6 +67,7 @@ class Layout(NamedTuple):
     cpu: int
     """Of the empty node."""
     memory: int
+    largest_slot: int
     stocks: tuple[Stock, ...]
     doors: tuple[Door, ...]
     pledges: tuple[Pledge, ...]
@@ -93,6 +94,7 @@ def openings(node: NodeSnapshot, facts: NodeFacts) -> tuple[Layout, tuple[Room, 
         smallest_memory=node.smallest_job.memory_bytes,
         cpu=facts.allocatable.cpu_milli if facts.allocatable else UNLIMITED,
         memory=facts.allocatable.memory_bytes if facts.allocatable else UNLIMITED,
+        largest_slot=facts.largest_slot or UNLIMITED,
         stocks=tuple(_stock(sort, same, missing) for sort, same in by_sort.items()),
         doors=tuple(_door(index, slot, alike) for index, slot in slots),
         pledges=tuple(
@@ -124,7 +126,7 @@ def _sort_of(use: DeviceUse) -> Sort:
         device.driver,
         device.label,
         tuple(device.owners),
-        tuple((taint.key, taint.value) for taint in use.dedications),
+        tuple((taint.key, taint.value, taint.effect) for taint in use.dedications),
         tuple(device.consumes.items()),
     )
 

@@ -130,7 +130,8 @@ def prospect(layout: Layout, wanted: Wanted, source_type: SourceType, *, known: 
 
 
 def _bar(sort: Sort, wanted: Wanted, through_backfill: bool) -> Miss | None:
-    if taints := [f"{key}={value}" if value else key for key, value in sort.taints if not wanted.tolerates(key, value)]:
+    barring = (taint for taint in sort.taints if not wanted.tolerates(*taint))
+    if taints := dict.fromkeys(f"{key}={value}" if value else key for key, value, _ in barring):
         return Miss("tainted", " ".join(taints))
     if sort.owners and not through_backfill and not wanted.is_among(sort.owners):
         return Miss("prioritized", ", ".join(sort.owners))

@@ -15,7 +15,6 @@ from gputally.digests import DigestSet
 from gputally.errors import InputError, NotFoundError
 from gputally.findings import SEVERITIES, Finding, FindingPage, Severity
 from gputally.fit import FitAnswer, JobShape
-from gputally_core import product_names
 from gputally_core.catalogue import Catalogue
 from gputally_core.explain import trace
 from gputally_core.fit import Candidates, fit
@@ -183,7 +182,10 @@ class Site:
 
     def fit(self, now: datetime, shape: JobShape, *, source: str | None = None, limit: int = 100) -> FitAnswer:
         chosen = self._chosen(source)
-        candidates = [Candidates(s.source, s.type, self._known(s, now), self._nodes_of(s.source).index) for s in chosen]
+        candidates = [
+            Candidates(s.source, s.type, self._known(s, now), self._nodes_of(s.source).index, s.status == "degraded")
+            for s in chosen
+        ]
         return fit(Wanted.of(shape, self.catalogue), candidates, limit).model_copy(
             update={
                 "as_of": now,
@@ -209,7 +211,7 @@ class Site:
 
     def _group_filter(self, model: str | None, kind: Kind | None, tier: Tier | None) -> Callable[[Group], bool]:
         name = self.catalogue.identify(model).model if model else None
-        memory = product_names.parse(model).memory_gb if model else None
+        memory = self.catalogue.named_memory(model) if model else None
         return lambda group: (
             name in (None, group.model)
             and memory in (None, group.memory_gb)

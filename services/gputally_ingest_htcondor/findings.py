@@ -28,6 +28,15 @@ def nameless(count: int) -> Finding:
     )
 
 
+def no_slots() -> Finding:
+    return Finding(
+        code="usage_unknown",
+        severity="warning",
+        message="The dump has no slot ads, so nothing is known of the pool's GPUs. Save it with: condor_status -json",
+        remedy="Or give a second file with --from. A collector that has just restarted also answers with no ads.",
+    )
+
+
 def orphans(machine: str, ads: list[Ad]) -> Finding:
     return Finding(
         code="orphan_slots",

@@ -72,6 +72,7 @@ class _Machine:
                 "silent_since": None if in_touch else moment(max(ad.heard for ad in ads)),
                 "physical_gpus": self.inventory.cards,
                 "allocatable": _allocatable(leading),
+                "largest_slot": self._largest_slot(leading) if complete else None,
                 "labels": self._labels(leading),
                 "findings": self._findings,
             }
@@ -171,6 +172,10 @@ class _Machine:
     def _left_to_children(self, name: str) -> bool:
         """Before version 9, a partitionable slot stopped listing a GPU once it had given it to a child."""
         return any(name in holder["units"] and not holder["backfill"] for holder in self._holders)
+
+    def _largest_slot(self, parents: list[Ad]) -> int | None:
+        most = max(max(len(ad.assigned), int(number(ad.raw.get("totalslotgpus")) or 0)) for ad in parents)
+        return most if 0 < most < sum(gpu.count for gpu in self.inventory.gpus.values()) else None
 
     def _labels(self, leading: list[Ad]) -> dict[str, str]:
         site = (self._settings.owners_attribute, self._settings.prevent_jobs_attribute)

@@ -70,13 +70,16 @@ def _read(name: str, batches: list[Iterable[dict[str, Any]]], settings: Settings
             by_machine.setdefault(ad.machine.lower(), []).append(ad)
     catalogue = load_catalogue(settings)
     machines = (machine_facts(by_machine[key], settings.htcondor, catalogue) for key in sorted(by_machine))
+    raised = (
+        [findings.nameless(nameless)] if nameless else [findings.no_slots()] if from_dump and not by_machine else []
+    )
     report = SourceReport(
         version=version,
-        degraded=bool(nameless),
+        degraded=bool(raised),
         demand_known=bool(jobs) or not from_dump,
         from_dump=from_dump,
         dump_time=moment(newest) if from_dump else None,
-        findings=[findings.nameless(nameless)] if nameless else [],
+        findings=raised,
     )
     return Observation(
         source=name,

@@ -309,3 +309,16 @@ def test_no_claim_id_leaves_a_dump():
     private = dict.fromkeys(("ClaimId", "Capability", "ClaimIdList", "ChildClaimIds", "PublicClaimId"), secret)
     ads = [*(ad | private for ad in BUSY), slot(host="n", State=secret, Cpus=secret, **private)]
     assert "s3cret" not in observed(ads).model_dump_json()
+
+
+@pytest.mark.parametrize(("total_slots", "largest"), [(2, 3), (3, None)])
+def test_the_largest_slot_is_known_only_if_no_ad_is_missing(total_slots, largest):
+    ads = [slot("slot1", IDS[:3], TotalSlots=total_slots), slot("slot2", IDS[3:], TotalSlots=total_slots)]
+    assert observed(ads).nodes[0].largest_slot == largest
+
+
+@pytest.mark.parametrize("ads", [[], [{"MyType": "Job", "JobStatus": 1, "RequestGPUs": 1, "ClusterId": 1}]])
+def test_a_dump_without_slot_ads_is_not_a_pool_without_gpus(tmp_path, ads):
+    (path := tmp_path / "ads.json").write_text(json.dumps(ads))
+    report = observe(SourceSpec(name="pool", type="htcondor", files=[str(path)]), Settings()).report
+    assert (report.degraded, [finding.code for finding in report.findings]) == (True, ["usage_unknown"])

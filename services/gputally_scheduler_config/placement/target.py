@@ -101,7 +101,7 @@ class Target:
 
 
 def is_open(offer: Offer, wanted: Wanted) -> bool:
-    tolerated = all(t.sort == "ordinary" or wanted.tolerates(t.key, t.value) for t in offer.taints)
+    tolerated = all(t.sort == "ordinary" or wanted.tolerates(t.key, t.value, t.effect) for t in offer.taints)
     owned = all(device.owners and not wanted.is_among(device.owners) for device in offer.devices)
     return tolerated and (wanted.shape.backfill or not owned)
 
