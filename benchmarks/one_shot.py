@@ -34,7 +34,7 @@ for name in sys.stdin.read().split():
         importlib.import_module(name)
 cpu, wall, memory = time.process_time(), time.perf_counter(), megabytes("VmRSS")
 {call}
-cost = time.process_time() - cpu, time.perf_counter() - wall, megabytes("VmHWM") - memory
+cost = time.process_time() - cpu, time.perf_counter() - wall, megabytes("VmHWM"), megabytes("VmHWM") - memory
 print(json.dumps([*cost, free, list(sys.modules)]))
 """
 _THEIRS = _MEASURED.format(
@@ -63,9 +63,13 @@ class Cost(NamedTuple):
     cpu: float
     wall: float
     megabytes: float
+    """The process's peak."""
+    growth: float | None = None
+    """How much of the peak came after the imports."""
 
     def __str__(self) -> str:
-        return f"{self.cpu:.2f} CPU s, {self.megabytes:,.0f} MB"
+        growth = "" if self.growth is None else f", {self.growth:,.0f} MB of it after imports"
+        return f"{self.cpu:.2f} CPU s, peak {self.megabytes:,.0f} MB{growth}"
 
 
 def fill(cluster: Cluster, nodes: int, pods: int) -> None:
@@ -132,7 +136,7 @@ def measure(skypilot: str, nodes: int, pods: int) -> None:
             f"One-shot `status`, {size}, without imports",
             f"SkyPilot 0.14.1: {theirs}",
             f"{ours} ({theirs.cpu / ours.cpu:.1f} times less CPU)",
-            "3 times less CPU, and less memory",
+            "3 times less CPU, and a lower peak",
             theirs.cpu >= 3 * ours.cpu and ours.megabytes < theirs.megabytes,
         )
         answer = availability_seconds(cluster, free)
