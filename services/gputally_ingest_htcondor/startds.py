@@ -37,10 +37,12 @@ class Startd:
 
     @property
     def complete(self) -> bool:
-        """Whether it is certain that no primary slot's ad is missing."""
+        """Whether no primary slot's ad is missing. Ads saved without the machine's totals are taken at their word."""
         if not self.parents or not self.in_touch:
             return False
         newest = max(self.parents, key=lambda ad: ad.heard).raw
+        if "totalslots" not in newest and "totalcpus" not in newest:
+            return any(not parent.backfill for parent in self.parents) and all(map(self.parent_of, self.children))
         if total := number(newest.get("totalslots")):
             children = sum(number(parent.raw.get("numdynamicslots")) or 0 for parent in self.parents)
             if len(self.parents) + max(children, len(self.children)) >= total:

@@ -79,6 +79,7 @@ SITUATIONS = {
     "too little memory": ([slot(Memory=300)], {"free": 2, "stranded": 2}),
     "no disk": ([slot(Disk=0)], {"stranded": 4}),
     "in no slot": ([slot(assigned=[A], TotalSlots=1)], {"free": 1, "in_no_slot": 3}),
+    "in no slot, by ads without totals": ([slot(assigned=[A])], {"free": 1, "in_no_slot": 3}),
     "perhaps in a slot whose ad is missing": ([slot(assigned=[A], TotalSlots=2)], {"free": 1, "unknown": 3}),
     "offline by its whole UUID": (
         [slot(available=[B, C, D], OfflineGPUs=f"{A}-4445-5667-899a-abbccddeeff0")],
