@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from gputally.availability import Availability, Group, Source
 from gputally.base import STATES
 from gputally.findings import Finding
-from gputally_cli.terminal import Cell, say, styled
+from gputally_cli.terminal import STATUS_COLOURS, Cell, say, styled
+from gputally_core.wording import counted
 
 _COUNTS = (*STATES, "backfill_available", "total")
-_STATUS_COLOURS = {"fresh": "green", "degraded": "yellow", "stale": "red"}
 _MOST_FINDING_LINES = 5
 
 
@@ -44,8 +44,8 @@ def _status(old: Source | None, source: Source, now: Availability) -> Iterator[l
     elif source.status == "degraded":
         detail = ": in touch, but part of it cannot be read"
     else:
-        detail = " again" if old else f": {source.nodes:,} GPU node{'' if source.nodes == 1 else 's'}"
-    yield [styled(source.status, fg=_STATUS_COLOURS[source.status], bold=True), detail]
+        detail = " again" if old else f": {counted(source.nodes, 'GPU node')}"
+    yield [styled(source.status, fg=STATUS_COLOURS[source.status], bold=True), detail]
 
 
 def _groups(before: Availability | None, now: Availability, source: str, width: int) -> Iterator[list[Cell]]:

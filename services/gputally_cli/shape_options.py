@@ -4,11 +4,10 @@ import functools
 from typing import Any
 
 import click
-from pydantic import ValidationError
 
 from gputally.base import KINDS
-from gputally.errors import InputError
 from gputally.fit import JobShape
+from gputally_cli.flags import from_flags
 from gputally_cli.sources import Command
 
 _OPTIONS = (
@@ -34,13 +33,7 @@ def shape_options(command: Command) -> Command:
     @functools.wraps(command)
     def with_shape(*args: Any, **given: Any) -> Any:
         flags = {name: given.pop(name) for name in JobShape.model_fields if name in given}
-        chosen = {name: value for name, value in flags.items() if value not in (None, ()) and value is not False}
-        try:
-            shape = JobShape.model_validate(chosen)
-        except ValidationError as error:
-            fault = error.errors()[0]
-            flag = str(fault["loc"][0]).replace("_", "-")
-            raise InputError(f"--{flag}: {fault['msg'].removeprefix('Value error, ')}") from None
+        shape = from_flags(JobShape, {name: value for name, value in flags.items() if value is not False})
         return command(*args, shape=shape, **given)
 
     decorated: Command = with_shape

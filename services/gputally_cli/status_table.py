@@ -5,11 +5,10 @@ from collections import Counter
 from gputally.availability import Availability, Group, Source
 from gputally.base import KINDS, STATES
 from gputally.demand import Demand
-from gputally_cli.terminal import Cell, say, say_finding, say_table, say_wrapped, styled
+from gputally_cli.terminal import STATUS_COLOURS, Cell, say, say_finding, say_table, say_wrapped, styled
 from gputally_core.wording import counted, duration
 
 _HEADINGS = {"allocated": "IN USE", "unavailable": "UNAVAIL"}
-_STATUS_COLOURS = {"fresh": "green", "degraded": "yellow", "stale": "red"}
 _WORST = 5
 
 
@@ -63,7 +62,7 @@ def _source_row(source: Source, answer: Availability) -> list[Cell]:
     age = duration((answer.as_of - seen).total_seconds()) if seen else "never seen"
     if source.from_dump:
         age = f"dump, {age} old" if source.dump_time else "dump"
-    status = styled(source.status, fg=_STATUS_COLOURS[source.status])
+    status = styled(source.status, fg=STATUS_COLOURS[source.status])
     cards = "?" if source.physical_gpus is None else f"{source.physical_gpus:,}"
     return [source.name, source.type, status, age, f"{source.nodes:,}", cards]
 

@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from gputally.findings import Finding
 
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+STATUS_COLOURS = {"fresh": "green", "degraded": "yellow", "stale": "red"}
 _SEVERITY_COLOURS = {"error": "red", "warning": "yellow", "info": "blue"}
 
 

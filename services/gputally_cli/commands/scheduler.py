@@ -16,7 +16,8 @@ from gputally.scheduling import (
     Preview,
     Strategy,
 )
-from gputally_cli.live_cluster import connect_to, from_flags, live_clusters
+from gputally_cli.flags import from_flags
+from gputally_cli.live_cluster import connect_to, live_clusters
 from gputally_cli.reading import open_reader
 from gputally_cli.sources import Command, SourceFlags, source_options
 from gputally_cli.terminal import say, say_json, say_table, say_wrapped, styled, warn
