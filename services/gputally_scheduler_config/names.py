@@ -32,10 +32,6 @@ def label_value(text: str, what: str) -> str:
     return _checked(f"({_WORD})?", text, what, f"use {_WORD_RULE}")
 
 
-def is_label_value(text: str) -> bool:
-    return bool(re.fullmatch(_WORD, text))
-
-
 def extended_resource(text: str) -> str:
     return _checked(f"{_SUBDOMAIN}/{_WORD}", text, "resource name", "write it like nvidia.com/gpu")
 

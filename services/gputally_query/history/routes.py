@@ -24,7 +24,6 @@ from gputally.history import (
     UsageRow,
 )
 from gputally.report import Report, ReportQuestion
-from gputally_core.catalogue import Catalogue
 from gputally_core.csv_text import csv_text
 from gputally_query.history.databases import Directory
 from gputally_query.history.report import report_of
@@ -99,7 +98,7 @@ async def timeline(request: Request, question: Annotated[TimelineQuestion, Query
 @router.get("/v1/history/shape", response_model=ShapeHistory, summary="How often, and when, a job's shape was free")
 async def shape(request: Request, question: Annotated[ShapeQuestion, Query()]) -> Response:
     inquiry = await _inquiry(request, _scope(request, question), 28)
-    return json_response(await shape_history(inquiry, question, _catalogue(request)))
+    return json_response(await shape_history(inquiry, question, load_catalogue(request.app.state.settings)))
 
 
 @router.get("/v1/report", response_model=Report, summary="The sections of `gputally report`")
@@ -107,16 +106,9 @@ async def report(request: Request, question: Annotated[ReportQuestion, Query()])
     return json_response(await report_of(await _inquiry(request, _scope(request, question), None), question.top))
 
 
-def _catalogue(request: Request) -> Catalogue:
-    state = request.app.state
-    if not hasattr(state, "history_catalogue"):
-        state.history_catalogue = load_catalogue(state.settings)
-    catalogue: Catalogue = state.history_catalogue
-    return catalogue
-
-
 def _scope(request: Request, question: Period) -> Scope:
-    return Scope.of(question, request.app.state.settings, _catalogue(request), utc_now())
+    settings = request.app.state.settings
+    return Scope.of(question, settings, load_catalogue(settings), utc_now())
 
 
 async def _inquiry(request: Request, scope: Scope, usual_days: int | None) -> Inquiry:
