@@ -22,7 +22,7 @@ from gputally import subjects
 from tests.harness import ROOT, NatsServer, Stack
 
 STREAMS, SUBSCRIBERS = 500, 100
-_BUSY_MILLISECONDS = 20
+_BUSY_MILLISECONDS = 100
 _SNAPSHOT = subjects.source("")
 
 
@@ -121,7 +121,7 @@ def main(quick: bool) -> None:
     (nodes, pods), seconds = size(quick), 4 if quick else 20
     with Replay(nodes, pods) as replay:
         bare = baseline(replay, seconds)
-        if bare.p50 > _BUSY_MILLISECONDS:
+        if bare.p99 > _BUSY_MILLISECONDS:
             raise SystemExit(f"the machine is too busy for ratios to mean anything: the bare hop took {bare}")
         with stack_on(replay, nodes_in_past=nodes) as stack:
             replay.churn(CHANGES_A_SECOND, seconds / 4)
