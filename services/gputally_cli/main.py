@@ -59,7 +59,9 @@ def main() -> None:
         error.show()
         code = 2
     except GputallyError as error:
-        click.echo(f"gputally: {error}", err=True)
+        from gputally_cli.terminal import warn
+
+        warn(str(error))
         code = 2
     except click.Abort:
         code = 130

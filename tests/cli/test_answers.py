@@ -74,6 +74,12 @@ def test_a_name_cannot_send_controls_to_the_terminal():
     assert "node\\x1b]0;x\\x07" in shown and "\x1b" not in shown
 
 
+def test_nor_can_a_name_that_an_error_quotes():
+    dump = OVERCOMMITTED.read_text().replace("node-a", "node\\u001b]0;x\\u0007")
+    said = gputally("explain", "nope", "--from", "-", input=dump).stderr
+    assert "node\\x1b]0;x\\x07" in said and "\x1b" not in said
+
+
 def test_the_demo_is_labelled_as_simulated():
     assert gputally("status", "--demo").stdout.startswith("Simulated site")
 
