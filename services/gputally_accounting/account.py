@@ -87,7 +87,7 @@ class Account:
         self.place = Place.model_validate(entries["place", ""])
         self._ordering = Ordering(self.place.epoch, self.place.sequence)
         self.inventory.restore(entries, standing.report, self.place.clock or now)
-        self._demand_findings = self.inventory.ledger.demand_findings(self.place.clock or now)
+        self._demand_findings = self._findings_about_demand(self.place.clock or now)
         if self._settings.hide_names:
             standing.report = hide_in_report(standing.report)
         if standing.last_heartbeat and standing.last_heartbeat <= now + timedelta(seconds=CLOCK_TOLERANCE):
@@ -273,7 +273,10 @@ class Account:
     def _judge_demand(self, at: datetime) -> None:
         if self.inventory.ledger.waiting:
             self.inventory.settle()
-        self._demand_findings, self._judged_at = self.inventory.ledger.demand_findings(at), at
+        self._demand_findings, self._judged_at = self._findings_about_demand(at), at
+
+    def _findings_about_demand(self, at: datetime) -> list[Finding]:
+        return self.inventory.ledger.demand_findings(at, degraded=self.standing.report.degraded)
 
     def _doubt(self, reason: str, since: datetime | None) -> None:
         if since:

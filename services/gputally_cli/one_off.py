@@ -70,7 +70,7 @@ class OneOffReading:
             ledger.put_waiting(privacy.hide_in_job(job) if hidden else job)
         findings: list[Finding] = [
             finding.model_copy(update={"source": observation.source, "since": finding.since or then})
-            for finding in (*report.findings, *ledger.demand_findings(then))
+            for finding in (*report.findings, *ledger.demand_findings(then, degraded=report.degraded))
         ]
         self._site.put_demand(ledger.demand(then, valid_until, known=report.demand_known))
         self._site.put_source(

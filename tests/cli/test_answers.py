@@ -57,6 +57,13 @@ def test_a_failing_source_is_named_and_the_others_are_shown():
     assert gputally("fit", *sources, "--gpus", 6).returncode == 3
 
 
+def test_a_dump_without_nodes_calls_no_job_unschedulable():
+    dump = json.loads((CASES / "kubernetes/unbound-pending.json").read_text())
+    dump["items"] = [item for item in dump["items"] if item["kind"] == "Pod"]
+    shown = gputally("status", "--from", "-", input=json.dumps(dump)).stdout
+    assert "Waiting: 1 job" in shown and "could host" not in shown
+
+
 def test_explain_names_the_jobs_and_gpu_ids_behind_each_count():
     trace = json.loads(gputally("explain", "gpu01", "--from", POOL, "--json").stdout)["trace"]
     [evidence] = next(step["evidence"] for step in trace if step["topic"] == "backfill")

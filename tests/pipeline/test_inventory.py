@@ -75,6 +75,15 @@ def test_waiting_jobs_survive_a_restart_and_hidden_names_stay_hidden(books):
     assert books.account.demand(books.now).gpus == 0
 
 
+def test_no_job_is_called_unschedulable_where_the_nodes_could_not_be_read(books):
+    ingest, job = Ingest(degraded=True), WaitingJob(id="job", shape=JobShape())
+    assert books.receive(*ingest.listing(0), ingest.wait(1, job), ingest.beat(2)).findings == []
+    books.restart()
+    assert books.snapshot().findings == []
+    ingest.report = ingest.report.model_copy(update={"degraded": False})
+    assert finding(books.receive(ingest.beat(3)), "unschedulable_demand").since == at(3)
+
+
 def test_a_retired_source_has_no_units_and_no_findings_and_keeps_its_history(books):
     ingest = Ingest()
     books.receive(*ingest.listing(0, node(held=9)), ingest.beat(30))
