@@ -1,15 +1,17 @@
 """What must hold of every count before it is published."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 
 from gputally.availability import Group, NodeSnapshot
 from gputally.base import STATES
 
+_counts_of = attrgetter(*STATES)
+
 
 def broken_in_groups(groups: Iterable[Group]) -> Iterator[str]:
     for group in groups:
-        counts = [getattr(group, state) for state in STATES]
+        counts = _counts_of(group)
         if min(*counts, group.backfill_available) < 0:
             yield f"a count of {group.label} is negative"
         if sum(counts) != group.total:
@@ -24,7 +26,7 @@ def broken_in_node(node: NodeSnapshot) -> Iterator[str]:
     yield from broken_in_groups(node.groups)
     if node.facts is None or node.excluded:
         return
-    counted: Counter[str] = Counter()
+    counted = {device.id: 0 for device in node.facts.devices}
     for units in node.units:
         counted[units.device] += units.count
     for device in node.facts.devices:

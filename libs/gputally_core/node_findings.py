@@ -30,9 +30,10 @@ def find(source_type: SourceType, facts: NodeFacts, uses: list[DeviceUse], rules
             evidence={"silent_since": facts.silent_since.isoformat()},
         )
     elif not facts.unreadable:
-        yield from _unhealthy(facts, uses)
-        yield from _overcommitted(facts, [use for use in uses if use.device.resource])
-        yield from _double_booked(facts, [use for use in uses if not use.device.resource])
+        if odd := [use for use in uses if use.device.faults or use.held > use.device.count]:
+            yield from _unhealthy(facts, odd)
+            yield from _overcommitted(facts, [use for use in odd if use.device.resource])
+            yield from _double_booked(facts, [use for use in odd if not use.device.resource])
         yield from _backfill_offers(facts, uses, rules)
 
 
@@ -94,7 +95,7 @@ def _unhealthy(facts: NodeFacts, uses: list[DeviceUse]) -> Iterator[Finding]:
 
 def _overcommitted(facts: NodeFacts, uses: list[DeviceUse]) -> Iterator[Finding]:
     for use in uses:
-        device, requested = use.device, use.held_by_ordinary + use.held_by_backfill
+        device, requested = use.device, use.held
         if requested > use.in_service:
             yield Finding(
                 code="overcommitted",
@@ -121,7 +122,7 @@ def _double_booked(facts: NodeFacts, uses: list[DeviceUse]) -> Iterator[Finding]
     booked = [
         use.device.id
         for use in uses
-        if use.held_by_ordinary + use.held_by_backfill > use.device.count
+        if use.held > use.device.count
         and sum(holder.units.get(use.device.id, 0) for holder in staying) > use.device.count
     ]
     if booked:

@@ -1,6 +1,7 @@
 """The site's choices that bear on the counts."""
 
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -53,4 +54,9 @@ class Rules(Section):
 
     def smallest_job(self, source_type: SourceType) -> Resources:
         cpu = self.smallest_cores * 1000 if source_type == "htcondor" else quantities.milli(self.smallest_cpu)
-        return Resources(cpu_milli=cpu, memory_bytes=quantities.whole(self.smallest_memory))
+        return _resources(cpu, quantities.whole(self.smallest_memory))
+
+
+@lru_cache(maxsize=16)
+def _resources(cpu_milli: int, memory_bytes: int) -> Resources:
+    return Resources(cpu_milli=cpu_milli, memory_bytes=memory_bytes)

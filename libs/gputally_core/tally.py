@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 
 from gputally.availability import Group, GroupKey, NodeSnapshot, Units
-from gputally.base import SourceType, State
+from gputally.base import SourceType, State, Tier
 from gputally.facts import NodeFacts, Resources
 from gputally.findings import Finding
 from gputally_core import node_findings
@@ -17,6 +18,8 @@ from gputally_core.usage import DeviceUse, device_uses, room, spare_counters, ta
 ORDINARY_PRIORITY = 0
 Split = dict[tuple[State, str | None], int]
 """One device's units, by state and reason."""
+_Share = tuple[State, str | None, int, int]
+"""A state, its reason, how many units are in it, and how many of those are offered to backfill."""
 
 
 def tally(source: str, source_type: SourceType, facts: NodeFacts, rules: Rules, now: datetime) -> NodeSnapshot:
@@ -54,7 +57,7 @@ def tally(source: str, source_type: SourceType, facts: NodeFacts, rules: Rules, 
             physical_gpus=facts.physical_gpus,
             groups=groups,
             units=units,
-            findings=located(list({finding.key: finding for finding in findings}.values())),
+            findings=located(list({finding.key: finding for finding in findings}.values())) if findings else [],
         )
 
     snapshot = counted(facts)
@@ -69,30 +72,46 @@ def _count(source: str, facts: NodeFacts, uses: list[DeviceUse], job: Resources)
     spare = spare_counters(facts, uses) if facts.counters else {}
     idle = _IdleUnits(facts, job)
     doors = [slot for slot in facts.slots if slot.backfill and not slot.blocked and room(slot, job)[0]]
-    sums: dict[GroupKey, Counter[str]] = {}
-    reasons: dict[GroupKey, Counter[str]] = {}
+    shares: dict[GroupKey, list[_Share]] = {}
     all_units = []
     # Shared units get a node's last CPU first, so that `free` is what an ordinary user could start.
-    for use in sorted((use for use in uses if use.device.counted), key=lambda use: use.tier != "shared"):
+    for use in sorted(uses, key=lambda use: use.tier != "shared") if len(uses) > 1 else uses:
         device, tier = use.device, use.tier
+        if not device.counted:
+            continue
         if device.consumes and any(use.idle.values()) and not take_counters(spare, device.consumes):
             use.set_aside("overlapped", sum(use.idle.values()))
             use.idle = {}
         key: GroupKey = device.vendor, device.model, device.memory_gb, device.kind, device.profile, tier
-        offered = sum(device.count if door.offers is None else door.offers.get(device.id, 0) for door in doors)
+        offered = 0
+        for door in doors:
+            offered += device.count if door.offers is None else door.offers.get(device.id, 0)
         for (state, reason), count in _split(use, idle, key).items():
-            if not count:
-                continue
-            on_offer = min(offered, count) if state in ("free", "reserved") else 0
-            offered -= on_offer
-            all_units.append(
-                Units(device=device.id, tier=tier, state=state, count=count, reason=reason, backfill_available=on_offer)
-            )
-            sums.setdefault(key, Counter()).update({"total": count, state: count, "backfill_available": on_offer})
-            if state == "unavailable" and reason:
-                reasons.setdefault(key, Counter())[reason] += count
-    groups = [group_of(source, key, counts, reasons.get(key, {}), idle.block(key)) for key, counts in sums.items()]
-    return groups, all_units
+            if count:
+                on_offer = min(offered, count) if offered and state in ("free", "reserved") else 0
+                offered -= on_offer
+                share = state, reason, count, on_offer
+                shares.setdefault(key, []).append(share)
+                all_units.append(_units(device.id, tier, share))
+    return [_group(source, key, tuple(parts), idle.block(key)) for key, parts in shares.items()], all_units
+
+
+# A cluster's nodes pass through the same few counts again and again, and messages are frozen, so they are shared.
+@lru_cache(maxsize=4096)
+def _units(device: str, tier: Tier, share: _Share) -> Units:
+    state, reason, count, on_offer = share
+    return Units(device=device, tier=tier, state=state, count=count, reason=reason, backfill_available=on_offer)
+
+
+@lru_cache(maxsize=4096)
+def _group(source: str, key: GroupKey, shares: tuple[_Share, ...], block: int) -> Group:
+    counts: Counter[str] = Counter()
+    reasons: Counter[str] = Counter()
+    for state, reason, count, on_offer in shares:
+        counts.update({"total": count, state: count, "backfill_available": on_offer})
+        if state == "unavailable" and reason:
+            reasons[reason] += count
+    return group_of(source, key, counts, reasons, block)
 
 
 def _split(use: DeviceUse, idle: "_IdleUnits", key: GroupKey) -> Split:
@@ -112,22 +131,23 @@ class _IdleUnits:
         self._slots = facts.slots
         self._job = job
         self._promises = [promise for promise in facts.promises if promise.priority >= ORDINARY_PRIORITY]
-        self._started: Counter[tuple[int, str]] = Counter()
-        self._free: dict[GroupKey, Counter[int]] = {}
+        self._started: dict[tuple[int, str], int] = {}
+        self._free: dict[GroupKey, dict[int, int]] = {}
 
     def share_out(self, use: DeviceUse, key: GroupKey) -> Iterator[tuple[State, str | None, int]]:
-        promised = sum(promise.units.get(use.device.id, 0) for promise in self._promises)
+        promised = sum(promise.units.get(use.device.id, 0) for promise in self._promises) if self._promises else 0
         for index, idle in use.idle.items():
             if not idle:
                 continue
-            slot, started = self._slots[index], self._started[index, use.device.kind]
+            slot, started = self._slots[index], self._started.get((index, use.device.kind), 0)
             jobs, scarcest = room(slot, self._job, self._promises)
             kept = min(idle, promised, room(slot, self._job)[0]) if promised else 0
             usable = min(max(0, idle - promised), jobs - started)
             promised = max(0, promised - idle)
-            self._started[index, use.device.kind] += usable
+            self._started[index, use.device.kind] = started + usable
             if use.tier == "shared":
-                self._free.setdefault(key, Counter())[index] += usable
+                free = self._free.setdefault(key, {})
+                free[index] = free.get(index, 0) + usable
                 yield "free", None, usable
             else:
                 yield "reserved", "prioritized", usable

@@ -38,6 +38,10 @@ class DeviceUse:
         return "prioritized" if self.dedications or self.device.owners else "shared"
 
     @property
+    def held(self) -> int:
+        return self.held_by_ordinary + self.held_by_backfill
+
+    @property
     def in_service(self) -> int:
         return max(0, self.device.count - sum(self.device.faults.values()))
 
@@ -125,13 +129,15 @@ def rounded_up(amount: int, step: int) -> int:
 
 def room(slot: Slot, job: Resources, promised: Iterable[Resources] = ()) -> tuple[int, str]:
     """How many such jobs the slot has room for, and what runs out first."""
-    promised = list(promised)
-    limits = [(UNLIMITED if slot.jobs is None else slot.jobs - len(promised), "job_slots")]
+    cpu = memory = pods = 0
+    for promise in promised:
+        cpu, memory, pods = cpu + promise.cpu_milli, memory + promise.memory_bytes, pods + 1
+    limits = [(UNLIMITED if slot.jobs is None else slot.jobs - pods, "job_slots")]
     if slot.cpu_milli is not None and job.cpu_milli:
-        spare = slot.cpu_milli - sum(promise.cpu_milli for promise in promised)
+        spare = slot.cpu_milli - cpu
         limits.append((spare // rounded_up(job.cpu_milli, slot.step.cpu_milli), "cpu"))
     if slot.memory_bytes is not None and job.memory_bytes:
-        spare = slot.memory_bytes - sum(promise.memory_bytes for promise in promised)
+        spare = slot.memory_bytes - memory
         limits.append((spare // rounded_up(job.memory_bytes, slot.step.memory_bytes), "memory"))
     jobs, scarcest = min(limits)
     return max(0, jobs), scarcest
