@@ -24,6 +24,7 @@ from gputally_accounting.decoding import event_adapter
 from gputally_accounting.jetstream import ensure_streams
 from gputally_ingest_kubernetes.reading import read_objects
 from gputally_runtime import bus, service
+from gputally_runtime.logs import configure_logs
 from gputally_runtime.publisher import Publisher
 from gputally_runtime.settings import Settings
 from tests.harness import GPUTALLY, NatsServer, Process, environment, eventually, free_port
@@ -108,7 +109,7 @@ async def main() -> None:
     nodes, changes = (500, 10_000) if "--quick" in sys.argv else (5000, 100_000)
     with tempfile.TemporaryDirectory() as directory, NatsServer(Path(directory, "nats")) as server:
         settings = Settings(nats={"url": server.url}, log_level="warning")
-        service.configure_logs(settings, "benchmark")
+        configure_logs(settings, "benchmark")
         events, size = await fill(settings, nodes, changes)
         bare_seconds, bare_cpu = await bare(server.url, events)
         seconds, cpu = await ours(server.url, Path(directory, "data"), changes)

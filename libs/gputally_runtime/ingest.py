@@ -14,8 +14,10 @@ from gputally.base import SourceType
 from gputally.errors import GputallyError
 from gputally.inventory import ResendRequested
 from gputally_runtime import bus, service
+from gputally_runtime.backoff import Backoff
+from gputally_runtime.health import Readiness
+from gputally_runtime.logs import describe, log
 from gputally_runtime.publisher import Publisher
-from gputally_runtime.service import Backoff, Readiness, describe, log
 from gputally_runtime.settings import Settings
 
 Follower = Callable[[Publisher], Awaitable[None]]

@@ -5,13 +5,10 @@ import signal
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from gputally_runtime.backoff import Backoff
 from gputally_runtime.health import Readiness, health_port
-from gputally_runtime.logs import configure_logs, describe, log
+from gputally_runtime.logs import configure_logs, log
 from gputally_runtime.metrics import watch_loop
 from gputally_runtime.settings import Settings
-
-__all__ = ["Backoff", "Readiness", "configure_logs", "describe", "log", "run", "stop", "together"]
 
 
 def run(service_name: str, settings: Settings, main: Callable[[Readiness], Awaitable[None]]) -> None:

@@ -15,9 +15,11 @@ from gputally_accounting.roster import Roster
 from gputally_accounting.store import Database, Recorder
 from gputally_core.catalogue import Catalogue
 from gputally_runtime import bus, service
+from gputally_runtime.backoff import Backoff
 from gputally_runtime.catalogue import load_catalogue
+from gputally_runtime.health import Readiness
+from gputally_runtime.logs import describe, log
 from gputally_runtime.metrics import ERRORS
-from gputally_runtime.service import Backoff, Readiness, describe, log
 from gputally_runtime.settings import Settings
 
 

@@ -11,6 +11,7 @@ from gputally_ingest_htcondor.collector import Collector
 from gputally_ingest_htcondor.reading import observe
 from gputally_ingest_htcondor.schedds import Schedds
 from gputally_runtime import service
+from gputally_runtime.backoff import Backoff
 from gputally_runtime.dumps.following import follow_dumps
 from gputally_runtime.ingest import Follower
 from gputally_runtime.metrics import LATENCY
@@ -44,7 +45,7 @@ async def _follow(spec: SourceSpec, settings: Settings, publisher: Publisher) ->
 async def _follow_slots(collector: Collector, schedds: Schedds, settings: Settings, publisher: Publisher) -> NoReturn:
     interval = settings.htcondor.poll_seconds
     limit = max(settings.htcondor.stale_seconds, 3 * interval)
-    backoff = service.Backoff(min(1, interval), _LONGEST_BACKOFF_SECONDS)
+    backoff = Backoff(min(1, interval), _LONGEST_BACKOFF_SECONDS)
     published: dict[str, NodeFacts] | None = None
     waiting: set[str] = set()
     while True:

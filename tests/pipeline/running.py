@@ -9,6 +9,7 @@ from gputally.inventory import SourceReport
 from gputally_accounting import jetstream
 from gputally_accounting.service import keep_accounts
 from gputally_runtime import bus, ingest, service
+from gputally_runtime.health import Readiness
 from gputally_runtime.settings import Settings
 from tests.harness import eventually
 from tests.pipeline.books import counts
@@ -38,16 +39,14 @@ class Pipeline:
 
     async def accounting(self, **settings) -> asyncio.Task:
         """Returns once it is ready, or raises why it will not start."""
-        readiness = service.Readiness()
+        readiness = Readiness()
         task = asyncio.create_task(keep_accounts(self.settings(**settings), readiness))
         await eventually(lambda: task.result() if task.done() else not readiness.obstacle(), "accounting")
         self.tasks.append(task)
         return task
 
     def ingest(self, followers, **settings) -> asyncio.Task:
-        work = ingest.ingest(
-            "ingest-kubernetes", "kubernetes", followers, self.settings(**settings), service.Readiness()
-        )
+        work = ingest.ingest("ingest-kubernetes", "kubernetes", followers, self.settings(**settings), Readiness())
         self.tasks.append(task := asyncio.create_task(work))
         return task
 
