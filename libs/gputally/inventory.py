@@ -9,6 +9,8 @@ from gputally.demand import WaitingJob
 from gputally.facts import NodeFacts
 from gputally.findings import Finding
 
+LONGEST_LIMIT_SECONDS = 31 * 86400
+
 Serial = Annotated[int, Field(ge=0, lt=2**53)]
 
 
@@ -83,7 +85,7 @@ class Heartbeat(Event):
 
     type: Literal["heartbeat"] = "heartbeat"
     digest: str = Field(description="Combines the digests of every node and waiting job")
-    limit_seconds: float = Field(gt=0, le=31 * 86400, description="How long after `at` the figures hold")
+    limit_seconds: float = Field(gt=0, le=LONGEST_LIMIT_SECONDS, description="How long after `at` the figures hold")
     report: SourceReport
 
 

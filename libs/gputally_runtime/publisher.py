@@ -12,7 +12,7 @@ from gputally.base import SourceType, utc_now
 from gputally.demand import WaitingJob
 from gputally.digests import DigestSet, digest_of
 from gputally.facts import NodeFacts
-from gputally.inventory import ResendRequested, SourceReport
+from gputally.inventory import LONGEST_LIMIT_SECONDS, ResendRequested, SourceReport
 from gputally_core.privacy import hidden_id, hide_in_facts, hide_in_job, hide_in_report
 from gputally_runtime.logs import log, without_credentials
 from gputally_runtime.metrics import ERRORS
@@ -89,7 +89,7 @@ class Publisher:
             # The name now leads to another cluster, whose nodes may have gone out already as the old one's.
             self._send_heartbeat(self._beat, digest="")
             self._begin_epoch(self._epoch + 1)
-        self._beat, self._failure = _Beat(utc_now(), report, min(limit_seconds, 31 * 86400)), None
+        self._beat, self._failure = _Beat(utc_now(), report, min(limit_seconds, LONGEST_LIMIT_SECONDS)), None
         self._beat_at = time.monotonic()
         if self._listed and self._has_room():
             self._send_heartbeat(self._beat, self._digests.combined)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from gputally.errors import GputallyError
 from gputally.findings import Finding
-from gputally.inventory import Observation, SourceReport
+from gputally.inventory import LONGEST_LIMIT_SECONDS, Observation, SourceReport
 from gputally_runtime.checks import Check
 from gputally_runtime.dumps.text import is_pipe
 from gputally_runtime.settings import Settings, SourceSpec
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from gputally_runtime.publisher import Publisher
 
 _HEARTBEAT_SECONDS = 5.0
-_LONGEST_LIMIT = 31 * 86400.0
 _Stamp = tuple[float, int, int, int] | None
 
 
@@ -88,7 +87,7 @@ class _Watch:
             self._publisher.heartbeat(observation.report, 1e-6)
 
     def _seconds_left(self) -> float:
-        return min(self._oldest[0] + self._stale_seconds - time.time(), self._stale_seconds, _LONGEST_LIMIT)
+        return min(self._oldest[0] + self._stale_seconds - time.time(), self._stale_seconds, LONGEST_LIMIT_SECONDS)
 
     def _speak(self) -> None:
         left = self._seconds_left()
