@@ -1,10 +1,8 @@
 """Runs the services' readers and rules once, in this process, with no NATS."""
 
 from collections.abc import Callable
-from concurrent.futures import Future
 from datetime import timedelta
 from functools import partial
-from threading import Thread
 from typing import Any
 
 from gputally.availability import Availability, NodeDetail, NodePage, stale_finding
@@ -19,6 +17,7 @@ from gputally_core import privacy
 from gputally_core.ledger import Ledger
 from gputally_core.site import Site
 from gputally_core.wording import listed
+from gputally_runtime.background import in_background
 from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings import Settings, SourceSpec
 
@@ -112,7 +111,7 @@ def _observe_all(settings: Settings, only: str | None) -> tuple[list[Observation
             raise NotFoundError(f"no source is named {only!r}; there are {listed(sorted(readers), 10)}")
         readers = {only: readers[only]}
     observations, failed = [], {}
-    for name, future in {name: _in_background(read) for name, read in readers.items()}.items():
+    for name, future in {name: in_background(read) for name, read in readers.items()}.items():
         try:
             observations.append(future.result())
         except GputallyError as error:
@@ -131,17 +130,3 @@ def _observer(spec: SourceSpec) -> Callable[[SourceSpec, Settings], Observation]
     from gputally_ingest_htcondor import reading as htcondor
 
     return htcondor.observe
-
-
-def _in_background(read: Callable[[], Observation]) -> Future[Observation]:
-    """On a daemon thread, unlike an executor's, so that Ctrl-C does not wait for a scheduler that hangs."""
-    future: Future[Observation] = Future()
-
-    def work() -> None:
-        try:
-            future.set_result(read())
-        except Exception as error:
-            future.set_exception(error)
-
-    Thread(target=work, daemon=True).start()
-    return future

@@ -1,14 +1,14 @@
 """Lists all the objects of one kind, page by page."""
 
 import re
-from concurrent.futures import Future
-from threading import Thread
+from functools import partial
 from typing import NamedTuple
 
 from gputally.errors import UnreachableError
 from gputally_ingest_kubernetes.api import Api, ApiError, Query
 from gputally_ingest_kubernetes.kinds import POD, Kind, Page
 from gputally_ingest_kubernetes.records import Record
+from gputally_runtime.background import in_background
 
 _TRIES = 3
 _CONTINUE = re.compile(rb'[^\[]{0,500}?"continue": ?"([\w=-]+)"')
@@ -53,7 +53,7 @@ def _list(api: Api, kind: Kind, path: str, page_size: int) -> Listing:
     while True:
         # The server prepares the next page while this one is decoded.
         token = match[1].decode() if (match := _CONTINUE.match(data)) else None
-        ahead = _fetch_ahead(api, path, query | {"continue": token}) if token else None
+        ahead = in_background(partial(api.fetch, "GET", path, query | {"continue": token})) if token else None
         page = _decoded(api, kind, data)
         records |= {key: record for key, _, record in page.items if record is not None and key}
         if not page.next:
@@ -61,17 +61,3 @@ def _list(api: Api, kind: Kind, path: str, page_size: int) -> Listing:
         data = (
             ahead.result() if ahead and token == page.next else api.fetch("GET", path, query | {"continue": page.next})
         )
-
-
-def _fetch_ahead(api: Api, path: str, query: Query) -> Future[bytes]:
-    """Not an executor's thread, for which Ctrl-C would have to wait."""
-    future: Future[bytes] = Future()
-
-    def fetch() -> None:
-        try:
-            future.set_result(api.fetch("GET", path, query))
-        except Exception as error:
-            future.set_exception(error)
-
-    Thread(target=fetch, daemon=True).start()
-    return future
