@@ -110,7 +110,6 @@ class NodeFacts(Message):
     silent_since: Time | None = Field(None, description="Set once an HTCondor machine is missing or overdue")
     physical_gpus: Count | None = Field(None, description="Cards, where they can be counted")
     allocatable: Resources | None = Field(None, description="CPU and memory of the empty node")
-    max_jobs: Count | None = Field(None, description="Pod slots of the empty node")
     largest_slot: Count | None = Field(None, description="The most units in one HTCondor slot, where that is not all")
     instance_type: str | None = None
     labels: dict[str, str] = Field(default_factory=dict, description="The raw labels or attributes that bear on GPUs")

@@ -50,11 +50,11 @@ class Reader(Protocol):
     def fit(self, shape: JobShape, *, source: str | None = None, limit: int = 100) -> FitAnswer: ...
 
 
-def all_nodes(reader: Reader, source: str | None = None, *, search: str | None = None) -> Iterator[NodeSnapshot]:
+def all_nodes(reader: Reader, source: str | None = None) -> Iterator[NodeSnapshot]:
     """Every node with its facts, page by page."""
     after = None
     while True:
-        page = reader.nodes(source=source, search=search, detail=True, limit=LARGEST_PAGE, after=after)
+        page = reader.nodes(source=source, detail=True, limit=LARGEST_PAGE, after=after)
         yield from page.nodes
         if (after := page.next) is None:
             return

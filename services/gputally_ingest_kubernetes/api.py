@@ -76,13 +76,10 @@ class Api:
     def create(self, path: str, body: Json, *, dry_run: bool = False) -> Json:
         return self._json(self.fetch("POST", path, {"dryRun": "All"} if dry_run else None, body))
 
-    def delete(self, path: str, *, grace_seconds: int | None = None, dry_run: bool = False) -> None:
+    def delete(self, path: str, *, grace_seconds: int | None = None) -> None:
         """An object that is already gone is no error."""
-        query: dict[str, str | int] = {"dryRun": "All"} if dry_run else {}
-        if grace_seconds is not None:
-            query["gracePeriodSeconds"] = grace_seconds
         try:
-            self.fetch("DELETE", path, query)
+            self.fetch("DELETE", path, None if grace_seconds is None else {"gracePeriodSeconds": grace_seconds})
         except ApiError as error:
             if error.status != 404:
                 raise

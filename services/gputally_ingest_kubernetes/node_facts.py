@@ -79,7 +79,6 @@ def node_facts(cluster: Cluster, kinds: Kinds, name: str) -> NodeFacts | None:
         unreadable=bool(malformed),
         physical_gpus=physical,
         allocatable=None if node.fault else node.allocatable,
-        max_jobs=None if node.fault else node.max_pods,
         instance_type=node.instance_type,
         labels=node.labels,
         findings=raised,

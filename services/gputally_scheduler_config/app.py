@@ -11,7 +11,6 @@ from starlette.concurrency import run_in_threadpool
 from gputally import HttpClient
 from gputally.base import Message
 from gputally.errors import GputallyError
-from gputally.reader import Reader
 from gputally.scheduling import (
     Generated,
     ManifestOptions,
@@ -87,10 +86,9 @@ def _generated(answer: Generated, output: _Output) -> Response:
     return Response(comments(answer.notes) + answer.text, media_type=f"{_YAML}; charset=utf-8")
 
 
-def build_app(settings: Settings, reader: Reader | None = None) -> FastAPI:
-    """`reader` is the query service of the settings unless given."""
+def build_app(settings: Settings) -> FastAPI:
     token = settings.http.token.get_secret_value() if settings.http.token else None
-    site = reader or HttpClient(settings.query_url, token=token)
+    site = HttpClient(settings.query_url, token=token)
     queue = _Queue()
 
     async def not_ready() -> str | None:

@@ -60,5 +60,5 @@ TOPICS: dict[str, dict[str, str]] = {
 """What each sort of interval records: its columns and their types, in order."""
 
 
-def column_list(topic: str, prefix: str = "") -> str:
-    return ", ".join(f'{prefix}"{name}"' for name in TOPICS[topic])
+def column_list(topic: str) -> str:
+    return ", ".join(f'"{name}"' for name in TOPICS[topic])
