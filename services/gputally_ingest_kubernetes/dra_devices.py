@@ -141,6 +141,10 @@ class DraNode:
                 cards |= dict.fromkeys(device.card_ids, device_id)
         for twin_id, twin in list(self._devices.items()):
             card_id = next(filter(None, map(cards.get, twin.card_ids)), None) if twin.passthrough else None
+            # A twin's UUID may be its own, and then, short of a PCI address, only its name pairs it with the card.
+            if twin.passthrough and card_id is None and not any(":" in each for each in twin.card_ids):
+                namesake = twin_id.removesuffix(twin.name) + twin.name.replace("-vfio", "")
+                card_id = namesake if namesake != twin_id and namesake in self._devices else None
             if card_id is None or self._devices[card_id].type.kind == "partition":
                 continue
             del self._devices[twin_id]
@@ -158,7 +162,8 @@ class DraNode:
             children = [child for card in parent.card_ids for child in parts.get(card, ())]
             if parent.type.kind == "partition" or not children:
                 continue
-            if parent.consumes and all(self._consumes[child] for child in children):
+            sized = any(self._view.counters[name] for name in self._consumes[parent_id])
+            if sized and all(self._consumes[child] for child in children):
                 continue
             for device_id in children if parent_id in held else [parent_id]:
                 if device_id not in held:

@@ -172,3 +172,16 @@ def test_an_extended_resource_that_dra_serves_is_held_once():
     served = with_status(pod("p", 1, node="a"), extendedResourceClaimStatus={"resourceClaimName": "c"})
     counted = count(BARE, resource_slice("a", 2), claim("c", "a", ["gpu-0"]), served)
     assert (counted.states(), counted.codes) == ({"allocated": 1, "free": 1}, set())
+
+
+@pytest.mark.parametrize(("ids", "free"), [({}, 1), ({"uuid": "other"}, 1), ({"pciBusID": "0000:02:00.0"}, 2)])
+def test_a_vfio_device_without_a_pci_address_is_the_twin_of_its_namesake(ids, free):
+    twins = resource_slice("a", [PARENT, device("gpu-vfio-0", "vfio", **ids)])
+    assert count(BARE, twins, NO_PODS).states() == {"free": free}
+
+
+def test_a_card_counts_once_even_if_its_shared_counters_are_missing():
+    parent = device("gpu-0", uuid="GPU-0", consumes=("card", {"memory": 8}))
+    part = device("mig-0", "mig", profile="1g.5gb", parentUUID="GPU-0", consumes=("card", {"memory": 1}))
+    counted = count(BARE, resource_slice("a", [parent, part]), claim("c", "a", ["mig-0"]))
+    assert (counted.states(), counted.nodes["a"].physical_gpus) == ({"allocated": 1}, 1)
