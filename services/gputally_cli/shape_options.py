@@ -1,6 +1,7 @@
 """The flags that describe a job, shared by `fit` and `place`."""
 
 import functools
+import re
 from typing import Any
 
 import click
@@ -9,11 +10,21 @@ from gputally.base import KINDS
 from gputally.fit import JobShape
 from gputally_cli.flags import from_flags
 from gputally_cli.sources import Command
+from gputally_cli.terminal import warn
+
+
+def gigabytes(text: str) -> float:
+    """A marketed size is the same number whichever unit is written after it."""
+    try:
+        return float(re.sub(r"(?i)gi?b?$", "", text))
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a size in GB, such as 80") from None
+
 
 _OPTIONS = (
     click.option("--gpus", type=int, metavar="N", help="GPUs on one node.  [default: 1]"),
     click.option("--model", metavar="MODEL", help="In any spelling: H100, a100-80gb."),
-    click.option("--min-gpu-memory", type=float, metavar="GB", help="Marketed memory of each GPU."),
+    click.option("--min-gpu-memory", type=gigabytes, metavar="GB", help="Marketed memory of each GPU."),
     click.option("--kind", type=click.Choice(KINDS, case_sensitive=False), help="[default: whole]"),
     click.option("--profile", metavar="PROFILE", help="A partition's profile, such as 1g.10gb."),
     click.option("--vendor", metavar="VENDOR", help="nvidia, amd, intel…"),
@@ -34,6 +45,8 @@ def shape_options(command: Command) -> Command:
     def with_shape(*args: Any, **given: Any) -> Any:
         flags = {name: given.pop(name) for name in JobShape.model_fields if name in given}
         shape = from_flags(JobShape, {name: value for name, value in flags.items() if value is not False})
+        if shape.memory and re.fullmatch(r"[1-9]\d{0,5}", shape.memory):
+            warn(f"--memory {shape.memory} means {shape.memory} bytes; add a unit, such as Mi or Gi")
         return command(*args, shape=shape, **given)
 
     decorated: Command = with_shape

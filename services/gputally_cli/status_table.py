@@ -18,6 +18,8 @@ def say_status(answer: Availability, demand: Demand, *, by_source: bool, all_fin
         say()
     if answer.groups:
         _say_groups(answer.groups, by_source)
+    elif any(source.physical_gpus for source in answer.sources):
+        say("No GPUs match.")
     else:
         say("No GPUs found." if answer.sources else "No source has reported yet.")
     if demand.jobs:

@@ -125,7 +125,7 @@ def _say_preview(answer: Preview) -> None:
     say(
         f"{answer.source}: {answer.whole_nodes_free:,} of {counted(answer.nodes, 'GPU node')} whole and free now; ",
         styled(f"{answer.whole_nodes_free_if_packed:,}", bold=True),
-        f" had its {counted(answer.holders_packed, 'GPU pod')} been packed.",
+        f" would be with its {counted(answer.holders_packed, 'GPU pod')} packed.",
     )
     for group in answer.groups:
         say()
