@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from gputally_runtime.publisher import Publisher
 
 PAST_STEP = timedelta(hours=1)
+# Reading is most of a first start, so the older past is read only every few steps. Five hours do not divide a day,
+# which keeps averages by hour of the day smooth.
+_RECENT, _STEPS_PER_OLD_LOOK = timedelta(days=3), 5
 _LOOK_SECONDS, _LIMIT_SECONDS = 2, 30
 
 
@@ -31,11 +34,14 @@ def followers(source_type: SourceType, settings: Settings) -> dict[str, "Followe
 def past(settings: Settings, start: datetime, end: datetime) -> Iterator[tuple[datetime, Observation]]:
     """Each source every `PAST_STEP`, but for a few outages. A node that has not changed is the same object again."""
     sources = {name: SimulatedSource(name, settings, quick_seconds=10 * HOUR) for name in SOURCES}
+    seen: dict[str, Observation] = {}
     for step in range(-((start - end) // PAST_STEP)):
         now = start + step * PAST_STEP
-        for name, source in sources.items():
+        if end - now < _RECENT or step % _STEPS_PER_OLD_LOOK == 0:
+            seen = {name: source.observe(now) for name, source in sources.items()}
+        for name, observation in seen.items():
             if not during(f"outage of {name}", now.timestamp(), 23, 7):
-                yield now, source.observe(now)
+                yield now, observation
 
 
 async def _follow(source: SimulatedSource, publisher: "Publisher") -> None:
