@@ -33,6 +33,8 @@ def test_a_child_process_gets_the_same_settings(tmp_path):
         ("- a", {}, "must map names of settings to values"),
         ("a: [", {}, "is not valid YAML at line"),
         ("", {"GPUTALLY_PROT": "1"}, "GPUTALLY_PROT is not a setting; did you mean GPUTALLY_PORT"),
+        ("", {"GPUTALLY_HTTP_PORT": "1"}, "did you mean GPUTALLY_PORT"),
+        ("sources: [{name: a, colector: x}]", {}, "sources.0.colector is not a setting; .* sources.0.collector"),
         ("", {"GPUTALLY_NATS_PORT": "x"}, "setting GPUTALLY_NATS_PORT: "),
         ("sources: [{name: a, collector: x}, {name: a, collector: y}]", {}, "two sources are named 'a'"),
     ],

@@ -12,7 +12,7 @@ from pydantic import BaseModel, SecretStr, ValidationError
 from pydantic.fields import FieldInfo
 
 from gputally.errors import InputError
-from gputally_runtime.settings import Settings
+from gputally_runtime.settings import Settings, SourceSpec
 
 CONFIG_VARIABLE = "GPUTALLY_CONFIG"
 Tree = dict[str, Any]
@@ -105,7 +105,10 @@ def _read_environment(environ: Mapping[str, str]) -> Iterator[tuple[str, tuple[s
 def _reject(variable: str, known: list[str]) -> None:
     """A near miss is a typing mistake. Anything else may be another program's, so it only earns a warning."""
     names = [name.removeprefix("GPUTALLY_") for name in known]
-    if near := get_close_matches(variable.removeprefix("GPUTALLY_"), names, n=1, cutoff=0.75):
+    given = variable.removeprefix("GPUTALLY_")
+    # HTTP_PORT is nearer to HTTP_HOST in its letters, but means PORT.
+    shorter = [name for name in names if name == given.removeprefix("HTTP_")]
+    if near := shorter or get_close_matches(given, names, n=1, cutoff=0.75):
         raise InputError(f"{variable} is not a setting; did you mean GPUTALLY_{near[0]}?")
     print(f"gputally: {variable} is not a setting, and is ignored", file=sys.stderr)
 
@@ -130,12 +133,15 @@ def _put(tree: Tree, path: tuple[str, ...], value: object) -> None:
 
 def _describe(error: ValidationError, given_as: Mapping[tuple[str, ...], str]) -> str:
     """Names the first fault, and never its value, which may be a secret."""
-    fault = error.errors(include_input=False)[0]
+    # A misspelt name also leaves the right one missing, and is the better clue.
+    fault = min(error.errors(include_input=False), key=lambda each: each["type"] != "extra_forbidden")
     path = tuple(str(part) for part in fault["loc"])
     name = given_as.get(path) or ".".join(path)
     if fault["type"] == "extra_forbidden":
         known = {".".join(leaf[:depth]) for leaf, _ in leaves() for depth in range(1, len(leaf) + 1)}
-        near = get_close_matches(name, sorted(known), n=1)
+        if path[0] == "sources":
+            known = {".".join((*path[:-1], field)) for field in SourceSpec.model_fields}
+        near = get_close_matches(name, sorted(known), n=1, cutoff=0.85 if path[0] == "sources" else 0.6)
         return f"{name} is not a setting" + (f"; did you mean {near[0]}?" if near else "")
     message = fault["msg"].removeprefix("Value error, ")
     return f"setting {name}: {message}" if name else message
