@@ -1,8 +1,10 @@
 """Checks that a cluster can be reached, and that the account may read what is needed."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from gputally.errors import GputallyError
@@ -58,8 +60,9 @@ def _live(spec: SourceSpec, settings: Settings) -> Iterator[Check]:
             return
         yield Check(f"{spec.name}: API server", True, f"{identity.version or 'unknown version'} at {api.server}")
         yield _fingerprint(spec, identity)
-        for kind, path in identity.paths.items():
-            yield _access(spec, api, kind, path)
+        # Each check waits for a quiet watch to time out.
+        with ThreadPoolExecutor() as threads:
+            yield from threads.map(partial(_access, spec, api), identity.paths, identity.paths.values())
         if SLICE not in identity.paths:
             yield Check(f"{spec.name}: DRA", True, "not served, so only extended resources are counted")
 
