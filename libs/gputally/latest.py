@@ -28,10 +28,6 @@ class LatestSnapshots:
         self.by_source[snapshot.source] = snapshot if self._left(snapshot) > 0 else _expired(snapshot)
         return True
 
-    def forget(self, source: str) -> None:
-        self.by_source.pop(source, None)
-        self._deadlines.pop(source, None)
-
     def expire(self) -> list[SourceSnapshot]:
         """Makes stale those whose time has come, and returns them."""
         due = [_expired(s) for s in self.by_source.values() if s.status != "stale" and self._left(s) <= 0]

@@ -60,14 +60,6 @@ class Site:
     def put_demand(self, demand: DemandSnapshot) -> None:
         self.demands[demand.source] = demand
 
-    def forget(self, source: str) -> None:
-        self.sources.pop(source, None)
-        self.demands.pop(source, None)
-        self.forget_nodes(source)
-
-    def forget_nodes(self, source: str) -> None:
-        self._nodes.pop(source, None)
-
     def nodes_digest(self, source: str) -> str:
         """Equals the source snapshot's `nodes_digest` unless a node's message was lost or is still on its way."""
         return self._nodes_of(source).digests.combined
