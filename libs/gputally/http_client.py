@@ -19,6 +19,7 @@ from gputally.demand import Demand
 from gputally.errors import GputallyError, InputError, NotFoundError, UnreachableError
 from gputally.findings import FindingPage, Severity
 from gputally.fit import FitAnswer, JobShape
+from gputally.hosts import is_loopback
 
 Answer = TypeVar("Answer", bound=BaseModel)
 
@@ -35,7 +36,7 @@ class HttpClient:
             shown = url.rpartition("@")[2]
             raise InputError(f"{shown!r} is not the URL of a query service, such as http://127.0.0.1:8080") from None
         self.url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{quote(parts.path.rstrip('/'), safe='/%')}"
-        self.is_local = parts.hostname in ("localhost", "::1") or parts.hostname.startswith("127.")
+        self.is_local = is_loopback(parts.hostname)
         token = (token or unquote(parts.password or "")).strip()
         if not (token.isascii() and token.isprintable()):
             raise InputError("the token must be printable ASCII")
@@ -99,9 +100,6 @@ class HttpClient:
         given = {k: str(v).lower() if isinstance(v, bool) else v for k, v in (params or {}).items() if v is not None}
         query = urlencode(given, doseq=True, errors="replace")
         return self._send(Request(f"{self.url}{path}?{query}".removesuffix("?")))
-
-    def post(self, path: str, body: object) -> bytes:
-        return self._send(Request(self.url + path, json.dumps(body).encode(), {"Content-Type": "application/json"}))
 
     def _send(self, request: Request) -> bytes:
         for name, value in self.headers.items():

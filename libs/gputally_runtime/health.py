@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from gputally.errors import InputError
+from gputally.hosts import is_loopback
 from gputally_runtime.settings import Settings
 
 _LOOPBACK = {"localhost", "127.0.0.1", "::1"}
@@ -83,4 +84,4 @@ def _may_read_metrics(settings: Settings, headers: dict[str, str]) -> bool:
         wanted = f"Bearer {http.token.get_secret_value()}".encode()
         return compare_digest(headers.get("authorization", "").encode("latin-1"), wanted)
     asked_for = urlsplit(f"//{headers.get('host', '')}").hostname
-    return http.public or (http.host in _LOOPBACK and asked_for in {*_LOOPBACK, http.host})
+    return http.public or (is_loopback(http.host) and asked_for in {*_LOOPBACK, http.host})

@@ -11,8 +11,7 @@ def open_reader(sources: SourceFlags, settings: Settings | None = None) -> Reade
     if settings.url:
         from gputally import HttpClient
 
-        token = settings.http.token
-        return HttpClient(settings.url, token=token.get_secret_value() if token else None)
+        return HttpClient(settings.url, settings.http.token_text)
     from gputally_cli.one_off import OneOffReading
 
     return OneOffReading(settings, only=sources.source)

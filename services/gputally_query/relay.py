@@ -14,8 +14,9 @@ router = APIRouter(include_in_schema=False)
 
 
 def scheduler_client(settings: Settings) -> httpx.AsyncClient:
-    token = settings.http.token.get_secret_value() if settings.http.token else None
-    service = HttpClient(settings.scheduler_url or f"http://127.0.0.1:{settings.scheduler_port}", token)
+    service = HttpClient(
+        settings.scheduler_url or f"http://127.0.0.1:{settings.scheduler_port}", settings.http.token_text
+    )
     return httpx.AsyncClient(
         base_url=service.url,
         headers=service.headers,

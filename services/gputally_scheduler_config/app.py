@@ -87,8 +87,7 @@ def _generated(answer: Generated, output: _Output) -> Response:
 
 
 def build_app(settings: Settings) -> FastAPI:
-    token = settings.http.token.get_secret_value() if settings.http.token else None
-    site = HttpClient(settings.query_url, token=token)
+    site = HttpClient(settings.query_url, settings.http.token_text)
     queue = _Queue()
 
     async def not_ready() -> str | None:

@@ -12,6 +12,7 @@ import pytest
 
 from gputally.errors import InputError, UnreachableError
 from gputally_runtime import bus
+from gputally_runtime.health import Readiness, health_port
 from gputally_runtime.settings import Settings
 from tests.harness import GPUTALLY, NatsServer, Process, environment, eventually, free_port, gputally
 
@@ -110,6 +111,14 @@ async def test_an_error_from_the_server_is_not_the_end_of_the_connection(nats):
     await connection.publish("x" * 5000)
     await eventually(lambda: connection.reconnects and connection.is_connected, "a reconnection")
     await bus.disconnect(connection)
+
+
+async def test_metrics_on_any_loopback_address_are_open_to_this_machine_only():
+    settings = Settings(http={"host": "127.0.0.2"}, health_port=free_port())
+    url = f"http://127.0.0.2:{settings.health_port}/metrics"
+    async with health_port(settings, Readiness()), httpx.AsyncClient(trust_env=False, timeout=30) as http:
+        assert (await http.get(url)).status_code == 200
+        assert (await http.get(url, headers={"Host": "other.example"})).status_code == 401
 
 
 async def test_a_service_with_no_source_waits_for_nats_logs_no_secret_and_stops_cleanly(tmp_path):

@@ -157,6 +157,11 @@ def test_a_url_that_cannot_be_a_query_services_is_refused(url):
         gputally.HttpClient(url)
 
 
+@pytest.mark.parametrize(("host", "local"), [("127.0.0.2", True), ("[::1]", True), ("127.example.org", False)])
+def test_only_loopback_is_asked_without_the_proxy(host, local):
+    assert gputally.HttpClient(f"http://{host}").is_local == local
+
+
 def test_the_http_client_imports_no_heavy_library():
     script = "import sys, gputally; gputally.HttpClient; print(sorted({'httpx', 'nats', 'asyncio'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"

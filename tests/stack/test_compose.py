@@ -11,8 +11,8 @@ from functools import partial
 import httpx
 import pytest
 
+from gputally_runtime.settings.http import require_protection
 from gputally_runtime.settings.loading import load_settings
-from gputally_runtime.web.guard import require_protection
 from tests.harness import ROOT, environment, free_port, gputally, node, tool, wait_until
 from tests.harness.tools import output_of
 from tests.stack.containers import Containers

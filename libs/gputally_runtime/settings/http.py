@@ -2,6 +2,8 @@
 
 from pydantic import Field, SecretStr, field_validator
 
+from gputally.errors import InputError
+from gputally.hosts import is_loopback
 from gputally_core.rules import Section
 
 
@@ -27,3 +29,15 @@ class HttpSettings(Section):
         if not (text.isascii() and text.isprintable()):
             raise ValueError("must be printable ASCII, as it travels in a header")
         return SecretStr(text) if text else None
+
+    @property
+    def token_text(self) -> str | None:
+        return self.token.get_secret_value() if self.token else None
+
+
+def require_protection(http: HttpSettings) -> None:
+    if not is_loopback(http.host) and http.token is None and not http.public:
+        raise InputError(
+            f"http.host is {http.host}, which other machines can reach: set http.token (GPUTALLY_HTTP_TOKEN), "
+            "or http.public (GPUTALLY_HTTP_PUBLIC=true) to let anybody read"
+        )

@@ -10,8 +10,9 @@ from starlette.middleware.gzip import GZipMiddleware
 from starlette.types import Lifespan
 
 from gputally_runtime.settings import Settings
+from gputally_runtime.settings.http import require_protection
 from gputally_runtime.web import sessions
-from gputally_runtime.web.guard import Guard, require_protection
+from gputally_runtime.web.guard import Guard
 from gputally_runtime.web.meter import Meter
 from gputally_runtime.web.parameters import FlagSpelling, refuse_stray_parameters
 from gputally_runtime.web.refusals import ErrorBody, Refusal, handle_refusals

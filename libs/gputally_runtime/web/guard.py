@@ -2,15 +2,13 @@
 
 import asyncio
 from fnmatch import fnmatchcase
-from functools import lru_cache
-from ipaddress import ip_address
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import HTTPConnection
 from starlette.responses import RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from gputally.errors import InputError
+from gputally.hosts import is_loopback
 from gputally_runtime.settings.http import HttpSettings
 from gputally_runtime.web.refusals import Refusal, refusal_response
 from gputally_runtime.web.sessions import CHALLENGE, is_let_in
@@ -25,22 +23,6 @@ _DEFAULT_HEADERS = {
     "x-content-type-options": "nosniff",
     "cache-control": "no-store",
 }
-
-
-@lru_cache(maxsize=256)
-def is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
-
-
-def require_protection(http: HttpSettings) -> None:
-    if not is_loopback(http.host) and http.token is None and not http.public:
-        raise InputError(
-            f"http.host is {http.host}, which other machines can reach: set http.token (GPUTALLY_HTTP_TOKEN), "
-            "or http.public (GPUTALLY_HTTP_PUBLIC=true) to let anybody read"
-        )
 
 
 class Guard:

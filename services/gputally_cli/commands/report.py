@@ -53,8 +53,8 @@ def command(
         from gputally_cli.reporting.mail import Mailer
 
         mailer = Mailer(settings.history.smtp, email)
-    token, timeout = settings.http.token, 3 * settings.history.deadline_seconds + 30
-    client = HttpClient(settings.query_url, token=token.get_secret_value() if token else None, timeout=timeout)
+    timeout = 3 * settings.history.deadline_seconds + 30
+    client = HttpClient(settings.query_url, settings.http.token_text, timeout=timeout)
     usage = report = None
     if by is not None or form in ("json", "csv"):
         usage = client.read(Usage, "/v1/usage", {**asked, "by": by, "limit": MOST_ROWS})

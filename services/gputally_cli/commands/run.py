@@ -10,6 +10,7 @@ import click
 
 from gputally_cli.sources import Command, SourceFlags, source_options
 from gputally_runtime.settings import Settings
+from gputally_runtime.settings.http import require_protection
 
 PORT = click.IntRange(1, 65535)
 local_source_options: Callable[[Command], Command] = source_options(url=False)
@@ -44,7 +45,6 @@ def command(
     from gputally_cli.stack.plan import Plan
     from gputally_cli.stack.supervisor import Supervisor
     from gputally_runtime.logs import configure_logs
-    from gputally_runtime.web.guard import require_protection
 
     if nats_port and nats_url:
         raise click.UsageError("--nats-port starts a NATS server and --nats-url uses another; give only one")

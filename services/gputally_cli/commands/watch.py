@@ -28,9 +28,9 @@ def command(nats_url: str | None, url: str | None, source: str | None, config: s
     settings = load_settings(config, {"nats.url": nats_url})
     if url := url or (None if settings.nats.url else settings.url):
         address = url if "://" in url else f"http://{url}"
-        options: dict[str, Any] = {"token": settings.http.token and settings.http.token.get_secret_value()}
+        options: dict[str, Any] = {"token": settings.http.token_text}
     else:
-        from gputally_runtime.bus import credentials as credentials
+        from gputally_runtime.bus import credentials
 
         address, options = settings.nats_url, credentials(settings.nats)
     if address.startswith("http") != bool(url):

@@ -7,9 +7,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from gputally.errors import GputallyError
+from gputally.hosts import is_loopback
 from gputally_cli.stack import data_directory
 from gputally_runtime.checks import Check
 from gputally_runtime.settings import Settings
+from gputally_runtime.settings.http import require_protection
 
 _SPARE_BYTES = 2**30
 _MOST_SKEW_SECONDS = 5
@@ -91,8 +93,6 @@ def compare_clock(whose: str, theirs: datetime, asked: datetime, answered: datet
 
 
 def check_exposure(settings: Settings) -> Check:
-    from gputally_runtime.web.guard import is_loopback, require_protection
-
     http = settings.http
     try:
         require_protection(http)

@@ -12,8 +12,7 @@ from gputally_runtime.settings import Settings
 
 
 def check_stack(settings: Settings, only: str | None) -> Iterator[Check]:
-    token = settings.http.token
-    client = HttpClient(settings.query_url, token.get_secret_value() if token else None, timeout=15)
+    client = HttpClient(settings.query_url, settings.http.token_text, timeout=15)
     try:
         asked = utc_now()
         availability = client.read(Availability, "/v1/availability", {"source": only})

@@ -10,6 +10,7 @@ from functools import partial
 from pydantic import SecretStr
 
 from gputally.errors import InputError
+from gputally.hosts import is_loopback
 from gputally_cli.stack import addresses, nats_binary, nats_config
 from gputally_cli.stack.addresses import Address
 from gputally_cli.stack.child import Child
@@ -20,7 +21,6 @@ from gputally_runtime.permissions import SUBSCRIBER
 from gputally_runtime.settings import Settings
 from gputally_runtime.settings.loading import as_environment
 from gputally_runtime.settings.nats import NatsSettings
-from gputally_runtime.web.guard import is_loopback
 
 _NATS_COMPLAINT = re.compile(r"[^A-Z]*\[(WRN|ERR|FTL)\] (?!Plaintext passwords)(.*)")
 _NATS_CANNOT_STORE = re.compile(
