@@ -178,6 +178,7 @@ def verify_command(
     results = []
     with connect_to(settings, inventory.source.name, "verify") as api:
         for namespace in namespaces:
+            warn(f"trying three pods in {namespace}; a scheduler that is not running is given {timeout} s")
             results.append(Trial(api, reader, inventory, namespace, label, image, timeout).run())
             if not as_json:
                 _say_verification(results[-1])
