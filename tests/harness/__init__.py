@@ -2,7 +2,7 @@
 
 from tests.harness.cluster import Cluster, node, pod
 from tests.harness.command import GPUTALLY, environment, gputally
-from tests.harness.nats_server import NatsServer
+from tests.harness.nats_server import NatsServer, flushed
 from tests.harness.pool import Pool
 from tests.harness.ports import free_port, is_listening
 from tests.harness.process import Process
@@ -20,6 +20,7 @@ __all__ = [
     "Stack",
     "environment",
     "eventually",
+    "flushed",
     "free_port",
     "gputally",
     "is_listening",

@@ -54,3 +54,10 @@ class NatsServer:
 
     def __exit__(self, *_):
         self.kill()
+
+
+async def flushed(*clients) -> None:
+    """Until the server has all that the clients sent. nats-py's first ping can overtake what it has buffered."""
+    for client in clients:
+        await client.flush(30)
+        await client.flush(30)

@@ -17,7 +17,7 @@ from gputally_accounting.store import Database, Recorder
 from gputally_runtime import bus
 from gputally_runtime.service import stop
 from gputally_runtime.settings import Settings
-from tests.harness import eventually
+from tests.harness import eventually, flushed
 from tests.history.sites import HOSTILE, Past, at, job, node, recording
 from tests.query.rig import Announcer, running_query
 
@@ -33,7 +33,7 @@ async def accounting(nats, data_dir, **settings):
         task = asyncio.create_task(run_history(database, connection, settings))
         try:
             await asyncio.sleep(0)
-            await connection.flush()
+            await flushed(connection)
             yield database
         finally:
             await stop(task)

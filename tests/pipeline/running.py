@@ -11,7 +11,7 @@ from gputally_accounting.service import keep_accounts
 from gputally_runtime import bus, ingest, service
 from gputally_runtime.health import Readiness
 from gputally_runtime.settings import Settings
-from tests.harness import eventually
+from tests.harness import eventually, flushed
 from tests.pipeline.books import counts
 
 
@@ -25,7 +25,7 @@ class Pipeline:
         self.client = await bus.connect(self.settings(), "subscriber")
         for subject in (subjects.ALL_AVAILABILITY, subjects.ALL_FINDINGS, subjects.ALL_DEMAND):
             await self.client.subscribe(subject, cb=self._hear)
-        await self.client.flush()
+        await flushed(self.client)
         return self
 
     async def __aexit__(self, *_):

@@ -11,7 +11,7 @@ from nats.js.errors import APIError
 
 from gputally import subjects
 from gputally_cli.stack import nats_config
-from tests.harness import NatsServer, eventually
+from tests.harness import NatsServer, eventually, flushed
 
 LAST, INVENTORY = subjects.AVAILABILITY_STREAM, subjects.INVENTORY_STREAM
 SOURCE, EVENT = subjects.source("prod"), subjects.inventory("prod", "node")
@@ -50,7 +50,7 @@ class Bus:
             await client.publish(subject, b"{}")
         for subject in subscribe:
             await client.subscribe(subject)
-        await client.flush(30)
+        await flushed(client)
         wanted = [f'publish to "{name}"' for name in publish] + [f'subscription to "{name}"' for name in subscribe]
         expected = [f"nats: permissions violation for {each.lower()}" for each in wanted]
         await eventually(lambda: len(self.errors) >= len(expected), "the refusals", timeout=20)
@@ -106,7 +106,7 @@ async def test_a_subscriber_without_credentials_reads_changes_and_last_values(bu
         ("gputally.>", subjects.model("H100", "prod")),
     ):
         changes = await subscriber.subscribe(wildcard)
-        await subscriber.flush(30)
+        await flushed(subscriber)
         await accounting.publish(subject, b"change")
         assert (await changes.next_msg(10)).subject == subject
     assert bus.errors == []
@@ -127,13 +127,13 @@ async def test_a_subscriber_cannot_publish_alter_a_stream_or_read_what_is_not_pu
 async def test_a_subscriber_that_listens_to_everything_hears_no_history(bus):
     accounting, query, subscriber = bus.clients[0], await bus.connect("query"), await bus.connect()
     heard = [await subscriber.subscribe(wildcard) for wildcard in (">", "_INBOX.>", "gputally.>")]
-    await subscriber.flush(30)
+    await flushed(subscriber)
     questions = await accounting.subscribe(subjects.ALL_HISTORY)
-    await accounting.flush(30)
+    await flushed(accounting)
     asked = asyncio.create_task(query.request(HISTORY, b"question", timeout=30))
     await (await questions.next_msg(30)).respond(b"hours")
     assert (await asked).data == b"hours"
-    await subscriber.flush(30)
+    await flushed(subscriber)
     assert [subscription.pending_msgs for subscription in heard] == [0, 0, 0]
 
 
@@ -148,7 +148,7 @@ async def test_reply_and_deliver_subjects_are_no_way_round(bus):
         await query.subscribe(subjects.ALL_FINDINGS),
         await query.subscribe("_INBOX_query.>"),
     ]
-    await asyncio.gather(accounting.flush(30), query.flush(30))
+    await flushed(accounting, query)
     manager = subscriber.jsm()
     for target in (SOURCE, EVENT, HISTORY, subjects.findings("prod"), "_INBOX_query.x", *ALTERATIONS):
         await subscriber.publish(f"$JS.API.STREAM.INFO.{LAST}", reply=target)
@@ -160,7 +160,7 @@ async def test_reply_and_deliver_subjects_are_no_way_round(bus):
             assert "cycle" in refusal.description
     # Consumers deliver in the background, so give the last of them the time that a proper one takes.
     await (await subscriber.jetstream().subscribe(SOURCE)).next_msg(30)
-    await asyncio.gather(accounting.flush(30), query.flush(30))
+    await flushed(accounting, query)
     assert [subscription.pending_msgs for subscription in heard] == [0] * len(heard)
     assert await bus.streams() == before
 
