@@ -96,6 +96,9 @@ def test_find_says_when_a_shape_is_usually_free_and_writes_each_format(page, dem
     for name, text in (("Job", "kind: Job"), ("Snakemake", "gpu_manufacturer"), ("HTCondor", "request_gpus")):
         page.get_by_role("button", name=name, exact=True).click()
         expect(page.locator("pre").first).to_contain_text(text, ignore_case=True)
+    expect(page.locator(".notes", has_text="placeholder")).to_contain_text("give your command in “Command”")
+    page.get_by_role("button", name="Pod", exact=True).click()
+    expect(page.locator(".notes", has_text="placeholder")).to_contain_text("give “Image”, and the command in")
 
 
 def test_packing_previews_and_configures_as_asked(page, demo):

@@ -2,6 +2,7 @@
 
 import { ask } from "../core/ask.js";
 import { h } from "../core/dom.js";
+import { capital } from "../core/format.js";
 import { codeBlock } from "../parts/code.js";
 import { checkbox, field, input, moreFields, segments } from "../parts/controls.js";
 import { answer, card, notes } from "../parts/layout.js";
@@ -18,12 +19,18 @@ const DETAILS = ["image", "name", "namespace", "priority_class", "bin_pack"];
 const commandWords = (line = "") =>
   (line.match(/(?:"[^"]*"|'[^']*'|\S)+/g) ?? []).map((word) => word.replace(/"([^"]*)"|'([^']*)'/g, "$1$2"));
 
+/** The service names the flags of `gputally place`, which are this page's fields. */
+const asFields = (text) =>
+  text
+    .replace("after `--`", "in “Command”")
+    .replace(/(?<=^|\s)--([a-z][a-z-]*)/g, (_, flag) => `“${capital(flag.replaceAll("-", " "))}”`);
+
 function show({ text, filename, rule, source, notes: remarks }) {
   return h(
     "div.body.stack.tight",
     rule && codeBlock(rule, { caption: "In the rule" }),
     codeBlock(text, { caption: `${filename}, for ${source}`, filename }),
-    notes(remarks),
+    notes(remarks.map(asFields)),
   );
 }
 
