@@ -15,6 +15,11 @@ def test_scattered_gpus_are_explained():
     assert (answer.verdict, why(answer)) == ("no", ["12 H100 are free, but at most 3 on one node"])
 
 
+def test_stranded_gpus_are_not_called_free_in_the_explanation():
+    answer = fit(node("a", held=5, cpu=0), node("b", held=5, cpu=200), node("c", held=6), gpus=4)
+    assert why(answer)[0] == "4 GPUs are free, but at most 2 on one node"
+
+
 def test_a_dedicating_taint_needs_its_toleration():
     tainted = node(taints=[Taint(key="team", value="x")])
     assert why(fit(tainted)) == ["1 node is tainted team=x: add this toleration (--toleration team=x) if meant for you"]
