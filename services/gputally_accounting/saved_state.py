@@ -5,7 +5,7 @@ import zlib
 from itertools import islice
 from typing import Any, NamedTuple
 
-from gputally_accounting.store.database import Cursor
+from gputally_accounting.store.database import Cursor, parsed
 
 Key = tuple[str, str]
 """A part (`node`, `job`, `standing`, `place`) and a name."""
@@ -21,7 +21,7 @@ class Page(NamedTuple):
 
     def write(self, cursor: Cursor) -> None:
         cursor.execute(
-            "INSERT INTO saved_state VALUES (?, ?, ?)", [self.source, self.serial, zlib.compress(self.body, 1)]
+            parsed("INSERT INTO saved_state VALUES (?, ?, ?)"), [self.source, self.serial, zlib.compress(self.body, 1)]
         )
         if self.drop_before:
             cursor.execute("DELETE FROM saved_state WHERE source = ? AND serial < ?", [self.source, self.drop_before])

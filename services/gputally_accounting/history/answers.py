@@ -137,7 +137,11 @@ class View:
         return [past for name, past in self._pasts.items() if name in names]
 
     def _fetch(self, statement: Statement, most: int) -> list[tuple[Any, ...]]:
-        rows = self._cursor.execute(f"{statement.sql} LIMIT {most + 1}", statement.parameters).fetchall()
+        self._cursor.execute(f"{statement.sql} LIMIT {most + 1}", statement.parameters)
+        rows: list[tuple[Any, ...]] = []
+        # One call holds the interpreter's lock throughout, and the writer would wait for a whole large answer.
+        while some := self._cursor.fetchmany(200):
+            rows += some
         if len(rows) > most:
             raise _too_large(most)
         return rows

@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -82,6 +83,13 @@ class Database:
 
 def limits(threads: int, settings: Settings) -> dict[str, Any]:
     return {"threads": threads, "memory_limit": f"{settings.history.memory_mb}MiB", **_OFFLINE}
+
+
+@cache
+def parsed(sql: str) -> duckdb.Statement:
+    """For a statement of every commit, where parsing it again would add to each change's delay."""
+    with duckdb.connect(config={"threads": 1, **_OFFLINE}) as connection:
+        return connection.extract_statements(sql)[0]
 
 
 @contextmanager

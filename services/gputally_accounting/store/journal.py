@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from gputally_accounting.store.database import Cursor, Database, transaction
+from gputally_accounting.store.database import Cursor, Database, parsed, transaction
 from gputally_accounting.store.schema import TOPICS
 
 Changes = dict[str, list[Sequence[object]]]
@@ -39,7 +39,7 @@ class Batch:
                 for first in range(0, len(rows), _ROWS_AN_ENTRY)
             ]
         for entry in entries:
-            cursor.execute("INSERT INTO journal VALUES (?)", [msgspec.json.encode(entry).decode()])
+            cursor.execute(parsed("INSERT INTO journal VALUES (?)"), [msgspec.json.encode(entry).decode()])
 
 
 def fold(database: Database, cursor: Cursor) -> None:
