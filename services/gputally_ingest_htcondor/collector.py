@@ -89,7 +89,11 @@ class Collector:
         return [decoded(ad) for ad in await self._ask(queries.collector())]
 
     async def _ask(self, query: queries.Query) -> list[bytes]:
-        return await self._bindings.ask(query, self._who, self._settings.timeout_seconds)
+        try:
+            return await self._bindings.ask(query, self._who, self._settings.timeout_seconds)
+        except UnreachableError:
+            self._recovery.lost_touch()
+            raise
 
     async def _daemon_ads(self) -> list[bytes]:
         """A collector before 23.2 may refuse the query. If it is down, the next query says so."""

@@ -23,7 +23,7 @@ class Recovery:
     def __init__(self, update_interval_seconds: float) -> None:
         # A startd reports within one interval, and its first report may be lost with its security session.
         self._lasts = 2 * update_interval_seconds
-        self._collector_started = 0.0
+        self._collector_started: float | None = None
         self._last: dict[str, NodeFacts] | None = None
         self._awaited: dict[str, NodeFacts] = {}
         self._until = 0.0
@@ -31,6 +31,10 @@ class Recovery:
     @property
     def awaits_machines(self) -> bool:
         return bool(self._awaited)
+
+    def lost_touch(self) -> None:
+        """A collector that had not said when it started may come back as another, which has not said either."""
+        self._collector_started = self._collector_started or None
 
     def vet(
         self, nodes: dict[str, NodeFacts], collector: Life, oldest_startd: float, clock: float
