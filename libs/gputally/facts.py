@@ -44,6 +44,9 @@ class Device(UnitType):
     faults: dict[str, Count] = Field(
         default_factory=dict, description="Units out of service, held or not, by reason: unhealthy, offline, in_no_slot"
     )
+    exhausted: dict[str, Count] = Field(
+        default_factory=dict, description="Idle shares of cards that have nothing left to give: gpu_memory, gpu_cores"
+    )
     usage_known: bool = Field(True, description="False without a complete list of pods or claims")
     owners: list[str] = Field(default_factory=list, description="Projects that have priority on it")
     taints: list[Taint] = Field(default_factory=list, description="DRA device taints")

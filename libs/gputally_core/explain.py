@@ -34,6 +34,8 @@ _BECAUSE: dict[str | None, str] = {
     "cpu": "idle, but too little CPU is left for one job each",
     "memory": "idle, but too little memory is left for one job each",
     "job_slots": "idle, but no further job can start there",
+    "gpu_memory": "idle, but other shares have all of their card's memory",
+    "gpu_cores": "idle, but other shares have all of their card's cores",
 }
 _WITHOUT_REASON: dict[State, str] = {
     "free": "idle, with room for the smallest job on each",
@@ -126,7 +128,7 @@ def _evidence(
         return
     yield ", ".join(ids)
     taints = [*facts.taints, *(taint for device in devices for taint in device.taints)]
-    if state in ("free", "stranded"):
+    if state in ("free", "stranded") and not any(reason in device.exhausted for device in devices):
         yield f"the smallest job takes {_resources(node.smallest_job)}"
     elif reason == "promised":
         for promise in facts.promises:

@@ -146,6 +146,8 @@ def _caveats(layout: Layout, found: Prospect, wanted: Wanted) -> Iterator[str]:
         yield "HTCondor: some slots have a START expression that depends on the job, which was not evaluated"
     if found.ways and any(stock.sort.driver for stock in layout.stocks):
         yield "Kubernetes: some of these GPUs are handed out through DRA, so the pod needs a ResourceClaim"
+    if found.ways and wanted.kind != "whole" and any(stock.sort.kind == "fractional" for stock in layout.stocks):
+        yield "Shared GPUs: the memory left on a card, and whether one job may take several shares, were not checked"
     if wanted.model and not found.largest and any(stock.sort.model == UNKNOWN_MODEL for stock in layout.stocks):
         yield "GPUs of unknown model were left out"
     if wanted.shape.min_gpu_memory and any(stock.sort.memory_gb is None for stock in layout.stocks):

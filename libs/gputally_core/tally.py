@@ -118,6 +118,8 @@ def _split(use: DeviceUse, idle: "_IdleUnits", key: GroupKey) -> Split:
     split: Split = {("allocated", None): use.allocated, ("backfill", None): use.backfill}
     for fault, count in use.unavailable.items():
         split["unavailable", fault] = count
+    for lacking, count in use.exhausted.items():
+        split["stranded", lacking] = count
     split["unknown", use.unknown_reason] = use.unknown
     for state, reason, count in idle.share_out(use, key):
         split[state, reason] = split.get((state, reason), 0) + count

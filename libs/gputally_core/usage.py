@@ -24,6 +24,8 @@ class DeviceUse:
     allocated: int = 0
     backfill: int = 0
     unavailable: dict[str, int] = field(default_factory=dict)
+    exhausted: dict[str, int] = field(default_factory=dict)
+    """Idle, on a card that has run out of what the key names."""
     unknown: int = 0
     unknown_reason: str | None = None
     idle: dict[int, int] = field(default_factory=dict)
@@ -87,6 +89,9 @@ def _divide(use: DeviceUse, blocked: str | None, primaries: list[tuple[int, Slot
     if not device.usage_known:
         use.unknown, use.unknown_reason = rest, "usage_unknown"
         return
+    for reason, count in device.exhausted.items():
+        use.exhausted[reason] = min(rest, count)
+        rest -= use.exhausted[reason]
     usable = max(0, use.in_service - use.allocated)
     backfill = use.backfill
     for index, slot in primaries:

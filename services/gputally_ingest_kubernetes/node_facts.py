@@ -8,6 +8,7 @@ from gputally_ingest_kubernetes import findings
 from gputally_ingest_kubernetes.cluster import Cluster
 from gputally_ingest_kubernetes.dra_devices import DraNode, DraView
 from gputally_ingest_kubernetes.dra_objects import UNATTACHED
+from gputally_ingest_kubernetes.hami import SHARED_RESOURCES, exhausted
 from gputally_ingest_kubernetes.kinds import CLAIM, NODE, POD, SLICE, Kinds
 from gputally_ingest_kubernetes.records import ClaimRecord, NodeRecord, PodRecord
 from gputally_ingest_kubernetes.resources import NEURON, NEURON_CORE, NEURON_DEVICE
@@ -32,7 +33,7 @@ def node_facts(cluster: Cluster, kinds: Kinds, name: str) -> NodeFacts | None:
         return None
 
     malformed = [(POD, key, pod.fault) for key, pod in pods.items() if pod.fault]
-    devices = list(node.devices) if node else []
+    devices = _plugin_devices(node, listed) if node else []
     if not pods_known:
         devices = [device.model_copy(update={"usage_known": False}) for device in devices]
     raised: list[Finding] = list(node.findings) if node else []
@@ -83,6 +84,18 @@ def node_facts(cluster: Cluster, kinds: Kinds, name: str) -> NodeFacts | None:
         labels=node.labels,
         findings=raised,
     )
+
+
+def _plugin_devices(node: NodeRecord, pods: list[PodRecord]) -> list[Device]:
+    if not node.shared_cards:
+        return list(node.devices)
+    left = exhausted(node.shared_cards, (share for pod in pods for share in pod.shares))
+    return [
+        device.model_copy(update={"exhausted": left})
+        if device.kind == "fractional" and device.id in SHARED_RESOURCES
+        else device
+        for device in node.devices
+    ]
 
 
 def _dra(cluster: Cluster, kinds: Kinds, name: str, node: NodeRecord | None, pods: list[PodRecord]) -> DraView:

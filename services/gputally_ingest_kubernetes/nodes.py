@@ -66,6 +66,7 @@ class NodeReader:
             taints=taints,
             instance_type=instance_type(labels),
             findings=findings + plugin.findings,
+            shared_cards=tuple(registered or ()),
         )
 
     def salvage(self, node: Mapping[str, Any], name: str, fault: str) -> NodeRecord:

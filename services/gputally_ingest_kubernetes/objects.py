@@ -25,6 +25,7 @@ class Meta(Part):
     creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
     labels: Raw = NULL
+    annotations: Raw = NULL
 
 
 class Condition(Part):
@@ -43,6 +44,11 @@ class Taint(Part):
 class NodeAnnotations(Part):
     hami: str | None = field(default=None, name="hami.io/node-nvidia-register")
     volcano: str | None = field(default=None, name="volcano.sh/node-vgpu-register")
+
+
+class PodAnnotations(Part):
+    hami: str | None = field(default=None, name="hami.io/vgpu-devices-allocated")
+    volcano: str | None = field(default=None, name="volcano.sh/vgpu-ids-new")
 
 
 class NodeMeta(Part):

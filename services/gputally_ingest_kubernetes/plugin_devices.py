@@ -7,7 +7,7 @@ from gputally.base import Gigabytes, Kind, UnitType
 from gputally.facts import Device
 from gputally.findings import Finding
 from gputally_core.catalogue import Catalogue, marketed
-from gputally_ingest_kubernetes.hami import SharedCard
+from gputally_ingest_kubernetes.hami import SHARED_RESOURCES, SharedCard
 from gputally_ingest_kubernetes.resources import NEURON, NEURON_CORE, NEURON_DEVICE, NVIDIA, GpuResource
 from gputally_ingest_kubernetes.schemes import Card, Labels, Schemes, amd_label, number
 
@@ -145,7 +145,7 @@ class PluginDevices:
             unit = _as(unit, "virtual")
         if resource.kind in ("whole", "virtual"):
             return Units(_as(unit, resource.kind), card.product, offer.capacity)
-        if self._registered is not None and name in (NVIDIA, "volcano.sh/vgpu-number"):
+        if self._registered is not None and name in SHARED_RESOURCES:
             if offer.capacity > len(self._registered) or resource.kind == "fractional":
                 unhealthy = sum(each.shares for each in self._registered if not each.healthy)
                 return Units(_as(unit, "fractional", unit.profile), card.product, None, unhealthy)

@@ -8,6 +8,7 @@ import msgspec
 
 from gputally.facts import Holder
 from gputally_ingest_kubernetes import objects
+from gputally_ingest_kubernetes.hami import shares_of
 from gputally_ingest_kubernetes.pod_requests import RequestAdder, conditions_of
 from gputally_ingest_kubernetes.records import PodRecord, moment
 from gputally_ingest_kubernetes.resources import MOST_UNITS, GpuResources
@@ -47,7 +48,8 @@ class PodReader:
         listed = wants_gpus or backfill or not bound
         holder = self._holder(pod, status, units, cpu, memory, backfill) if listed else None
         wait = self._shapes.wait(pod, status, holder) if holder and wants_gpus and not bound else None
-        return PodRecord(sys.intern(node) if node else None, cpu, memory, bound, claims, holder, wait)
+        shares = shares_of(pod.metadata.annotations) if bound and units else ()
+        return PodRecord(sys.intern(node) if node else None, cpu, memory, bound, claims, holder, wait, shares)
 
     def salvage(self, pod: Mapping[str, Any], key: str, fault: str) -> PodRecord | None:
         if text_at(pod, "status", "phase") in FINISHED:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from gputally.base import UnitType
 from gputally.facts import Device, Holder, Resources, Taint
 from gputally.findings import Finding
+from gputally_ingest_kubernetes.hami import Share, SharedCard
 from gputally_ingest_kubernetes.objects import DeviceSelector
 
 PoolId = tuple[str, str]
@@ -32,6 +33,7 @@ class NodeRecord(Record, frozen=True):
     taints: list[Taint]
     instance_type: str | None
     findings: list[Finding]
+    shared_cards: tuple[SharedCard, ...] = ()
 
 
 class Wait(Struct, frozen=True, gc=False):
@@ -52,6 +54,7 @@ class PodRecord(Record, frozen=True):
     holder: Holder | None = None
     """Left out for the many pods that take only CPU and memory. Its units are by resource name."""
     wait: Wait | None = None
+    shares: tuple[Share, ...] = ()
 
 
 class DraDevice(Struct, frozen=True, gc=False):

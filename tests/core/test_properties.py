@@ -27,6 +27,7 @@ devices = st.builds(
     kind=st.sampled_from(KINDS[:2]),
     resource=st.sampled_from([None, "x"]),
     faults=st.dictionaries(st.sampled_from(["unhealthy", "offline"]), small, max_size=1),
+    exhausted=st.dictionaries(st.just("gpu_memory"), small),
     usage_known=seldom(False, True),
     owners=seldom(["p"], []),
     taints=st.one_of(st.just([]), st.just([]), taints),

@@ -176,6 +176,49 @@ def test_hami_shares_are_fractional_and_its_amounts_are_no_devices(register):
     assert counted.states() == {"allocated": 1, "unavailable": 10, "free": 9}
 
 
+SHARERS = {
+    "hami": (
+        GPU,
+        "hami.io/node-nvidia-register",
+        "GPU-{},10,24576,100,NVIDIA-RTX 3090,0,true:",
+        "hami.io/vgpu-devices-allocated",
+    ),
+    "volcano": (
+        "volcano.sh/vgpu-number",
+        "volcano.sh/node-vgpu-register",
+        "GPU-{},10,24576,NVIDIA-RTX 3090,true:",
+        "volcano.sh/vgpu-ids-new",
+    ),
+}
+
+
+def sharing(scheme, *allocations):
+    resource, register, card, allocated = SHARERS[scheme]
+    jobs = [pod(f"p{n}", text.count("GPU-"), node="a", resource=resource) for n, text in enumerate(allocations)]
+    for job, text in zip(jobs, allocations, strict=True):
+        job["metadata"]["annotations"] = {allocated: text, "other": "x"}
+    return count(offering({}, {resource: 20}, **{register: card.format(1) + card.format(2)}), *jobs)
+
+
+@pytest.mark.parametrize("scheme", SHARERS)
+@pytest.mark.parametrize(
+    ("allocations", "states"),
+    [
+        (["GPU-1,NVIDIA,24575,99:;"], {"allocated": 1, "free": 19}),
+        (["GPU-1,NVIDIA,24576,0:;"], {"allocated": 1, "stranded": 9, "free": 10}),
+        (["GPU-1,NVIDIA,1000,100:;"], {"allocated": 1, "stranded": 9, "free": 10}),
+        (["GPU-1,NVIDIA,12288,0:;", ";GPU-1,NVIDIA,12288,0:;"], {"allocated": 2, "stranded": 8, "free": 10}),
+        (["GPU-1,NVIDIA,12288,0:;GPU-2,NVIDIA,12288,0:;"], {"allocated": 2, "free": 18}),
+        (["GPU-1,NVIDIA,24576,0:GPU-2,NVIDIA,24576,0:;"], {"allocated": 2, "stranded": 18}),
+        (["GPU-1,NVIDIA,lots:;"], {"unknown": 20}),
+    ],
+)
+def test_the_shares_of_a_card_with_nothing_left_are_not_free(scheme, allocations, states):
+    counted = sharing(scheme, *allocations)
+    assert counted.states() == states
+    assert counted.fit(kind="fractional") == states.get("free", 0)
+
+
 def test_neuron_cores_hold_the_devices_that_they_are_in():
     trainium = offering({}, {"aws.amazon.com/neuron": 4, "aws.amazon.com/neuroncore": 8})
     cores = [pod(f"p{n}", n, node="a", resource="aws.amazon.com/neuroncore") for n in (1, 2)]
