@@ -15,6 +15,7 @@ from gputally_accounting.store import Database
 from gputally_accounting.store.journal import fold
 from gputally_runtime.history_requests import Sums
 from gputally_runtime.settings import Settings
+from tests.history.asking import table_of
 
 
 def measured(work, times):
@@ -45,7 +46,7 @@ def main() -> None:
             def ask():
                 fold(database, cursor)
                 question = Sums("state", [start, end], ["kind", "model", "tier", "state"], ["unit_us"])
-                return View(cursor, last).answer(question).rows
+                return table_of(View(cursor, last), question).rows
 
             (raw, truth), (ours, answer) = measured(scan, 3), measured(ask, 11)
     expected = {row[:-1]: row[-1] for row in truth}

@@ -27,9 +27,10 @@ from gputally_accounting.decoding import EVENT_TYPES, Arrival, Unreadable, decod
 from gputally_accounting.feed import Delivery
 from gputally_accounting.inventory import Inventory
 from gputally_accounting.ordering import Ordering
-from gputally_accounting.saved_state import Key, Page, SavedState
+from gputally_accounting.saved_state import Key, SavedState
 from gputally_accounting.standing import Place, Standing
 from gputally_accounting.store import Recorder
+from gputally_accounting.store.journal import Page
 from gputally_core.catalogue import Catalogue
 from gputally_core.ledger import Ledger
 from gputally_core.privacy import hide_in_report

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -13,7 +14,6 @@ from gputally.base import utc_now
 from gputally_accounting.account import Account, Rejected
 from gputally_accounting.announcer import Announcer
 from gputally_accounting.feed import BATCH, Delivery, Feed
-from gputally_accounting.saved_state import Page
 from gputally_accounting.store import Batch, Recorder
 from gputally_accounting.store.database import Cursor, transaction
 from gputally_runtime.acknowledgements import wait_for
@@ -69,10 +69,10 @@ class Bookkeeper:
             desk.account.review(now)
         pages = [page for desk in desks if (page := desk.account.save())]
         rejected = [row for desk in desks if desk.account.rejected for row in self._rejected_rows(desk.account, now)]
-        batch = self._recorder.take()
-        if pages or batch or rejected:
+        batch = self._recorder.take(pages)
+        if batch or rejected:
             with LATENCY.labels("commit").time():
-                await asyncio.get_running_loop().run_in_executor(writer, self._commit, batch, pages, rejected)
+                await asyncio.get_running_loop().run_in_executor(writer, self._commit, batch, rejected)
         try:
             for desk in speaking:
                 await desk.announcer.announce(utc_now())
@@ -100,11 +100,9 @@ class Bookkeeper:
         current = feed is None or (feed.backlog < 200 if desk.started else feed.caught_up)
         return current or time.monotonic() - desk.announced_at > max(20 if desk.account.stale else 3, desk.pause)
 
-    def _commit(self, batch: Batch, pages: list[Page], rejected: list[tuple[object, ...]]) -> None:
-        with transaction(self._cursor):
+    def _commit(self, batch: Batch, rejected: list[tuple[object, ...]]) -> None:
+        with nullcontext() if batch.one_row and not rejected else transaction(self._cursor):
             batch.write(self._cursor)
-            for page in pages:
-                page.write(self._cursor)
             if rejected:
                 self._cursor.executemany("INSERT INTO rejected_events VALUES (?, ?, ?, ?, ?)", rejected)
                 self._cursor.execute(

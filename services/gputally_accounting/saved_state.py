@@ -3,28 +3,16 @@
 import json
 import zlib
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
-from gputally_accounting.store.database import Cursor, parsed
+from gputally_accounting.store.database import Cursor
+from gputally_accounting.store.journal import Page
 
 Key = tuple[str, str]
 """A part (`node`, `job`, `standing`, `place`) and a name."""
 
 _SLACK_BYTES = 4 * 2**20
-
-
-class Page(NamedTuple):
-    source: str
-    serial: int
-    body: bytes
-    drop_before: int | None
-
-    def write(self, cursor: Cursor) -> None:
-        cursor.execute(
-            parsed("INSERT INTO saved_state VALUES (?, ?, ?)"), [self.source, self.serial, zlib.compress(self.body, 1)]
-        )
-        if self.drop_before:
-            cursor.execute("DELETE FROM saved_state WHERE source = ? AND serial < ?", [self.source, self.drop_before])
+_PAGES = "SELECT * FROM saved_state UNION ALL SELECT source, serial, body FROM journal WHERE body IS NOT NULL"
 
 
 class SavedState:
@@ -40,7 +28,7 @@ class SavedState:
 
     def load(self, cursor: Cursor) -> dict[Key, Any]:
         values: dict[Key, Any] = {}
-        cursor.execute("SELECT serial, body FROM saved_state WHERE source = ? ORDER BY serial", [self._source])
+        cursor.execute(f"SELECT serial, body FROM ({_PAGES}) WHERE source = ? ORDER BY serial", [self._source])
         while row := cursor.fetchone():
             self._serial, body = row[0], zlib.decompress(row[1])
             self._count_page(len(body))
@@ -111,4 +99,4 @@ class SavedState:
 
 
 def saved_sources(cursor: Cursor) -> list[str]:
-    return [name for (name,) in cursor.execute("SELECT DISTINCT source FROM saved_state ORDER BY 1").fetchall()]
+    return [name for (name,) in cursor.execute(f"SELECT DISTINCT source FROM ({_PAGES}) ORDER BY 1").fetchall()]

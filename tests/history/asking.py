@@ -3,14 +3,20 @@
 from collections import Counter
 from datetime import UTC, datetime
 
+import msgspec
+
 from gputally.periods import HOUR, micros
 from gputally_accounting.history.answers import View
 from gputally_accounting.store import Database
 from gputally_accounting.store.journal import fold
-from gputally_runtime.history_requests import Sums
+from gputally_runtime.history_requests import Sums, Table
 from gputally_runtime.settings import Settings
 
 LONG_AGO, FAR_AHEAD = datetime(2000, 1, 1, tzinfo=UTC), datetime(2100, 1, 1, tzinfo=UTC)
+
+
+def table_of(view, question):
+    return msgspec.json.decode(msgspec.json.encode(view.answer(question)), type=Table)
 
 
 def hours(data_dir, *by, start=LONG_AGO, end=FAR_AHEAD, now=FAR_AHEAD, topic=None, measure="unit_us", **filters):
@@ -19,7 +25,7 @@ def hours(data_dir, *by, start=LONG_AGO, end=FAR_AHEAD, now=FAR_AHEAD, topic=Non
     question = Sums(topic, [micros(start), micros(end)], [*by], [measure], filters)
     with Database.open(data_dir, Settings(), either_sort=True) as database, database.cursor() as cursor:
         fold(database, cursor)
-        table, raw = (View(cursor, micros(now), use_rollups=use).answer(question) for use in (True, False))
+        table, raw = (table_of(View(cursor, micros(now), use_rollups=use), question) for use in (True, False))
     found, scanned = (_by_key(each.rows, 1 if measure == "events" else HOUR) for each in (table, raw))
     assert raw.thinned or found == scanned
     return found

@@ -19,6 +19,7 @@ from gputally_accounting.store.journal import fold
 from gputally_core.tally import tally
 from gputally_runtime.history_requests import Stretches, Sums
 from gputally_runtime.settings import Settings
+from tests.history.asking import table_of
 from tests.history.sites import START, job, node
 
 SECONDS = 4 * 86400
@@ -143,7 +144,7 @@ def play(rng, database, cursor):
 
 def answered(view, name, edges):
     topic, by, measure = QUESTIONS[name]
-    rows = view.answer(Sums(topic, [ZERO + edge * SECOND for edge in edges], by, [measure])).rows
+    rows = table_of(view, Sums(topic, [ZERO + edge * SECOND for edge in edges], by, [measure])).rows
     return {((bucket - ZERO) // SECOND, *key): amount / SECOND for bucket, *key, amount in rows if amount}
 
 
@@ -163,7 +164,7 @@ def test_hours_equal_a_second_by_second_count(tmp_path, seed):
             found = {name: answered(view, name, edges) for name in QUESTIONS}
             assert found == {name: expected[name] for name in QUESTIONS}
             assert sum(found["total"].values()) == expected["capacity"][()] > 0
-        stretches = view.answer(Stretches(ZERO + edges[0] * SECOND, now, 4, {})).rows
+        stretches = table_of(view, Stretches(ZERO + edges[0] * SECOND, now, 4, {})).rows
         assert sum(end - start for start, end in stretches) == expected["four free"][()] * SECOND
 
         whole = {name: answered(view, name, [-86400, SECONDS]) for name in QUESTIONS}

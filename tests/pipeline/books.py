@@ -107,9 +107,8 @@ class Books:
         self.now = self.now if second is None else at(second)
         self.account.review(self.now)
         with transaction(self.cursor):
-            self.recorder.flush(self.cursor)
-            if page := self.account.save():
-                page.write(self.cursor)
+            page = self.account.save()
+            self.recorder.take([page] if page else []).write(self.cursor)
         return self.account.snapshot(self.now)
 
     def covered(self) -> list[tuple[float, float]]:

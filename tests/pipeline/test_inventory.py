@@ -8,6 +8,7 @@ from gputally.demand import WaitingJob
 from gputally.findings import Finding
 from gputally.fit import JobShape
 from gputally_accounting.saved_state import SavedState
+from gputally_accounting.store.journal import Batch, fold
 from tests.pipeline.books import Books, Ingest, at, counts, finding, node
 
 
@@ -101,11 +102,15 @@ def test_the_saved_state_stays_small_and_loads_as_it_was(books):
             value = None if chance.random() < 0.2 else f"{turn}" * 6000
             truth["node", str(name)] = value
             saved.put(("node", str(name)), value and f'"{value}"'.encode())
-        saved.take().write(books.cursor)
+        Batch({}, [saved.take()]).write(books.cursor)
+        if turn % 25 == 7:
+            fold(books.database, books.cursor)
         if turn % 60 == 59:
             saved = SavedState("log")
             saved.load(books.cursor)
-    assert SavedState("log").load(books.cursor) == {key: value for key, value in truth.items() if value}
+    for _ in ("with pages in the journal", "with all of them folded"):
+        assert SavedState("log").load(books.cursor) == {key: value for key, value in truth.items() if value}
+        fold(books.database, books.cursor)
     assert books.cursor.execute("SELECT count(*) FROM saved_state").fetchone()[0] < 90
 
 

@@ -1,6 +1,6 @@
 """Answers the query service's questions from one view of the database."""
 
-from typing import Any
+import msgspec
 
 from gputally.errors import InputError
 from gputally.history import MOST_ROWS
@@ -18,10 +18,20 @@ from gputally_runtime.history_requests import (
     Row,
     Stretches,
     Sums,
-    Table,
 )
 
 _MOST_INTERVALS = 50_000
+
+
+class Answer(msgspec.Struct):
+    """Encodes as a `Table`. DuckDB writes the rows, since making Python objects of them would stall the writer."""
+
+    rows: msgspec.Raw = msgspec.Raw(b"[]")
+    thinned: bool = False
+
+    @classmethod
+    def of(cls, rows: list[Row]) -> "Answer":
+        return cls(msgspec.Raw(msgspec.json.encode(rows)))
 
 
 class View:
@@ -31,20 +41,20 @@ class View:
         self._cursor, self._now, self._hide_names, self._use_rollups = cursor, now, hide_names, use_rollups
         self._pasts = read_pasts(cursor)
 
-    def answer(self, question: Question) -> Table:
+    def answer(self, question: Question) -> Answer:
         match question:
             case Extent():
-                return Table([[name, *past.extent(self._now)] for name, past in self._pasts.items()])
+                return Answer.of([[name, *past.extent(self._now)] for name, past in self._pasts.items()])
             case Sums():
                 return self._sums(question)
             case Observed():
-                return Table([row for past in self._pasts.values() for row in self._observed(past, question)])
+                return Answer.of([row for past in self._pasts.values() for row in self._observed(past, question)])
             case Intervals():
                 return self._intervals(question)
             case Stretches():
                 return self._stretches(question)
 
-    def _sums(self, question: Sums) -> Table:
+    def _sums(self, question: Sums) -> Answer:
         topic, filters = question.topic, self._checked(question.filters)
         columns = measures.needed_columns(topic, [*question.by, *filters, *question.measures])
         amounts = {measures.amount_behind(measure) for measure in question.measures}
@@ -58,18 +68,23 @@ class View:
         planned = plan(topic, self._sources(filters), buckets_between(question.edges), rollups, self._now)
         keys = ["bucket", *(measures.dimension(name, self._hide_names) for name in question.by)]
         where, values = measures.condition(filters)
-        sums: dict[tuple[Any, ...], list[float]] = {}
-        for rollup, pieces in planned.pieces.items():
-            for scan in scans(pieces):
-                rows = rows_within(topic, rollup, scan, columns, amounts)
-                sql = f"""SELECT {", ".join([*keys, *map(measures.total, question.measures)])}
-                    FROM ({rows.sql}) WHERE {where} GROUP BY ALL"""
-                for row in self._fetch(Statement(sql, rows.parameters + values), MOST_ROWS):
-                    key, amount = row[: len(keys)], row[len(keys) :]
-                    sums[key] = [a + b for a, b in zip(sums[key], amount, strict=True)] if key in sums else [*amount]
-                if len(sums) > MOST_ROWS:
-                    raise _too_large(MOST_ROWS)
-        return Table([[*key, *amount] for key, amount in sums.items()], planned.thinned)
+        parts = [
+            rows_within(topic, rollup, scan, columns, amounts)
+            for rollup, pieces in planned.pieces.items()
+            for scan in scans(pieces)
+        ]
+        if not parts:
+            return Answer(thinned=planned.thinned)
+        selected = [*keys, *map(measures.total, question.measures)]
+        sql = " UNION ALL ".join(
+            f"SELECT {', '.join(selected)} FROM ({part.sql}) WHERE {where} GROUP BY ALL" for part in parts
+        )
+        if len(parts) > 1:
+            names = [f"c{index}" for index in range(len(selected))]
+            merged = [*names[: len(keys)], *(f"sum({name})" for name in names[len(keys) :])]
+            sql = f"SELECT {', '.join(merged)} FROM ({sql}) AS parts({', '.join(names)}) GROUP BY ALL"
+        parameters = [value for part in parts for value in (*part.parameters, *values)]
+        return Answer(self._fetch(Statement(sql, parameters), len(selected), MOST_ROWS), planned.thinned)
 
     def _observed(self, past: SourcePast, question: Observed) -> list[Row]:
         thinned = past.thinned()
@@ -82,20 +97,21 @@ class View:
             for span in parts
         ]
 
-    def _intervals(self, question: Intervals) -> Table:
+    def _intervals(self, question: Intervals) -> Answer:
         planned, rows = self._raw(question.topic, question.start, question.end, question.filters, question.columns)
         if not rows:
-            return Table([], planned.thinned)
+            return Answer(thinned=planned.thinned)
         columns = ", ".join(measures.dimension(name, self._hide_names) for name in question.columns)
-        sql = f"SELECT first, last, if(ended <= hi, events, 0), {columns} FROM ({rows.sql}) ORDER BY first"
-        return Table([*map(list, self._fetch(rows._replace(sql=sql), _MOST_INTERVALS))], planned.thinned)
+        sql = f"SELECT first, last, if(ended <= hi, events, 0), {columns} FROM ({rows.sql})"
+        found = self._fetch(rows._replace(sql=sql), 3 + len(question.columns), _MOST_INTERVALS, in_order=True)
+        return Answer(found, planned.thinned)
 
-    def _stretches(self, question: Stretches) -> Table:
+    def _stretches(self, question: Stretches) -> Answer:
         planned, rows = self._raw(
             "state", question.start, question.end, question.filters, ["node", "state", "units", "owners"]
         )
         if not rows:
-            return Table([], planned.thinned)
+            return Answer(thinned=planned.thinned)
         sql = f"""WITH idle AS (
                 SELECT source, node, first, last, units FROM ({rows.sql}) WHERE state = 'free'
                 OR (state = 'reserved' AND list_contains(string_split(lower(owners), ','), lower(?::VARCHAR)))
@@ -109,11 +125,14 @@ class View:
             ), turns AS (
                 SELECT moment, sum((level >= {question.units})::INT - (level - change >= {question.units})::INT) AS turn
                 FROM levels GROUP BY moment HAVING turn <> 0
+            ), edges AS (
+                SELECT moment, nodes, lead(moment) OVER (ORDER BY moment) AS following
+                FROM (SELECT moment, turn, sum(turn) OVER (ORDER BY moment) AS nodes FROM turns)
+                WHERE nodes = 0 OR nodes = turn
             )
-            SELECT moment FROM (SELECT moment, turn, sum(turn) OVER (ORDER BY moment) AS nodes FROM turns)
-            WHERE nodes = 0 OR nodes = turn ORDER BY moment"""
-        moments = [moment for (moment,) in self._fetch(Statement(sql, [*rows.parameters, question.project]), MOST_ROWS)]
-        return Table([[*span] for span in zip(moments[::2], moments[1::2], strict=True)], planned.thinned)
+            SELECT moment, following FROM edges WHERE nodes > 0"""
+        found = self._fetch(Statement(sql, [*rows.parameters, question.project]), 2, MOST_ROWS, in_order=True)
+        return Answer(found, planned.thinned)
 
     def _raw(
         self, topic: str, start: int, end: int, filters: Filters, names: list[str]
@@ -136,15 +155,18 @@ class View:
         names = self._pasts if wanted is None else wanted if isinstance(wanted, list) else [wanted]
         return [past for name, past in self._pasts.items() if name in names]
 
-    def _fetch(self, statement: Statement, most: int) -> list[tuple[Any, ...]]:
-        self._cursor.execute(f"{statement.sql} LIMIT {most + 1}", statement.parameters)
-        rows: list[tuple[Any, ...]] = []
-        # One call holds the interpreter's lock throughout, and the writer would wait for a whole large answer.
-        while some := self._cursor.fetchmany(200):
-            rows += some
-        if len(rows) > most:
+    def _fetch(self, statement: Statement, width: int, most: int, *, in_order: bool = False) -> msgspec.Raw:
+        """The rows as a JSON array of arrays; `in_order` sorts them by their first column."""
+        names = ", ".join(f"c{index}" for index in range(width))
+        joined = f"string_agg(json_array({names})::VARCHAR, ',' {'ORDER BY c0' if in_order else ''})"
+        [(count, text)] = self._cursor.execute(
+            f"""SELECT count(*), encode(concat('[', {joined}, ']'))
+            FROM ({statement.sql} LIMIT {most + 1}) AS found({names})""",
+            statement.parameters,
+        ).fetchall()
+        if count > most:
             raise _too_large(most)
-        return rows
+        return msgspec.Raw(text)
 
 
 def _too_large(most: int) -> InputError:

@@ -11,10 +11,10 @@ from contextlib import suppress
 import msgspec
 
 from gputally.errors import InputError
-from gputally_accounting.history.answers import View
+from gputally_accounting.history.answers import Answer, View
 from gputally_accounting.store.database import Cursor, Database, transaction
 from gputally_accounting.store.journal import fold
-from gputally_runtime.history_requests import Reply, Request, Table
+from gputally_runtime.history_requests import Reply, Request
 from gputally_runtime.logs import describe, log
 from gputally_runtime.settings import Settings
 
@@ -45,9 +45,9 @@ class _Reading:
                 finally:
                     with self._guard:
                         self._cursor = None
-        return msgspec.json.encode(Reply(tables))
+        return msgspec.json.encode({"tables": tables})
 
-    def _tables(self, cursor: Cursor) -> list[Table]:
+    def _tables(self, cursor: Cursor) -> list[Answer]:
         view = View(cursor, self._request.now, hide_names=self._hide_names or self._request.hide_names)
         return [view.answer(question) for question in self._request.questions if not self._stopped]
 

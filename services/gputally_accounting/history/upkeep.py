@@ -19,6 +19,7 @@ from gputally_runtime.settings import Settings
 _LOOK_SECONDS = 0.5
 _FOLD_SECONDS = 10
 _THIN_SECONDS = 3600
+_CHECKPOINT_SECONDS = 60
 
 
 class Upkeep(threading.Thread):
@@ -29,6 +30,7 @@ class Upkeep(threading.Thread):
         self._stopping = threading.Event()
         self._cursor = database.cursor()
         self._fold_at = self._thin_at = 0.0
+        self._log_bytes, self._log_began = 0, time.monotonic()
 
     def run(self) -> None:
         stand_back()
@@ -61,3 +63,16 @@ class Upkeep(threading.Thread):
             self._thin_at = time.monotonic() + _THIN_SECONDS
             if days := thin(self._database, cursor, micros(utc_now()), self._settings.keep_detail_days):
                 log.info("old intervals deleted, and their rollups kept", days=days)
+        self._checkpoint(cursor)
+
+    def _checkpoint(self, cursor: Cursor) -> None:
+        """DuckDB keeps in memory all that its log holds, and by itself empties that only at 16 MiB."""
+        size = self._database.log_bytes()
+        if not size or size < self._log_bytes:
+            self._log_began = time.monotonic()
+        elif time.monotonic() - self._log_began >= _CHECKPOINT_SECONDS:
+            # It is refused while another transaction is writing, and tried again after the next fold.
+            with self._database.upkeep, suppress(duckdb.TransactionException):
+                cursor.execute("CHECKPOINT")
+                size, self._log_began = 0, time.monotonic()
+        self._log_bytes = size

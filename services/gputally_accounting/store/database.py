@@ -41,7 +41,7 @@ class Database:
         self.id = identity.id
         self.simulated = identity.simulated
         self.upkeep = threading.RLock()
-        """Held to change any interval or rollup table. The writer only appends to the journal, and never takes it."""
+        """Held to change any table that the journal feeds. The writer only appends to that, and never takes it."""
         self._connection = connection
 
     @classmethod
@@ -70,6 +70,13 @@ class Database:
         cursor = self._connection.cursor()
         cursor.execute("SET enable_progress_bar = false")
         return cursor
+
+    def log_bytes(self) -> int:
+        """The size of the write-ahead log, which a checkpoint empties."""
+        try:
+            return os.stat(f"{self.path}.wal").st_size
+        except FileNotFoundError:
+            return 0
 
     def close(self) -> None:
         self._connection.close()

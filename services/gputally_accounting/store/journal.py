@@ -1,10 +1,13 @@
-"""The journal: the writer appends one row a commit, and others later fold those rows into the interval tables.
+"""The journal: the writer appends one row a commit, and others later fold those rows into the other tables.
 
-Closing an interval in place would triple the cost of a commit.
+A single insert costs a third of a transaction of two, and closing an interval in place would cost more again.
 """
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
+from typing import NamedTuple
 
 import msgspec
 
@@ -20,16 +23,35 @@ _BYTES_A_FOLD = 8_000_000
 _ROWS_AN_ENTRY = 5000
 
 
+class Page(NamedTuple):
+    """A part of a source's saved state. Its pages with a serial below `drop_before` are no longer needed."""
+
+    source: str
+    serial: int
+    body: bytes
+    drop_before: int | None
+
+
 @dataclass(frozen=True)
 class Batch:
     changes: Changes
+    pages: Sequence[Page] = ()
 
     def __bool__(self) -> bool:
-        return bool(self.changes)
+        return bool(self.changes or self.pages)
+
+    @property
+    def one_row(self) -> bool:
+        """Then writing it needs no transaction."""
+        return len(self.pages) <= 1 and self._small
+
+    @property
+    def _small(self) -> bool:
+        return sum(map(len, self.changes.values())) <= _ROWS_AN_ENTRY
 
     def write(self, cursor: Cursor) -> None:
         """Appends to the journal, in the caller's transaction."""
-        if sum(map(len, self.changes.values())) <= _ROWS_AN_ENTRY:
+        if self._small:
             entries = [self.changes] if self.changes else []
         else:
             entries = [
@@ -38,14 +60,16 @@ class Batch:
                 for rows in [self.changes.get(key, [])]
                 for first in range(0, len(rows), _ROWS_AN_ENTRY)
             ]
-        for entry in entries:
-            cursor.execute(parsed("INSERT INTO journal VALUES (?)"), [msgspec.json.encode(entry).decode()])
+        for entry, page in zip_longest(entries, self.pages):
+            saved = page._replace(body=zlib.compress(page.body, 1)) if page else (None,) * 4
+            changes = msgspec.json.encode(entry or {}).decode()
+            cursor.execute(parsed("INSERT INTO journal VALUES (?, ?, ?, ?, ?)"), [changes, *saved])
 
 
 def fold(database: Database, cursor: Cursor) -> None:
-    """Brings the interval tables up to date with all that was committed before the call."""
+    """Brings the other tables up to date with all that was committed before the call."""
     with database.upkeep:
-        sizes = cursor.execute("SELECT strlen(changes) FROM journal").fetchall()
+        sizes = cursor.execute("SELECT strlen(changes) + coalesce(octet_length(body), 0) FROM journal").fetchall()
         entries = size = 0
         for position, (length,) in enumerate(sizes, 1):
             entries, size = entries + 1, size + length
@@ -59,11 +83,19 @@ def _fold_oldest(cursor: Cursor, entries: int) -> None:
     structure = msgspec.json.encode({key: [["VARCHAR"]] for key in _KEYS}).decode()
     cursor.execute(
         f"""CREATE OR REPLACE TEMP TABLE folding AS
-        SELECT entry, unnest(from_json(changes, '{structure}'))
-        FROM (SELECT rowid AS entry, changes FROM journal ORDER BY rowid LIMIT {entries})"""
+        SELECT * EXCLUDE (changes), unnest(from_json(changes, '{structure}'))
+        FROM (SELECT rowid AS entry, * FROM journal ORDER BY rowid LIMIT {entries})"""
     )
-    [counts] = cursor.execute(f"SELECT {', '.join(f'count({key})' for key in _KEYS)} FROM folding").fetchall()
-    present = {key for key, count in zip(_KEYS, counts, strict=True) if count}
+    parts = (*_KEYS, "body", "drop_before")
+    [counts] = cursor.execute(f"SELECT {', '.join(f'count({part})' for part in parts)} FROM folding").fetchall()
+    present = {part for part, count in zip(parts, counts, strict=True) if count}
+    if "body" in present:
+        cursor.execute("INSERT INTO saved_state SELECT source, serial, body FROM folding WHERE body IS NOT NULL")
+    if "drop_before" in present:
+        cursor.execute(
+            """DELETE FROM saved_state s USING (SELECT source, max(drop_before) AS first FROM folding GROUP BY ALL) kept
+            WHERE s.source = kept.source AND s.serial < kept.first"""
+        )
     for topic, columns in TOPICS.items():
         if topic in present:
             types = ("BIGINT", "VARCHAR", "BIGINT", *columns.values())

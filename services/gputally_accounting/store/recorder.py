@@ -1,6 +1,6 @@
 """Turns snapshots into intervals, in memory. Only what changed reaches the database."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -10,7 +10,7 @@ from gputally.demand import WaitingJob
 from gputally.findings import Finding
 from gputally.periods import micros
 from gputally_accounting.store.database import Cursor, Database
-from gputally_accounting.store.journal import Batch, Changes, fold
+from gputally_accounting.store.journal import Batch, Changes, Page, fold
 from gputally_accounting.store.schema import TOPICS, column_list
 
 Row = tuple[Any, ...]
@@ -126,10 +126,10 @@ class Recorder:
         if source.stretch and when < source.stretch[1]:
             self._cover(source, source.stretch[0], when, source.stretch[2])
 
-    def take(self) -> Batch:
+    def take(self, pages: Sequence[Page] = ()) -> Batch:
         """The changes since the last call. If they are never committed, this recorder must be replaced."""
         changes, self._changes = self._changes, {}
-        return Batch(changes)
+        return Batch(changes, pages)
 
     def flush(self, cursor: Cursor) -> None:
         self.take().write(cursor)

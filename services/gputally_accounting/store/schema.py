@@ -32,7 +32,10 @@ _INTERVALS_1 = "".join(
 
 _VERSION_1 = f"""
 CREATE TABLE meta (schema_version INTEGER NOT NULL, id VARCHAR NOT NULL, simulated BOOLEAN NOT NULL);
-CREATE TABLE journal (changes VARCHAR NOT NULL USING COMPRESSION uncompressed);
+CREATE TABLE journal (
+    changes VARCHAR NOT NULL USING COMPRESSION uncompressed,
+    source VARCHAR, serial BIGINT, body BLOB USING COMPRESSION uncompressed, drop_before BIGINT
+);
 {_INTERVALS_1}
 CREATE TABLE coverage ({_SPAN}, imported BOOLEAN NOT NULL, demand_known BOOLEAN NOT NULL, heartbeat BIGINT NOT NULL);
 CREATE TABLE imports ({_SPAN}, first_poll BIGINT NOT NULL, last_poll BIGINT NOT NULL);
