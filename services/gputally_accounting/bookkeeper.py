@@ -72,7 +72,11 @@ class Bookkeeper:
         batch = self._recorder.take(pages)
         if batch or rejected:
             with LATENCY.labels("commit").time():
-                await asyncio.get_running_loop().run_in_executor(writer, self._commit, batch, rejected)
+                if batch.one_row:
+                    # Handing it to a thread and back would take about as long as the commit does.
+                    self._commit(batch, rejected)
+                else:
+                    await asyncio.get_running_loop().run_in_executor(writer, self._commit, batch, rejected)
         try:
             for desk in speaking:
                 await desk.announcer.announce(utc_now())

@@ -48,7 +48,7 @@ class Child:
             stdin=subprocess.DEVNULL,
             stderr=subprocess.PIPE if self.relay else None,
             # Ctrl-C then reaches only `run`, which stops the services in order.
-            process_group=0,
+            start_new_session=True,
             preexec_fn=_dying_with(os.getpid()),
         )
         if self.process.stderr:
