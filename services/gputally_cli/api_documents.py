@@ -4,7 +4,7 @@ import json
 import re
 import sys
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
@@ -45,7 +45,7 @@ _CHANNELS = {
     "inventory": _subject(
         subjects.inventory("{source}", "{type}"),
         "From ingest to accounting. Subscribers may neither read nor write it.",
-        *inventory.Event.__subclasses__(),
+        *get_args(get_args(inventory.InventoryEvent)[0]),
     ),
     "resend": _subject(subjects.resend("{source}"), "From accounting to ingest.", inventory.ResendRequested),
     "events": _Channel(
