@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import re
+import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -49,8 +50,10 @@ class Bindings:
 
     async def close(self) -> None:
         if process := self._process:
+            # `process.kill()` reaps a worker that has just ended, and asyncio then warns that it is unknown.
             with suppress(ProcessLookupError):
-                process.kill()
+                if process.returncode is None:
+                    os.kill(process.pid, signal.SIGKILL)
             # Waiting alone would never end while unread output fills the pipe.
             await process.communicate()
             self._process = None
