@@ -6,12 +6,13 @@ import pytest
 
 from gputally.errors import InputError
 from gputally.periods import micros
+from gputally_accounting.history import upkeep
 from gputally_accounting.history.backups import back_up, restore
 from gputally_accounting.history.rollups import thin
 from gputally_accounting.store import Database, Recorder, journal, schema
 from gputally_accounting.store.database import FILE_NAME, identify, transaction
 from gputally_runtime.settings import Settings
-from tests.harness import Process
+from tests.harness import Process, wait_until
 from tests.history.asking import hours
 from tests.history.released_schemas import saved
 from tests.history.sites import Past, at, job, node, record_prod, recording
@@ -103,6 +104,23 @@ def test_only_changes_are_written_and_only_if_their_transaction_commits(tmp_path
         past.see(4, node("a\0'\"", job("ann", 3)))
         assert not past.recorder.take()
     assert hours(tmp_path, "node", "user", now=at(5)) == {("a\0'\"", "ann"): 1 + 2 + 3 * 3}
+
+
+def test_a_small_log_is_emptied_in_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(upkeep, "_FOLD_SECONDS", 0)
+    monkeypatch.setattr(upkeep, "_CHECKPOINT_SECONDS", 1)
+    with Database.open(tmp_path, Settings()) as database, database.cursor() as cursor:
+        past = Past(Recorder(database), "s")
+        past.see(0, node("a", gpus=1))
+        past.vouch(0, 2)
+        past.recorder.flush(cursor)
+        assert database.log_bytes()
+        (thread := upkeep.Upkeep(database, Settings())).start()
+        try:
+            wait_until(lambda: not database.log_bytes(), "a checkpoint")
+        finally:
+            thread.stop()
+    assert hours(tmp_path, "node", now=at(2)) == {"a": 2}
 
 
 def test_time_never_runs_backwards(tmp_path):
