@@ -59,15 +59,18 @@ class Publisher:
         self._beat_at = self._failed_at = 0.0
 
     def replace(self, nodes: Iterable[NodeFacts], waiting: Iterable[WaitingJob] = ()) -> None:
-        """The whole source. Only what has changed is sent."""
-        names, ids = {self._put_node(facts) for facts in nodes}, {self._put_job(job) for job in waiting}
-        for name in self._nodes.keys() - names:
+        """The whole source. Only what has changed is sent, removals first: a node never overlaps its successor."""
+        bodies = dict(map(self._encoded, nodes))
+        for name in self._nodes.keys() - bodies.keys():
             self.remove_node(name)
+        for name, body in bodies.items():
+            self._put_node(name, body)
+        ids = {self._put_job(job) for job in waiting}
         for job_id in self._jobs.keys() - ids:
             self._remove_job(job_id)
 
     def put_node(self, facts: NodeFacts) -> None:
-        self._put_node(facts)
+        self._put_node(*self._encoded(facts))
 
     def remove_node(self, name: str) -> None:
         if self._nodes.pop(name, None):
@@ -124,15 +127,17 @@ class Publisher:
         self._epoch = max(at_least, time.time_ns() // 10**6) + random.randrange(500)
         self._sequence, self._listed = 0, False
 
-    def _put_node(self, facts: NodeFacts) -> str:
+    def _encoded(self, facts: NodeFacts) -> tuple[str, bytes]:
         facts = hide_in_facts(facts) if self._settings.hide_names else facts
         if len(body := _json(facts)) > MOST_FACTS_BYTES:
             facts = cut_facts(facts, len(body))
             body = _json(facts)
-        if fields := self._changed(node_key(facts.name), b"facts", body):
-            self._nodes[facts.name] = fields
+        return facts.name, body
+
+    def _put_node(self, name: str, body: bytes) -> None:
+        if fields := self._changed(node_key(name), b"facts", body):
+            self._nodes[name] = fields
             self._change("node_observed", fields)
-        return facts.name
 
     def _put_job(self, job: WaitingJob) -> str:
         job = cut_job(hide_in_job(job) if self._settings.hide_names else job)

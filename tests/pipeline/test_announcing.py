@@ -40,6 +40,15 @@ async def test_a_change_reaches_every_subject_with_nodes_before_their_source(pip
             assert body["nodes_digest"] == digests.combined
 
 
+async def test_a_node_is_removed_before_its_successor_is_added(pipeline, monkeypatch):
+    await pipeline.accounting()
+    publisher, sent = await pipeline.publisher(node("old")), []
+    await pipeline.wait_for(free=8)
+    monkeypatch.setattr(publisher.outbox, "put", lambda subject, _: sent.append(subject.rpartition(".")[2]))
+    publisher.replace([node("new")])
+    assert sent == ["node_removed", "node_observed"]
+
+
 async def test_a_quiet_source_is_refreshed_without_a_later_valid_until(pipeline):
     await pipeline.accounting(accounting={"refresh_seconds": 0.2})
     await pipeline.publisher(node())
