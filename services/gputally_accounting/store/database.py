@@ -20,6 +20,8 @@ from gputally_runtime.settings import Settings
 FILE_NAME = "gputally.duckdb"
 Cursor = duckdb.DuckDBPyConnection
 _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+# By default each thread keeps up to 128 MiB of what it has freed.
+_THRIFTY = {"allocator_flush_threshold": "1MiB", "allocator_bulk_deallocation_flush_threshold": "1MiB"}
 
 
 class LockedError(InputError):
@@ -58,7 +60,7 @@ class Database:
             raise InputError(f"{data_dir} holds {held} history; give {wanted} another --data-dir")
         threads = settings.history.threads or min(8, max(1, (os.cpu_count() or 2) // 2))
         with _explained(path):
-            connection = duckdb.connect(path, config=limits(threads, settings))
+            connection = duckdb.connect(path, config=limits(threads, settings) | _THRIFTY)
             try:
                 connection.execute("SET GLOBAL TimeZone = 'UTC'")
                 return cls(path, connection, _migrate(connection, identity, settings.demo))
