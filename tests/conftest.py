@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import signal
 
 import pytest
 
@@ -18,6 +19,8 @@ def pytest_configure(config):
     os.environ.update(isolation())
     # Tests start hundreds of interpreters, and compiling every module anew would be most of their time.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    # A shell starts a background job with Ctrl-C ignored, and the programs that the tests interrupt would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(tryfirst=True)
