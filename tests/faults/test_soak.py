@@ -25,6 +25,16 @@ def measure(site, name):
     return *memory, metrics["python_blocks"] / 1000, process.num_fds(), process.num_threads(), metrics["tasks"]
 
 
+def at_rest(site):
+    """The least of three readings. Tasks are counted once a second, which may be in the middle of a reconnection."""
+    readings = {name: [] for name in SERVICES}
+    for pause in (0, 1.1, 1.1):
+        time.sleep(pause)
+        for name in SERVICES:
+            readings[name].append(measure(site, name))
+    return {name: [min(column) for column in zip(*rows, strict=True)] for name, rows in readings.items()}
+
+
 @pytest.mark.real
 @pytest.mark.timeout(300 + 2 * SECONDS)
 def test_memory_files_and_tasks_stay_flat_under_churn_questions_and_reconnections(tmp_path, nats):
@@ -44,8 +54,8 @@ def test_memory_files_and_tasks_stay_flat_under_churn_questions_and_reconnection
                 if time.monotonic() - started >= turn * SECONDS / rounds:
                     break
                 time.sleep(2)
-            for name in SERVICES:
-                samples[name].append(measure(site, name))
+            for name, row in at_rest(site).items():
+                samples[name].append(row)
         assert not site.observer.wrongs
         print(f"\n{dict(site.observer.counts)}\n| Service | {' | '.join(MEASURES)} |")
     for name, rows in samples.items():
@@ -57,4 +67,4 @@ def test_memory_files_and_tasks_stay_flat_under_churn_questions_and_reconnection
         # The first third is for caches to fill. A few seconds are too short for DuckDB's.
         assert memory[-1] <= memory[2] * 1.1 + (5 if SECONDS else 60), name
         assert blocks[-1] <= blocks[2] * (1.05 if SECONDS else 1.2), name
-        assert all(min(column[-2:]) <= max(column[1:3]) + 1 for column in counts), name
+        assert all(min(column[-2:]) <= max(column[1:3]) + 1 for column in counts), (name, counts)
