@@ -82,6 +82,8 @@ def collector():
         lone = LoneCollector(Path(directory))
         lone.start()
         try:
+            # It listens for about a second before it says what it is called and when it started.
+            wait_until(lambda: lone.run("condor_status", "-collector", "-af", "Name").strip(), "the collector's own ad")
             yield lone
         finally:
             lone.process.kill()
