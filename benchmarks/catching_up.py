@@ -20,12 +20,13 @@ from benchmarks import cluster_objects
 from benchmarks.results import report
 from gputally import subjects
 from gputally.inventory import SourceReport
-from gputally_accounting.decoding import event_adapter
-from gputally_accounting.jetstream import ensure_streams
+from gputally_accounting.messaging.decoding import event_adapter
+from gputally_accounting.messaging.jetstream import ensure_streams
+from gputally_ingest.publisher import Publisher
 from gputally_ingest_kubernetes.reading import read_objects
-from gputally_runtime import bus, service
+from gputally_runtime import service
 from gputally_runtime.logs import configure_logs
-from gputally_runtime.publisher import Publisher
+from gputally_runtime.messaging import bus
 from gputally_runtime.settings import Settings
 from tests.harness import GPUTALLY, NatsServer, Process, environment, eventually, free_port
 

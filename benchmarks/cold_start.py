@@ -10,7 +10,7 @@ import urllib3
 
 from benchmarks.replay import Replay
 from benchmarks.results import report
-from gputally_ingest_kubernetes import objects
+from gputally_ingest_kubernetes.objects import schema
 from tests.harness import Stack
 
 
@@ -30,7 +30,7 @@ class Start(NamedTuple):
 def bare_listing(url: str) -> float:
     """Pages through the same lists, decodes the same fields, and keeps nothing."""
     pool, started = urllib3.PoolManager(), time.perf_counter()
-    for plural, projection in (("nodes", objects.Node), ("pods", objects.Pod)):
+    for plural, projection in (("nodes", schema.Node), ("pods", schema.Pod)):
         decoder = msgspec.json.Decoder(
             msgspec.defstruct("Page", [("metadata", _Position), ("items", list[projection])])
         )

@@ -13,8 +13,8 @@ from playwright.sync_api import Page
 
 from benchmarks.replay import Replay
 from benchmarks.results import report
-from tests.dashboard.browser import chromium, watched_page
 from tests.harness import Stack, wait_until
+from tests.query.dashboard.browser import chromium, watched_page
 
 CHANGES_A_SECOND = 200
 _UNTIL_PAINTED = """async (selector) => {

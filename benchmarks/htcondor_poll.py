@@ -14,9 +14,9 @@ import htcondor2
 import psutil
 
 from benchmarks.results import report
-from gputally_ingest_htcondor.collector import Collector
+from gputally_ingest.publisher import Publisher
+from gputally_ingest_htcondor.pool.collector import Collector
 from gputally_ingest_htcondor.service import publish_changes
-from gputally_runtime.publisher import Publisher
 from gputally_runtime.settings import Settings, SourceSpec
 from tests.harness import Pool, wait_until
 

@@ -21,7 +21,7 @@ import yaml
 from benchmarks.results import report
 from tests.harness import Cluster, gputally, node, pod
 from tests.harness.cluster import GPU
-from tests.scheduler.second_scheduler import settle, start_scheduler
+from tests.scheduler_config.second_scheduler import settle, start_scheduler
 
 _WEIGHTS = [{"name": GPU, "weight": 10}, {"name": "cpu", "weight": 1}, {"name": "memory", "weight": 1}]
 _PLAIN = {"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": "MostAllocated", "resources": _WEIGHTS}}}

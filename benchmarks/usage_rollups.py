@@ -10,12 +10,12 @@ from pathlib import Path
 from benchmarks.long_history import fill
 from benchmarks.results import report
 from gputally.periods import DAY, HOUR, SECOND
-from gputally_accounting.history.answers import View
+from gputally_accounting.history.questions.answers import View
 from gputally_accounting.store import Database
 from gputally_accounting.store.journal import fold
-from gputally_runtime.history_requests import Sums
+from gputally_runtime.messaging.history_requests import Sums
 from gputally_runtime.settings import Settings
-from tests.history.asking import table_of
+from tests.accounting.history.asking import table_of
 
 
 def measured(work, times):

@@ -1,1 +1,1 @@
-"""Pure rules, with no I/O: the catalogue, the tally, its invariants and fit."""
+"""Pure rules, with no I/O: the catalogue, the states and fit."""

@@ -5,11 +5,11 @@ from functools import cache
 from pathlib import Path
 
 from gputally.errors import InputError
-from gputally_core import catalogue
-from gputally_core.catalogue import Catalogue
+from gputally_core.catalogue import models
+from gputally_core.catalogue.models import Catalogue
 from gputally_runtime.settings import Settings
 
-BUILT_IN = Path(catalogue.__file__).with_suffix(".toml")
+BUILT_IN = Path(models.__file__).with_suffix(".toml")
 
 
 def load_catalogue(settings: Settings) -> Catalogue:

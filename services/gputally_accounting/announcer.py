@@ -10,10 +10,10 @@ from pydantic import BaseModel
 
 from gputally import subjects
 from gputally.availability import Group, ModelSnapshot, NodeSnapshot, SourceSnapshot
-from gputally_accounting.account import Account
-from gputally_runtime.acknowledgements import InFlight
+from gputally_accounting.sources.account import Account
 from gputally_runtime.backoff import Backoff
 from gputally_runtime.logs import log
+from gputally_runtime.messaging.acknowledgements import InFlight
 from gputally_runtime.metrics import ERRORS
 
 _NODES_REFRESHED_PER_SECOND = 20

@@ -11,15 +11,15 @@ from nats.aio.client import Client
 
 from gputally import subjects
 from gputally.base import utc_now
-from gputally_accounting.account import Account, Rejected
 from gputally_accounting.announcer import Announcer
-from gputally_accounting.feed import BATCH, Delivery, Feed
+from gputally_accounting.messaging.consumer import BATCH, Delivery, Feed
+from gputally_accounting.sources.account import Account, Rejected
 from gputally_accounting.store import Batch, Recorder
 from gputally_accounting.store.database import Cursor, transaction
-from gputally_runtime.acknowledgements import wait_for
 from gputally_runtime.backoff import Backoff
-from gputally_runtime.bus import TROUBLE
 from gputally_runtime.logs import describe, log
+from gputally_runtime.messaging.acknowledgements import wait_for
+from gputally_runtime.messaging.bus import TROUBLE
 from gputally_runtime.metrics import BACKLOG, ERRORS, EVENTS, LAG, LATENCY
 
 _TICK_SECONDS = 0.25

@@ -11,14 +11,15 @@ from gputally.errors import GputallyError
 from gputally_accounting.bookkeeper import Bookkeeper
 from gputally_accounting.history.service import run_history
 from gputally_accounting.memory import watch_memory
-from gputally_accounting.roster import Roster
+from gputally_accounting.registry import Roster
 from gputally_accounting.store import Database, Recorder
-from gputally_core.catalogue import Catalogue
-from gputally_runtime import bus, service
+from gputally_core.catalogue.models import Catalogue
+from gputally_runtime import service
 from gputally_runtime.backoff import Backoff
 from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.health import Readiness
 from gputally_runtime.logs import describe, log
+from gputally_runtime.messaging import bus
 from gputally_runtime.metrics import ERRORS
 from gputally_runtime.settings import Settings
 

@@ -14,7 +14,7 @@ from gputally.availability import Availability, ModelSnapshot, NodeSnapshot, Sou
 from gputally.demand import Demand, DemandSnapshot
 from gputally.findings import FindingChanged
 from gputally_query import app as query
-from gputally_query.events import NodesChanged, Notice, Tick
+from gputally_query.live.events import NodesChanged, Notice, Tick
 from gputally_runtime.settings import Settings
 from gputally_scheduler_config import app as scheduler_config
 

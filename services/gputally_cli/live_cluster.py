@@ -6,7 +6,7 @@ from gputally.errors import InputError
 from gputally_runtime.settings import Settings, SourceSpec
 
 if TYPE_CHECKING:
-    from gputally_ingest_kubernetes.api import Api
+    from gputally_ingest_kubernetes.api.client import Api
 
 
 def live_clusters(settings: Settings, purpose: str) -> list[SourceSpec]:
@@ -16,7 +16,7 @@ def live_clusters(settings: Settings, purpose: str) -> list[SourceSpec]:
 
 
 def connect_to(settings: Settings, source: str, purpose: str) -> "Api":
-    from gputally_ingest_kubernetes.api import connect
+    from gputally_ingest_kubernetes.api.client import connect
 
     for spec in live_clusters(settings, purpose):
         if spec.name == source:

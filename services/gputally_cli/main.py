@@ -59,7 +59,7 @@ def main() -> None:
         error.show()
         code = 2
     except GputallyError as error:
-        from gputally_cli.terminal import warn
+        from gputally_cli.output.terminal import warn
 
         warn(str(error))
         code = 2

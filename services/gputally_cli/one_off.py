@@ -12,10 +12,10 @@ from gputally.errors import GputallyError, InputError, NotFoundError
 from gputally.findings import Finding, FindingPage
 from gputally.fit import FitAnswer, JobShape
 from gputally.inventory import Observation, SourceReport
-from gputally_cli.terminal import warn
-from gputally_core import privacy
-from gputally_core.ledger import Ledger
-from gputally_core.site import Site
+from gputally_cli.output.terminal import warn
+from gputally_core.views import privacy
+from gputally_core.views.ledger import Ledger
+from gputally_core.views.site import Site
 from gputally_core.wording import listed
 from gputally_runtime.background import in_background
 from gputally_runtime.catalogue import load_catalogue
@@ -96,9 +96,9 @@ class OneOffReading:
 def _observe_all(settings: Settings, only: str | None) -> tuple[list[Observation], dict[str, GputallyError]]:
     readers: dict[str, Callable[[], Observation]]
     if settings.demo:
-        from gputally_cli import demo
+        import gputally_demo
 
-        readers = demo.readers(settings)
+        readers = gputally_demo.readers(settings)
     else:
         readers = {spec.name: partial(_observer(spec), spec, settings) for spec in settings.sources}
     if not readers:

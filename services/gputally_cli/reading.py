@@ -1,7 +1,7 @@
 """Gives a command its answers: from a query service, or by reading the sources once."""
 
 from gputally.reader import Reader
-from gputally_cli.sources import SourceFlags
+from gputally_cli.options.sources import SourceFlags
 from gputally_runtime.settings import Settings
 
 

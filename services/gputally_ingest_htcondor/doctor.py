@@ -6,11 +6,11 @@ from gputally.base import UNKNOWN_MODEL
 from gputally.errors import GputallyError
 from gputally.facts import NodeFacts
 from gputally_core.wording import counted, listed
-from gputally_ingest_htcondor.collector import collector_name
-from gputally_ingest_htcondor.live import poll_once
+from gputally_ingest.dumps.following import check_age
+from gputally_ingest_htcondor.pool.collector import collector_name
+from gputally_ingest_htcondor.pool.live import poll_once
 from gputally_ingest_htcondor.reading import observe
 from gputally_runtime.checks import Check
-from gputally_runtime.dumps.following import check_age
 from gputally_runtime.settings import Settings, SourceSpec
 
 _ACCESS = "This user needs READ access: put a token in ~/.condor/tokens.d, or name its folder in SEC_TOKEN_DIRECTORY."

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from gputally.inventory import Observation, SourceReport
-from gputally_ingest_htcondor import findings
-from gputally_ingest_htcondor.ads import DAEMON_TYPES, Ad, AdReader
-from gputally_ingest_htcondor.attributes import Attributes, lowered, moment, text, version_of
-from gputally_ingest_htcondor.machines import is_overdue, machine_facts
-from gputally_ingest_htcondor.queries import kept_names
-from gputally_ingest_htcondor.queues import waiting_jobs
-from gputally_runtime import dumps
+from gputally_ingest import dumps
+from gputally_ingest_htcondor.classads.attributes import Attributes, lowered, moment, text, version_of
+from gputally_ingest_htcondor.jobs.queues import waiting_jobs
+from gputally_ingest_htcondor.pool.queries import kept_names
+from gputally_ingest_htcondor.slots import findings
+from gputally_ingest_htcondor.slots.ads import DAEMON_TYPES, Ad, AdReader
+from gputally_ingest_htcondor.slots.machines import is_overdue, machine_facts
 from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings import Settings, SourceSpec
 
@@ -30,7 +30,7 @@ def read_objects(name: str, objects: Iterable[dict[str, Any]], settings: Setting
 def observe(spec: SourceSpec, settings: Settings) -> Observation:
     if spec.files:
         return _read(spec.name, [dumps.objects_of([path], "htcondor") for path in spec.files], settings, from_dump=True)
-    from gputally_ingest_htcondor.live import observe_live
+    from gputally_ingest_htcondor.pool.live import observe_live
 
     return observe_live(spec, settings)
 

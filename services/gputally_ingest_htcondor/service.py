@@ -7,15 +7,15 @@ from typing import NoReturn
 
 from gputally.errors import UnreachableError
 from gputally.facts import NodeFacts
-from gputally_ingest_htcondor.collector import Collector
+from gputally_ingest.dumps.following import follow_dumps
+from gputally_ingest.publisher import Publisher
+from gputally_ingest.service import Follower
+from gputally_ingest_htcondor.pool.collector import Collector
+from gputally_ingest_htcondor.pool.schedds import Schedds
 from gputally_ingest_htcondor.reading import observe
-from gputally_ingest_htcondor.schedds import Schedds
 from gputally_runtime import service
 from gputally_runtime.backoff import Backoff
-from gputally_runtime.dumps.following import follow_dumps
-from gputally_runtime.ingest import Follower
 from gputally_runtime.metrics import LATENCY
-from gputally_runtime.publisher import Publisher
 from gputally_runtime.settings import Settings, SourceSpec
 
 _LONGEST_BACKOFF_SECONDS = 15

@@ -8,16 +8,16 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from gputally.errors import GputallyError
-from gputally_ingest_kubernetes.identity import Identity, identify
-from gputally_ingest_kubernetes.kinds import NODE, POD, SLICE
+from gputally_ingest.dumps.following import check_age
+from gputally_ingest_kubernetes.api.identity import Identity, identify
+from gputally_ingest_kubernetes.objects.malformed import list_at, text_at
 from gputally_ingest_kubernetes.reading import observe
-from gputally_ingest_kubernetes.salvage import list_at, text_at
+from gputally_ingest_kubernetes.records.kinds import NODE, POD, SLICE
 from gputally_runtime.checks import Check
-from gputally_runtime.dumps.following import check_age
 from gputally_runtime.settings import Settings, SourceSpec
 
 if TYPE_CHECKING:
-    from gputally_ingest_kubernetes.api import Api
+    from gputally_ingest_kubernetes.api.client import Api
 
 _TIMEOUT_SECONDS = 10.0
 _WITHOUT = {
@@ -43,7 +43,7 @@ def _dump(spec: SourceSpec, settings: Settings) -> Check:
 
 
 def _live(spec: SourceSpec, settings: Settings) -> Iterator[Check]:
-    from gputally_ingest_kubernetes.api import ApiError, connect
+    from gputally_ingest_kubernetes.api.client import ApiError, connect
 
     try:
         api = connect(spec, min(_TIMEOUT_SECONDS, settings.kubernetes.timeout_seconds))
@@ -76,7 +76,7 @@ def _fingerprint(spec: SourceSpec, identity: Identity) -> Check:
 
 
 def _access(spec: SourceSpec, api: "Api", kind: str, path: str) -> Check:
-    from gputally_ingest_kubernetes.api import ApiError
+    from gputally_ingest_kubernetes.api.client import ApiError
 
     plural = path.rpartition("/")[2]
     name, verb = f"{spec.name}: {plural}", "list"

@@ -9,12 +9,12 @@ from typing import Any
 
 from gputally.errors import InputError, UnreachableError
 from gputally.inventory import Observation
-from gputally_ingest_kubernetes import kubeconfig as kubeconfigs
-from gputally_ingest_kubernetes.identity import identify
-from gputally_ingest_kubernetes.inventory import Inventory
-from gputally_ingest_kubernetes.kinds import NODE
-from gputally_ingest_kubernetes.saved import SavedObjects
-from gputally_runtime import dumps
+from gputally_ingest import dumps
+from gputally_ingest_kubernetes.api import kubeconfig as kubeconfigs
+from gputally_ingest_kubernetes.api.identity import identify
+from gputally_ingest_kubernetes.facts.observation import Inventory
+from gputally_ingest_kubernetes.facts.saved import SavedObjects
+from gputally_ingest_kubernetes.records.kinds import NODE
 from gputally_runtime.settings import Settings, SourceSpec
 
 
@@ -26,8 +26,8 @@ def read_objects(name: str, objects: Iterable[dict[str, Any]], settings: Setting
 def observe(spec: SourceSpec, settings: Settings) -> Observation:
     if spec.files:
         return read_objects(spec.name, dumps.objects_of(spec.files, "kubernetes"), settings)
-    from gputally_ingest_kubernetes.api import connect
-    from gputally_ingest_kubernetes.listing import list_all
+    from gputally_ingest_kubernetes.api.client import connect
+    from gputally_ingest_kubernetes.api.listing import list_all
 
     inventory = Inventory(spec.name, settings)
     with connect(spec, settings.kubernetes.timeout_seconds) as api, _without_collections():

@@ -9,17 +9,17 @@ from contextlib import suppress
 
 from gputally.errors import UnreachableError
 from gputally.inventory import SourceReport
-from gputally_ingest_kubernetes.api import connect
-from gputally_ingest_kubernetes.contact import Contact
-from gputally_ingest_kubernetes.identity import Identity
-from gputally_ingest_kubernetes.inventory import Inventory
-from gputally_ingest_kubernetes.kinds import NODE
+from gputally_ingest.dumps.following import follow_dumps
+from gputally_ingest.publisher import Publisher
+from gputally_ingest.service import Follower
+from gputally_ingest_kubernetes.api.client import connect
+from gputally_ingest_kubernetes.api.contact import Contact
+from gputally_ingest_kubernetes.api.identity import Identity
+from gputally_ingest_kubernetes.api.watching import Changed, Confirmed, Discovery, Failed, Feed, Listed, News
+from gputally_ingest_kubernetes.facts.observation import Inventory
 from gputally_ingest_kubernetes.reading import observe
-from gputally_ingest_kubernetes.watching import Changed, Confirmed, Discovery, Failed, Feed, Listed, News
-from gputally_runtime.dumps.following import follow_dumps
-from gputally_runtime.ingest import Follower
+from gputally_ingest_kubernetes.records.kinds import NODE
 from gputally_runtime.logs import log
-from gputally_runtime.publisher import Publisher
 from gputally_runtime.settings import Settings, SourceSpec
 
 

@@ -5,10 +5,10 @@ from contextlib import asynccontextmanager
 
 from fastapi import FastAPI
 
-from gputally_core.site import Site
+from gputally_core.views.site import Site
 from gputally_query import dashboard, history, relay, routes
-from gputally_query.events import Events
-from gputally_query.feed import Feed
+from gputally_query.live.events import Events
+from gputally_query.live.subscription import Feed
 from gputally_query.metrics import SiteCollector
 from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings import Settings

@@ -13,10 +13,10 @@ from gputally.base import STATES, SourceStatus, utc_now
 from gputally.demand import Demand
 from gputally.facts import Device
 from gputally.findings import SEVERITIES
-from gputally_core.matching import Wanted
-from gputally_core.site import Site
-from gputally_query.events import Events
-from gputally_query.feed import Feed
+from gputally_core.fit.matching import Wanted
+from gputally_core.views.site import Site
+from gputally_query.live.events import Events
+from gputally_query.live.subscription import Feed
 
 _GROUP = ("source", "vendor", "model", "memory_gb", "kind", "profile", "tier")
 _WAITING = ("source", "model", "kind")

@@ -10,8 +10,8 @@ from gputally.base import utc_now
 from gputally.demand import Demand
 from gputally.findings import FindingPage
 from gputally.fit import FitAnswer
-from gputally_core.site import Site
-from gputally_query.events import EventResponse
+from gputally_core.views.site import Site
+from gputally_query.live.events import EventResponse
 from gputally_query.questions import FindingsQuestion, FitQuestion, GroupsQuestion, NodesQuestion, Question
 from gputally_runtime.web import json_response
 

@@ -22,13 +22,13 @@ from gputally.scheduling import (
 )
 from gputally_runtime.settings import Settings
 from gputally_runtime.web import Refusal, create_app, json_response
-from gputally_scheduler_config.config import config
 from gputally_scheduler_config.documents import comments
 from gputally_scheduler_config.inventory import read_cluster
-from gputally_scheduler_config.manifests import manifests
-from gputally_scheduler_config.mutator import mutator
+from gputally_scheduler_config.packing.config import config
+from gputally_scheduler_config.packing.manifests import manifests
+from gputally_scheduler_config.packing.mutator import mutator
+from gputally_scheduler_config.packing.preview import preview
 from gputally_scheduler_config.placement.planning import plan
-from gputally_scheduler_config.preview import preview
 
 # Each request holds every node of a source in memory.
 _AT_ONCE, _MOST_WAITING = 2, 100

@@ -6,10 +6,10 @@ from gputally.base import STATES
 from gputally.facts import Device, Holder, NodeFacts, Resources, Slot
 from gputally.fit import JobShape
 from gputally.inventory import SourceReport
-from gputally_core.ledger import Ledger
 from gputally_core.rules import Rules
-from gputally_core.site import Site
-from gputally_core.tally import tally
+from gputally_core.states.tally import tally
+from gputally_core.views.ledger import Ledger
+from gputally_core.views.site import Site
 from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings import Settings
 

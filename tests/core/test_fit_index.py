@@ -5,10 +5,10 @@ import random
 from gputally.base import utc_now
 from gputally.facts import Device, NodeFacts, Slot
 from gputally.fit import JobShape
-from gputally_core.fit import Candidates, fit
-from gputally_core.fit_index import FitIndex
-from gputally_core.matching import Wanted
-from gputally_core.tally import tally
+from gputally_core.fit.answer import Candidates, fit
+from gputally_core.fit.index import FitIndex
+from gputally_core.fit.matching import Wanted
+from gputally_core.states.tally import tally
 from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings import Settings
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from gputally.base import KINDS, STATES
 from gputally.facts import Device, Holder, NodeFacts, Promise, Slot, Taint
-from gputally_core.explain import trace
+from gputally_core.views.explain import trace
 from tests.core.builders import GIB, NOW, fit, ledger_of, snapshot_of, tallied
 
 seeded = settings(max_examples=250, derandomize=True, deadline=None, database=None)

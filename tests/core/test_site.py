@@ -6,7 +6,7 @@ from gputally import subjects
 from gputally.demand import WaitingJob
 from gputally.errors import InputError, NotFoundError
 from gputally.fit import JobShape
-from gputally_core import privacy
+from gputally_core.views import privacy
 from tests.core.builders import NOW, UNTIL, ledger_of, node, pod, site_of, tallied
 
 

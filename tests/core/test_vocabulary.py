@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from gputally_core.explain import _BECAUSE
-from gputally_core.why_not import _ORDER
+from gputally_core.fit.why_not import _ORDER
+from gputally_core.views.explain import _BECAUSE
 
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs/states.md").read_text("utf-8")

@@ -42,7 +42,7 @@ def run_ingest() -> None:
     tick, offset = workload.tick_now(), skew()
     gputally.base.utc_now = lambda: datetime.fromtimestamp(tick / workload.TICKS_A_SECOND + offset, UTC)
     from gputally.inventory import SourceReport
-    from gputally_runtime import ingest
+    from gputally_ingest import service as ingest
 
     work = workload.Workload(int(sys.argv[3]), int(sys.argv[4]))
     witness = os.open(ORDERS.parent / "witness", os.O_WRONLY | os.O_APPEND | os.O_CREAT)

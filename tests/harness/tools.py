@@ -6,7 +6,7 @@ import subprocess
 from functools import cache
 from pathlib import Path
 
-from gputally_cli.stack.nats_binary import find_or_unpack
+from gputally_stack.nats_binary import find_or_unpack
 
 ROOT = Path(__file__).resolve().parents[2]
 LAB = ROOT / "tests/lab"

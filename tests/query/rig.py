@@ -16,7 +16,7 @@ from gputally.base import utc_now
 from gputally.facts import Device, Holder, NodeFacts, Slot
 from gputally.http_link import server_sent_events
 from gputally.inventory import SourceReport
-from gputally_core.ledger import Ledger
+from gputally_core.views.ledger import Ledger
 from gputally_query.app import build_app
 from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.service import stop

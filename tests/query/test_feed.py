@@ -6,7 +6,7 @@ import pytest
 
 import gputally
 from gputally import subjects
-from gputally_query.last_values import last_values
+from gputally_query.live.last_values import last_values
 from tests.harness import eventually, free_port
 from tests.query.rig import Announcer, facts, running_query
 

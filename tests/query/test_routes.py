@@ -11,7 +11,7 @@ from gputally import HttpClient, InputError, JobShape, NotFoundError
 from gputally.base import utc_now
 from gputally.demand import WaitingJob
 from gputally.reader import all_nodes
-from gputally_query.events import EventResponse
+from gputally_query.live.events import EventResponse
 from tests.harness import eventually, free_port
 from tests.query.rig import Announcer, facts, running_query, served
 
@@ -106,7 +106,7 @@ async def test_a_stream_that_does_not_read_holds_only_the_newest(prod, query):
 
 
 async def test_a_stream_that_stays_stalled_gives_up_its_place(query, monkeypatch):
-    monkeypatch.setattr("gputally_query.events._STALLED_SECONDS", 0.01)
+    monkeypatch.setattr("gputally_query.live.events._STALLED_SECONDS", 0.01)
     never, events = asyncio.Event(), query.app.state.events
 
     async def send(message):

@@ -10,10 +10,10 @@ import httpx
 import pytest
 import yaml
 
-from gputally_cli.stack import nats_config
-from gputally_ingest_kubernetes.permissions import RULES
-from gputally_runtime.permissions import USERS
+from gputally_ingest_kubernetes.api.permissions import RULES
+from gputally_runtime.messaging.permissions import USERS
 from gputally_runtime.settings.loading import load_settings
+from gputally_stack import nats_config
 from tests.harness import ROOT, environment, node, pod, tool, wait_until
 from tests.stack.containers import Containers
 

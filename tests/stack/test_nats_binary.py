@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from gputally.errors import GputallyError
-from gputally_cli.stack.nats_binary import find_or_unpack
+from gputally_stack.nats_binary import find_or_unpack
 from tests.harness import tool
 
 

@@ -10,7 +10,7 @@ from nats.js.api import DeliverPolicy
 from nats.js.errors import APIError
 
 from gputally import subjects
-from gputally_cli.stack import nats_config
+from gputally_stack import nats_config
 from tests.harness import NatsServer, eventually, flushed
 
 LAST, INVENTORY = subjects.AVAILABILITY_STREAM, subjects.INVENTORY_STREAM

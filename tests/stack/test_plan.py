@@ -2,9 +2,9 @@
 
 import pytest
 
-from gputally_cli.stack import addresses
-from gputally_cli.stack.plan import Plan
 from gputally_runtime.settings.loading import load_settings
+from gputally_stack import addresses
+from gputally_stack.plan import Plan
 from tests.harness import tool
 
 POOL = [{"name": "campus", "collector": "cm.example.org"}]

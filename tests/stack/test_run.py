@@ -11,7 +11,7 @@ import httpx
 import psutil
 import pytest
 
-from gputally_cli.stack import data_directory
+from gputally_stack import data_directory
 from tests.harness import Stack, free_port, gputally, is_listening, tool, wait_until
 from tests.harness.process import living
 

@@ -9,8 +9,8 @@ from tests.harness.process import living
 
 PROGRAM = """
 import os, sys
-from gputally_cli.stack.child import Child
-from gputally_cli.stack.supervisor import Supervisor
+from gputally_stack.child import Child
+from gputally_stack.supervisor import Supervisor
 
 def child(name, script):
     ready = lambda: None if os.path.exists(name) else "starting"

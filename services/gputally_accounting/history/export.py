@@ -9,10 +9,10 @@ import duckdb
 from gputally.base import utc_now
 from gputally.errors import InputError
 from gputally.periods import HOUR, micros
-from gputally_accounting.history import measures
 from gputally_accounting.history.backups import consistent_copy, quoted
-from gputally_accounting.history.pieces import Statement, plan, rows_within
-from gputally_accounting.history.windows import SourcePast, read_pasts
+from gputally_accounting.history.questions import measures
+from gputally_accounting.history.questions.segments import Statement, plan, rows_within
+from gputally_accounting.history.questions.windows import SourcePast, read_pasts
 from gputally_accounting.store.database import Cursor, Database
 from gputally_accounting.store.journal import fold
 from gputally_accounting.store.schema import TOPICS

@@ -5,9 +5,9 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from gputally.periods import DAY, HOUR, midnights
-from gputally_accounting.history import measures
-from gputally_accounting.history.pieces import Piece, plan, rows_within
-from gputally_accounting.history.windows import SourcePast, read_pasts
+from gputally_accounting.history.questions import measures
+from gputally_accounting.history.questions.segments import Piece, plan, rows_within
+from gputally_accounting.history.questions.windows import SourcePast, read_pasts
 from gputally_accounting.store.database import Cursor, Database, transaction
 from gputally_accounting.store.journal import fold
 from gputally_core.spans import Span, joined, without

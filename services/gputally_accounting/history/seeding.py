@@ -10,13 +10,13 @@ from gputally.demand import WaitingJob
 from gputally.facts import NodeFacts
 from gputally.inventory import Observation
 from gputally.periods import zone_named
+from gputally_accounting.history.questions.windows import read_pasts
 from gputally_accounting.history.rollups import roll_up
-from gputally_accounting.history.windows import read_pasts
 from gputally_accounting.store import Database, Recorder
 from gputally_accounting.store.database import transaction
 from gputally_accounting.store.journal import fold
 from gputally_core.rules import Rules
-from gputally_core.tally import tally
+from gputally_core.states.tally import tally
 from gputally_runtime.settings import Settings
 
 

@@ -2,11 +2,11 @@
 
 from nats.aio.client import Client
 
-from gputally_accounting.history.readers import Readers
-from gputally_accounting.history.responder import Responder
+from gputally_accounting.history.questions.readers import Readers
+from gputally_accounting.history.questions.responder import Responder
 from gputally_accounting.history.upkeep import Upkeep
 from gputally_accounting.store import Database
-from gputally_runtime.history_requests import Hello
+from gputally_runtime.messaging.history_requests import Hello
 from gputally_runtime.settings import Settings
 
 

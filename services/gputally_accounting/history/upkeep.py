@@ -9,9 +9,9 @@ import duckdb
 from gputally.base import utc_now
 from gputally.periods import micros, zone_named
 from gputally_accounting.history.backups import serve_copies
-from gputally_accounting.history.readers import stand_back
+from gputally_accounting.history.questions.readers import stand_back
+from gputally_accounting.history.questions.windows import read_pasts
 from gputally_accounting.history.rollups import roll_up, thin
-from gputally_accounting.history.windows import read_pasts
 from gputally_accounting.store.database import Cursor, Database
 from gputally_runtime.logs import describe, log
 from gputally_runtime.settings import Settings

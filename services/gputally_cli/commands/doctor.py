@@ -10,8 +10,8 @@ import click
 from gputally.errors import GputallyError, NotFoundError
 from gputally_cli.commands.run import PORT
 from gputally_cli.doctor import machine
-from gputally_cli.sources import SourceFlags, source_options
-from gputally_cli.terminal import say_wrapped, styled, warn
+from gputally_cli.options.sources import SourceFlags, source_options
+from gputally_cli.output.terminal import say_wrapped, styled, warn
 from gputally_runtime.checks import Check
 from gputally_runtime.settings import Settings
 

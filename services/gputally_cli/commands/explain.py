@@ -5,9 +5,9 @@ from gputally.base import STATES
 from gputally.errors import InputError, NotFoundError
 from gputally.findings import worst_first
 from gputally.reader import LARGEST_PAGE, Reader
+from gputally_cli.options.sources import SourceFlags, source_options
+from gputally_cli.output.terminal import say, say_finding, say_json, say_wrapped, styled
 from gputally_cli.reading import open_reader
-from gputally_cli.sources import SourceFlags, source_options
-from gputally_cli.terminal import say, say_finding, say_json, say_wrapped, styled
 from gputally_core.wording import listed
 
 

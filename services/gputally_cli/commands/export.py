@@ -8,8 +8,8 @@ import click
 from gputally.base import utc_now
 from gputally.errors import InputError
 from gputally.periods import micros, parse_time, zone_named
-from gputally_cli.data_options import data_options
-from gputally_cli.terminal import say_table
+from gputally_cli.options.data import data_options
+from gputally_cli.output.terminal import say_table
 from gputally_runtime.settings import Settings
 
 

@@ -5,10 +5,10 @@ import click
 
 from gputally.errors import InputError, UnreachableError
 from gputally.fit import FitAnswer, JobShape
+from gputally_cli.options.shape import shape_options
+from gputally_cli.options.sources import SourceFlags, source_options
+from gputally_cli.output.terminal import say, say_json, say_table, say_wrapped, styled, warn
 from gputally_cli.reading import open_reader
-from gputally_cli.shape_options import shape_options
-from gputally_cli.sources import SourceFlags, source_options
-from gputally_cli.terminal import say, say_json, say_table, say_wrapped, styled, warn
 from gputally_core.wording import counted
 from gputally_runtime.settings import Settings
 

@@ -11,8 +11,8 @@ from pydantic import ValidationError
 
 from gputally.errors import InputError
 from gputally.periods import seconds_in, zone_named
-from gputally_cli.data_options import data_options
-from gputally_cli.terminal import printable, say, warn
+from gputally_cli.options.data import data_options
+from gputally_cli.output.terminal import printable, say, warn
 from gputally_core.wording import counted, duration, listed
 from gputally_runtime.settings import Settings, SourceSpec
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from gputally.errors import InputError
-from gputally_cli.stack import nats_config
+from gputally_stack import nats_config
 
 
 @click.command()

@@ -5,12 +5,12 @@ import click
 from gputally.errors import InputError
 from gputally.fit import JobShape
 from gputally.scheduling import SCHEDULER_NAME, Format, PlacementRequest
-from gputally_cli.flags import from_flags
 from gputally_cli.live_cluster import connect_to, live_clusters
+from gputally_cli.options.flags import from_flags
+from gputally_cli.options.shape import shape_options
+from gputally_cli.options.sources import SourceFlags, source_options
+from gputally_cli.output.terminal import say_json, warn
 from gputally_cli.reading import open_reader
-from gputally_cli.shape_options import shape_options
-from gputally_cli.sources import SourceFlags, source_options
-from gputally_cli.terminal import say_json, warn
 from gputally_scheduler_config.placement.check import check
 from gputally_scheduler_config.placement.planning import plan
 

@@ -9,9 +9,9 @@ from gputally import HttpClient
 from gputally.base import KINDS, TIERS
 from gputally.history import DIMENSIONS, MOST_ROWS, Usage
 from gputally.report import Report
+from gputally_cli.output.terminal import warn
 from gputally_cli.reporting.outline import title
 from gputally_cli.reporting.text import as_text
-from gputally_cli.terminal import warn
 from gputally_core.csv_text import csv_text
 from gputally_runtime.settings.loading import load_settings
 

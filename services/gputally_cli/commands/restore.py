@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from gputally_cli.data_options import data_options
-from gputally_cli.terminal import say
+from gputally_cli.options.data import data_options
+from gputally_cli.output.terminal import say
 from gputally_runtime.settings import Settings
 
 

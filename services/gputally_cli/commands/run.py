@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from gputally_cli.sources import Command, SourceFlags, source_options
+from gputally_cli.options.sources import Command, SourceFlags, source_options
 from gputally_runtime.settings import Settings
 from gputally_runtime.settings.http import require_protection
 
@@ -41,10 +41,10 @@ def command(
     # Nothing has been started yet, so an early SIGTERM is a clean stop too.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
 
-    from gputally_cli.stack import data_directory
-    from gputally_cli.stack.plan import Plan
-    from gputally_cli.stack.supervisor import Supervisor
     from gputally_runtime.logs import configure_logs
+    from gputally_stack import data_directory
+    from gputally_stack.plan import Plan
+    from gputally_stack.supervisor import Supervisor
 
     if nats_port and nats_url:
         raise click.UsageError("--nats-port starts a NATS server and --nats-url uses another; give only one")
@@ -75,8 +75,8 @@ def _check(settings: Settings) -> None:
 def _with_pipes_saved(settings: Settings) -> Settings:
     """Ingest is another process, and may be started again, so it cannot read this one's pipes."""
     from gputally.errors import InputError
-    from gputally_runtime.dumps.faults import DumpFault
-    from gputally_runtime.dumps.text import is_pipe, text_of
+    from gputally_ingest.dumps.faults import DumpFault
+    from gputally_ingest.dumps.text import is_pipe, text_of
 
     saved: list[Path] = []
 

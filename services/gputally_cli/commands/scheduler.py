@@ -16,20 +16,20 @@ from gputally.scheduling import (
     Preview,
     Strategy,
 )
-from gputally_cli.flags import from_flags
 from gputally_cli.live_cluster import connect_to, live_clusters
+from gputally_cli.options.flags import from_flags
+from gputally_cli.options.sources import Command, SourceFlags, source_options
+from gputally_cli.output.terminal import say, say_json, say_table, say_wrapped, styled, warn
 from gputally_cli.reading import open_reader
-from gputally_cli.sources import Command, SourceFlags, source_options
-from gputally_cli.terminal import say, say_json, say_table, say_wrapped, styled, warn
 from gputally_core.wording import counted, listed
 from gputally_scheduler_config import names
-from gputally_scheduler_config.config import config, overrides
 from gputally_scheduler_config.documents import comments
 from gputally_scheduler_config.inventory import Inventory, read_cluster
-from gputally_scheduler_config.manifests import manifests
-from gputally_scheduler_config.mutator import chosen_namespaces, mutator
-from gputally_scheduler_config.preview import preview
-from gputally_scheduler_config.verify import Trial, Verification
+from gputally_scheduler_config.packing.config import config, overrides
+from gputally_scheduler_config.packing.manifests import manifests
+from gputally_scheduler_config.packing.mutator import chosen_namespaces, mutator
+from gputally_scheduler_config.packing.preview import preview
+from gputally_scheduler_config.packing.verify import Trial, Verification
 
 _MUTATORS = {"none": "no mutator", "gpu_pods": "a mutator takes GPU pods", "all_pods": "a mutator takes all pods"}
 # Every subcommand takes all four, so that one line of flags serves them all; its help shows those that it uses.

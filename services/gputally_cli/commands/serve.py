@@ -3,8 +3,8 @@
 import click
 
 from gputally_cli.commands.run import PORT, local_source_options
-from gputally_cli.sources import SourceFlags
-from gputally_cli.stack.services import SERVICES
+from gputally_cli.options.sources import SourceFlags
+from gputally_cli.services import SERVICES
 from gputally_runtime.settings.loading import load_settings
 
 

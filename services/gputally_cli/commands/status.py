@@ -1,10 +1,10 @@
 import click
 
 from gputally.base import KINDS, TIERS, Kind, Tier
+from gputally_cli.options.sources import SourceFlags, source_options
+from gputally_cli.output.status_table import say_status
+from gputally_cli.output.terminal import say_json
 from gputally_cli.reading import exit_code, open_reader
-from gputally_cli.sources import SourceFlags, source_options
-from gputally_cli.status_table import say_status
-from gputally_cli.terminal import say_json
 
 
 @click.command("status")

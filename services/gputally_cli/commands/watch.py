@@ -7,8 +7,8 @@ import click
 from gputally.availability import Availability
 from gputally.errors import InputError
 from gputally.following import follow
-from gputally_cli.change_lines import say_changes
-from gputally_cli.terminal import warn
+from gputally_cli.output.change_lines import say_changes
+from gputally_cli.output.terminal import warn
 from gputally_runtime.settings.loading import load_settings
 
 
@@ -30,7 +30,7 @@ def command(nats_url: str | None, url: str | None, source: str | None, config: s
         address = url if "://" in url else f"http://{url}"
         options: dict[str, Any] = {"token": settings.http.token_text}
     else:
-        from gputally_runtime.bus import credentials
+        from gputally_runtime.messaging.bus import credentials
 
         address, options = settings.nats_url, credentials(settings.nats)
     if address.startswith("http") != bool(url):

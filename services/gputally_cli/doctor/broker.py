@@ -13,12 +13,12 @@ from gputally import subjects
 from gputally.base import utc_now
 from gputally.errors import GputallyError
 from gputally_cli.doctor.machine import compare_clock
-from gputally_cli.stack import nats_binary
-from gputally_runtime import bus
 from gputally_runtime.checks import Check
 from gputally_runtime.logs import describe, without_credentials
-from gputally_runtime.permissions import SUBSCRIBER
+from gputally_runtime.messaging import bus
+from gputally_runtime.messaging.permissions import SUBSCRIBER
 from gputally_runtime.settings import Settings
+from gputally_stack import nats_binary
 
 _TIMEOUT_SECONDS = 5
 _OLDEST = (2, 9)

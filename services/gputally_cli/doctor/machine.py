@@ -8,10 +8,10 @@ from pathlib import Path
 
 from gputally.errors import GputallyError
 from gputally.hosts import is_loopback
-from gputally_cli.stack import data_directory
 from gputally_runtime.checks import Check
 from gputally_runtime.settings import Settings
 from gputally_runtime.settings.http import require_protection
+from gputally_stack import data_directory
 
 _SPARE_BYTES = 2**30
 _MOST_SKEW_SECONDS = 5

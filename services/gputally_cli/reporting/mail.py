@@ -10,7 +10,7 @@ from email.message import EmailMessage
 from email.utils import formatdate, getaddresses, make_msgid
 
 from gputally.errors import InputError, UnreachableError
-from gputally_cli.terminal import printable
+from gputally_cli.output.terminal import printable
 from gputally_runtime.settings.history import SmtpSettings
 
 _PORTS = {"none": 25, "starttls": 587, "tls": 465}

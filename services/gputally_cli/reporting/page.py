@@ -11,8 +11,8 @@ from jinja2 import Environment, StrictUndefined
 from gputally.base import STATE_MEANINGS, State
 from gputally.history import History, Means, Usage
 from gputally.report import Report
+from gputally_cli.output.terminal import printable
 from gputally_cli.reporting import outline
-from gputally_cli.terminal import printable
 from gputally_core.wording import duration
 
 COLOURS: dict[State, str] = {

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from gputally.history import Usage
 from gputally.report import Report
+from gputally_cli.output.terminal import printable
 from gputally_cli.reporting.outline import Section, outline, period, summary, title
-from gputally_cli.terminal import printable
 
 _WIDTH = 100
 

@@ -12,8 +12,18 @@ from nats.aio.msg import Msg
 
 from gputally import subjects
 from gputally.errors import InputError, UnreachableError
-from gputally_runtime import bus
-from gputally_runtime.history_requests import ASK, EVERY_DATABASE, HELLO, MORE, PAGE, Hello, Reply, Request, Table
+from gputally_runtime.messaging import bus
+from gputally_runtime.messaging.history_requests import (
+    ASK,
+    EVERY_DATABASE,
+    HELLO,
+    MORE,
+    PAGE,
+    Hello,
+    Reply,
+    Request,
+    Table,
+)
 
 _HELLO_SECONDS = 4
 _STRAGGLER_SECONDS = 0.1

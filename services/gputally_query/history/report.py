@@ -16,7 +16,7 @@ from gputally_core.wording import listed
 from gputally_query.history.scope import Inquiry
 from gputally_query.history.series import Axis, history_of, history_questions, queue_known, waiting_filters
 from gputally_query.history.usage import totals_of, whole_if_it_is
-from gputally_runtime.history_requests import Row, Sums
+from gputally_runtime.messaging.history_requests import Row, Sums
 
 _STEPS = 62
 

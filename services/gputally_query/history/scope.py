@@ -9,11 +9,11 @@ from gputally.errors import InputError, NotFoundError
 from gputally.fit import JobShape
 from gputally.history import Filters, Period
 from gputally.periods import DAY, micros, moment_of, parse_time, zone_named
-from gputally_core.catalogue import Catalogue
-from gputally_core.matching import Wanted
+from gputally_core.catalogue.models import Catalogue
+from gputally_core.fit.matching import Wanted
 from gputally_core.wording import listed
 from gputally_query.history.databases import Panel
-from gputally_runtime.history_requests import Extent, Question, Request, Table
+from gputally_runtime.messaging.history_requests import Extent, Question, Request, Table
 from gputally_runtime.settings import Settings
 
 _PLAIN_FILTERS = Filters.model_fields.keys() - Period.model_fields.keys()

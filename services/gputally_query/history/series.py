@@ -11,7 +11,7 @@ from gputally.history import MOST_ROWS, MOST_STEPS, BackfillSeries, Heatmap, Hea
 from gputally.periods import DAY, SECOND, edges, moment_of, seconds_in, steps
 from gputally_core.spans import joined, length, overlap
 from gputally_query.history.scope import Inquiry, next_page
-from gputally_runtime.history_requests import Observed, Question, Sums, Table
+from gputally_runtime.messaging.history_requests import Observed, Question, Sums, Table
 
 _USUAL_STEPS = (1, 5, 15, 30, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, 86400, 2 * 86400, 7 * 86400)
 _LONGEST_STEP = 36500 * 86400

@@ -7,12 +7,12 @@ from zoneinfo import ZoneInfo
 from gputally.fit import JobShape
 from gputally.history import ShapeHistory, ShapeQuestion
 from gputally.periods import HOUR, SECOND, local, moment_of
-from gputally_core.catalogue import Catalogue
-from gputally_core.matching import Wanted
+from gputally_core.catalogue.models import Catalogue
+from gputally_core.fit.matching import Wanted
 from gputally_core.spans import Span, joined, length, overlap, without
 from gputally_core.wording import duration
 from gputally_query.history.scope import LEFT_OUT, Inquiry
-from gputally_runtime.history_requests import Observed, Stretches, Sums
+from gputally_runtime.messaging.history_requests import Observed, Stretches, Sums
 
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 _CAVEATS = [

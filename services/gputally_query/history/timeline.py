@@ -9,7 +9,7 @@ from gputally.base import STATES
 from gputally.history import HolderSpan, StateSpan, Timeline
 from gputally.periods import moment_of
 from gputally_query.history.scope import LEFT_OUT, Inquiry
-from gputally_runtime.history_requests import Intervals, Row
+from gputally_runtime.messaging.history_requests import Intervals, Row
 
 _HOLDER = ["holder", "kind", "state", "workload", "user", "project"]
 

@@ -12,7 +12,7 @@ from gputally.errors import InputError
 from gputally.history import DIMENSIONS, MOST_ROWS, MOST_STEPS, Share, Totals, UsageQuestion
 from gputally.periods import HOUR, edges, local, midnights, month_starts
 from gputally_query.history.scope import Inquiry
-from gputally_runtime.history_requests import Row, Sums, Topic
+from gputally_runtime.messaging.history_requests import Row, Sums, Topic
 
 _OF_HOLDERS = {"user", "project"}
 _ORDERS: dict[str, tuple[str, ...]] = {"kind": KINDS, "state": STATES, "tier": TIERS}

@@ -7,7 +7,7 @@ from gputally.errors import InputError
 from gputally.fit import FitAnswer
 from gputally.reader import Reader
 from gputally.scheduling import Format, Placement, PlacementRequest
-from gputally_core.matching import Wanted
+from gputally_core.fit.matching import Wanted
 from gputally_core.wording import listed
 from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings import Settings

@@ -10,8 +10,8 @@ from gputally.errors import InputError
 from gputally.facts import Device, NodeFacts, Resources, Taint
 from gputally.fit import FitAnswer
 from gputally.reader import LARGEST_PAGE, Reader
-from gputally_core.catalogue import Catalogue
-from gputally_core.matching import Wanted
+from gputally_core.catalogue.models import Catalogue
+from gputally_core.fit.matching import Wanted
 from gputally_core.wording import listed
 from gputally_scheduler_config.inventory import Inventory
 from gputally_scheduler_config.placement.job import Job

@@ -6,9 +6,9 @@ import msgspec
 
 from gputally.history import IDLE_BELOW
 from gputally_accounting.store.database import Cursor
-from gputally_core.catalogue import Catalogue
-from gputally_core.privacy import HIDDEN
+from gputally_core.catalogue.models import Catalogue
 from gputally_core.rules import Rules
+from gputally_core.views.privacy import HIDDEN
 
 _ROWS_A_STEP = 400_000
 _STATE_KEY = "machine, gpu, verdict, offered, owners, product, mib"

@@ -15,8 +15,8 @@ from gputally_accounting.history.backups import quoted
 from gputally_accounting.history.importing import files, intervals
 from gputally_accounting.history.importing.polls import Polls, time_polls
 from gputally_accounting.history.importing.replacing import replace_imports
+from gputally_accounting.history.questions.windows import read_pasts
 from gputally_accounting.history.rollups import roll_up
-from gputally_accounting.history.windows import read_pasts
 from gputally_accounting.store.database import FILE_NAME, Cursor, Database, LockedError, identify, limits, transaction
 from gputally_accounting.store.journal import fold
 from gputally_core.spans import length, overlap

@@ -1,0 +1,1 @@
+"""What each GPU model is, however a source spells it."""

@@ -1,0 +1,190 @@
+"""Whether and where a job can start now. It works from each node's facts, not from its counts."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import reduce
+from itertools import compress, groupby, islice
+from operator import add, attrgetter, not_
+from typing import NamedTuple
+
+from gputally import quantities
+from gputally.base import UNKNOWN_MODEL, SourceType
+from gputally.fit import FitAnswer, NodeFit
+from gputally_core.fit.candidates import Miss, Prospect, Way, prospect
+from gputally_core.fit.index import CPU, JOBS, MEMORY, FitIndex, Members
+from gputally_core.fit.layouts import Layout
+from gputally_core.fit.matching import Wanted
+from gputally_core.fit.why_not import Missed, why_not
+
+_CAVEATS: dict[SourceType, str] = {
+    "kubernetes": "Kubernetes: quotas, queues, admission policies, affinity, volumes and disk were not checked",
+    "htcondor": "HTCondor: fair share, group quotas, concurrency limits and disk were not checked",
+}
+_FRAGMENTED = Miss("fragmented")
+
+
+class Candidates(NamedTuple):
+    source: str
+    type: SourceType
+    known: bool
+    """False for a stale source, of which only the hardware is known."""
+    nodes: FitIndex
+    degraded: bool = False
+
+    @property
+    def blind(self) -> bool:
+        """It may hold anything: it has never answered, or its GPU nodes may be the part that could not be read."""
+        return (self.degraded or not self.known) and not self.nodes.layouts()
+
+
+class _Hits(NamedTuple):
+    """The nodes of one layout that can take the job: all at once, or all only by eviction."""
+
+    rank: tuple[bool, int, str]
+    """Best fit first: no eviction needed, then the fewest idle units, then the source."""
+    labels: list[str]
+    rows: Iterator[tuple[str, int, int]]
+    """Each one's name and copies, now and by eviction. Most are never listed, so they are made only when read."""
+
+
+@dataclass
+class Survey:
+    """What every node had to say about one job."""
+
+    wanted: Wanted
+    hits: list[_Hits] = field(default_factory=list)
+    nodes: int = 0
+    placements: int = 0
+    placements_by_eviction: int = 0
+    misses: dict[Miss, Missed] = field(default_factory=lambda: defaultdict(Missed))
+    unknown_nodes: int = 0
+    largest: int = 0
+    caveats: dict[str, None] = field(default_factory=dict)
+
+    def visit(self, candidates: Candidates) -> None:
+        self.caveats[_CAVEATS[candidates.type]] = None
+        if candidates.type == "kubernetes" and self.wanted.shape.priority > 0:
+            self.caveats["Kubernetes: preempting ordinary pods of lower priority was not counted"] = None
+        for layout, members in candidates.nodes.layouts().items():
+            found = prospect(layout, self.wanted, candidates.type, known=candidates.known)
+            self.largest = max(self.largest, found.largest)
+            self.unknown_nodes += found.unknown * len(members.names)
+            self.caveats |= dict.fromkeys(_caveats(layout, found, self.wanted))
+            if found.ways:
+                self._place(candidates.source, found, members)
+            elif found.miss == _FRAGMENTED:
+                self._count_scraps(found, members)
+            elif found.miss:
+                self.misses[found.miss].add(members.names, found.idle, found.block)
+                self.misses[found.miss].labels.update(found.labels)
+
+    def best(self) -> Iterator[NodeFit]:
+        """The nodes that can take the job, best fit first. It can be read once."""
+        for (_, idle, source), alike in groupby(sorted(self.hits, key=attrgetter("rank")), attrgetter("rank")):
+            rows = [(row, hits.labels) for hits in alike for row in hits.rows]
+            for (name, now, later), labels in sorted(rows, key=lambda each: each[0][0]):
+                yield NodeFit(
+                    source=source, node=name, placements=now, placements_by_eviction=later, models=labels, idle=idle
+                )
+
+    def _count_scraps(self, found: Prospect, members: Members) -> None:
+        usable = [members.copies(s.door, s.idle, s.cpu, s.memory, found.pledged) for s in found.scraps]
+        free = _summed(usable) if usable else [0] * len(members.names)
+        if any(free):
+            most = max(min(max(units), scrap.block) for units, scrap in zip(usable, found.scraps, strict=True))
+            self.misses[_FRAGMENTED].add(list(compress(members.names, free)), 0, most)
+            self.misses[_FRAGMENTED].idle += sum(free)
+        if not all(free):
+            self.misses[Miss("busy")].add(list(compress(members.names, map(not_, free))), 0, 0)
+
+    def _place(self, source: str, found: Prospect, members: Members) -> None:
+        ways, names = found.ways, members.names
+        later = now = _summed(members.copies(w.door, w.copies, w.cpu, w.memory, found.pledged) for w in ways)
+        if not self.wanted.shape.backfill and any(_gains_by_eviction(way, members) for way in ways):
+            later = _summed(
+                members.copies(w.door, w.copies_by_eviction, w.cpu, w.memory, found.pledged, evicted=True) for w in ways
+            )
+        self.nodes += len(later) - later.count(0)
+        self.placements += sum(now)
+        self.placements_by_eviction += sum(later)
+        only_later = [] if later is now else [0 if a else b for a, b in zip(now, later, strict=True)]
+        for evicting, chosen in ((False, now), (True, only_later)):
+            if any(chosen):
+                rows = compress(zip(names, now, later, strict=True), chosen)
+                self.hits.append(_Hits((evicting, found.idle, source), found.labels, rows))
+        if any(only_later):
+            self.misses[Miss("held_by_backfill")].add(list(compress(names, only_later)), found.idle, 0)
+        if not all(later):
+            self._count_lacking(found, members, list(compress(range(len(names)), map(not_, later))))
+
+    def _count_lacking(self, found: Prospect, members: Members, places: list[int]) -> None:
+        """What keeps the job from units that it could have, and the most of that which any node has left."""
+        way, name_at = max(found.ways, key=lambda way: way.copies), members.names.__getitem__
+        for reason, resource, needed in (("cpu", CPU, way.cpu), ("memory", MEMORY, way.memory)):
+            spare, kept = members.spare(way.door, resource), found.pledged[resource]
+            enough = kept + needed
+            if way.copies and needed and (short := [place for place in places if spare[place] < enough]):
+                most = max(0, max(map(spare.__getitem__, short)) - kept)
+                self.misses[Miss(reason)].add(list(map(name_at, short)), found.idle, most)
+                places = [place for place in places if spare[place] >= enough] if len(short) < len(places) else []
+        if places:
+            self.misses[Miss("job_slots" if way.copies else "busy")].add(list(map(name_at, places)), found.idle, 0)
+
+
+def _gains_by_eviction(way: Way, members: Members) -> bool:
+    jobs, jobs_after = members.spare(way.door, JOBS), members.spare(way.door, JOBS, evicted=True)
+    return way.copies_by_eviction != way.copies or jobs_after != jobs
+
+
+def _summed(columns: Iterable[list[int]]) -> list[int]:
+    return reduce(lambda left, right: list(map(add, left, right)), columns)
+
+
+def _caveats(layout: Layout, found: Prospect, wanted: Wanted) -> Iterator[str]:
+    if found.conditional:
+        yield "HTCondor: some slots have a START expression that depends on the job, which was not evaluated"
+    if found.ways and any(stock.sort.driver for stock in layout.stocks):
+        yield "Kubernetes: some of these GPUs are handed out through DRA, so the pod needs a ResourceClaim"
+    if found.ways and wanted.kind != "whole" and any(stock.sort.kind == "fractional" for stock in layout.stocks):
+        yield "Shared GPUs: the memory left on a card, and whether one job may take several shares, were not checked"
+    if wanted.model and not found.largest and any(stock.sort.model == UNKNOWN_MODEL for stock in layout.stocks):
+        yield "GPUs of unknown model were left out"
+    if wanted.shape.min_gpu_memory and any(stock.sort.memory_gb is None for stock in layout.stocks):
+        yield "GPUs of unknown memory were left out"
+
+
+def survey(wanted: Wanted, sources: Iterable[Candidates]) -> Survey:
+    result = Survey(wanted)
+    for candidates in sources:
+        result.visit(candidates)
+    return result
+
+
+def fit(wanted: Wanted, sources: list[Candidates], limit: int) -> FitAnswer:
+    found = survey(wanted, sources)
+    placements = found.placements
+    blind = [source.source for source in sources if source.blind]
+    return FitAnswer(
+        placements=placements,
+        placements_by_eviction=found.placements_by_eviction,
+        unknown_nodes=found.unknown_nodes,
+        caveats=[*(f"{name} could not be read, so it was left out" for name in blind), *found.caveats],
+        nodes=list(islice(found.best(), limit)),
+        why_not=why_not(found.misses, wanted, found.largest),
+        verdict="yes" if placements else "unknown" if found.unknown_nodes or blind else "no",
+        total_nodes=found.nodes,
+    )
+
+
+def could_ever_host(wanted: Wanted, candidates: Candidates) -> bool:
+    """Whether any node could take the job if it were empty, healthy and open to it."""
+    shape = wanted.shape
+    cpu, memory = quantities.milli(shape.cpu or 0), quantities.whole(shape.memory or 0)
+    return candidates.blind or any(
+        shape.gpus <= layout.largest_slot
+        and cpu <= layout.cpu
+        and memory <= layout.memory
+        and prospect(layout, wanted, candidates.type, known=False).largest >= shape.gpus
+        for layout in candidates.nodes.layouts()
+    )

@@ -1,0 +1,86 @@
+"""A source's nodes, arranged so that a question about thousands of them takes milliseconds."""
+
+from array import array
+
+from gputally.availability import NodeSnapshot
+from gputally_core.fit.layouts import Layout, Room, openings
+
+CPU, MEMORY, JOBS = range(3)
+_AFTER_EVICTION = 3
+_MOST = 2**63 - 1
+
+
+class Members:
+    """The nodes of one layout. Their room is kept in packed columns, since chasing an object for each is slow."""
+
+    def __init__(self, doors: int) -> None:
+        self.names: list[str] = []
+        self._places: dict[str, int] = {}
+        self._columns = [array("q") for _ in range(2 * _AFTER_EVICTION * doors)]
+
+    def add(self, name: str, rooms: tuple[Room, ...]) -> None:
+        self._places[name] = len(self.names)
+        self.names.append(name)
+        for column, spare in zip(self._columns, (spare for room in rooms for spare in room), strict=True):
+            column.append(max(-_MOST, min(spare, _MOST)))
+
+    def remove(self, name: str) -> None:
+        """The last node takes its place."""
+        place, last = self._places[name], self.names[-1]
+        self.names[place], self._places[last] = last, place
+        del self.names[-1], self._places[name]
+        for column in self._columns:
+            column[place] = column[-1]
+            del column[-1]
+
+    def spare(self, door: int, resource: int, *, evicted: bool = False) -> "array[int]":
+        """What each node has left of CPU, MEMORY or JOBS behind one door."""
+        return self._columns[(2 * door + evicted) * _AFTER_EVICTION + resource]
+
+    def copies(
+        self, door: int, most: int, cpu: int, memory: int, pledged: tuple[int, int, int], *, evicted: bool = False
+    ) -> list[int]:
+        """How many copies of a job, up to `most`, have room behind one door of each node."""
+        counts = [most] * len(self.names)
+        for resource, each in ((CPU, cpu), (MEMORY, memory), (JOBS, 1)):
+            column, kept = self.spare(door, resource, evicted=evicted), pledged[resource]
+            for_one, for_all = kept + each, kept + most * each
+            # A request of nothing fits even where the node is overcommitted.
+            if each and most and min(column) < for_all:
+                counts = [
+                    count if spare >= for_all else 0 if spare < for_one else min(count, (spare - kept) // each)
+                    for count, spare in zip(counts, column, strict=True)
+                ]
+        return counts
+
+
+class FitIndex:
+    """One source's nodes, grouped by layout. A change costs nothing until the next question."""
+
+    def __init__(self) -> None:
+        self._changed: dict[str, NodeSnapshot | None] = {}
+        self._layout_of: dict[str, Layout] = {}
+        self._members: dict[Layout, Members] = {}
+
+    def put(self, node: NodeSnapshot) -> None:
+        self._changed[node.node] = node
+
+    def remove(self, name: str) -> None:
+        if name in self._layout_of:
+            self._changed[name] = None
+        else:
+            self._changed.pop(name, None)
+
+    def layouts(self) -> dict[Layout, Members]:
+        while self._changed:
+            name, node = self._changed.popitem()
+            if (old := self._layout_of.pop(name, None)) is not None:
+                members = self._members[old]
+                members.remove(name)
+                if not members.names:
+                    del self._members[old]
+            if node and node.facts and node.facts.devices and not node.excluded:
+                layout, rooms = openings(node, node.facts)
+                self._layout_of[name] = layout
+                (self._members.get(layout) or self._members.setdefault(layout, Members(len(rooms)))).add(name, rooms)
+        return self._members

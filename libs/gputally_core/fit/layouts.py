@@ -1,0 +1,170 @@
+"""A node reduced to what decides whether a job fits.
+
+Nodes differ mostly in spare CPU and memory. Everything else goes into a hashable `Layout`, so that a question is
+worked out once for all the nodes that share one.
+"""
+
+from typing import NamedTuple
+
+from gputally.availability import NodeSnapshot
+from gputally.base import Gigabytes, Kind
+from gputally.facts import NodeFacts, Slot
+from gputally_core.states.usage import UNLIMITED, DeviceUse, device_uses, spare_counters
+
+Amounts = tuple[tuple[str, int], ...]
+
+
+class Sort(NamedTuple):
+    """Units that no job could tell apart."""
+
+    vendor: str
+    model: str
+    memory_gb: Gigabytes | None
+    kind: Kind
+    profile: str | None
+    capability: float | None
+    resource: str | None
+    driver: str | None
+    label: str
+    owners: tuple[str, ...]
+    taints: tuple[tuple[str, str, str], ...]
+    consumes: Amounts
+
+    @property
+    def pool(self) -> tuple[str | None, str | None]:
+        """One job's units all come through one resource or driver."""
+        return self.resource, self.driver
+
+
+class Stock(NamedTuple):
+    sort: Sort
+    total: int
+    unknown: int
+    unavailable: Amounts
+
+
+class Door(NamedTuple):
+    backfill: bool
+    cpu_step: int
+    memory_step: int
+    conditional: bool
+    idle: tuple[int, ...]
+    """Of each stock."""
+    after_eviction: tuple[int, ...]
+
+
+class Pledge(NamedTuple):
+    priority: int
+    cpu: int
+    memory: int
+    units: tuple[int, ...]
+
+
+class Layout(NamedTuple):
+    instance_type: str | None
+    smallest_cpu: int
+    smallest_memory: int
+    cpu: int
+    """Of the empty node."""
+    memory: int
+    largest_slot: int
+    stocks: tuple[Stock, ...]
+    doors: tuple[Door, ...]
+    pledges: tuple[Pledge, ...]
+    counters: Amounts
+    counters_after_eviction: Amounts
+    has_backfill_slot: bool
+
+
+Room = tuple[int, int, int, int, int, int]
+"""Spare CPU, memory and job slots behind one door; then the same after eviction."""
+
+
+def openings(node: NodeSnapshot, facts: NodeFacts) -> tuple[Layout, tuple[Room, ...]]:
+    uses = device_uses(facts)
+    by_sort: dict[Sort, list[DeviceUse]] = {}
+    for use in uses:
+        by_sort.setdefault(_sort_of(use), []).append(use)
+    alike = list(by_sort.values())
+    missing = bool(facts.silent_since) and any(units.state == "unavailable" for units in node.units)
+    slots = [(index, slot) for index, slot in enumerate(facts.slots) if not slot.blocked]
+    layout = Layout(
+        instance_type=facts.instance_type,
+        smallest_cpu=node.smallest_job.cpu_milli,
+        smallest_memory=node.smallest_job.memory_bytes,
+        cpu=facts.allocatable.cpu_milli if facts.allocatable else UNLIMITED,
+        memory=facts.allocatable.memory_bytes if facts.allocatable else UNLIMITED,
+        largest_slot=facts.largest_slot or UNLIMITED,
+        stocks=tuple(_stock(sort, same, missing) for sort, same in by_sort.items()),
+        doors=tuple(_door(index, slot, alike) for index, slot in slots),
+        pledges=tuple(
+            Pledge(
+                promise.priority,
+                promise.cpu_milli,
+                promise.memory_bytes,
+                tuple(sum(promise.units.get(use.device.id, 0) for use in same) for same in alike),
+            )
+            for promise in facts.promises
+        ),
+        counters=tuple(spare_counters(facts, uses).items()) if facts.counters else (),
+        counters_after_eviction=tuple(spare_counters(facts, uses, evicting=True).items()) if facts.counters else (),
+        has_backfill_slot=any(slot.backfill for slot in facts.slots),
+    )
+    return layout, tuple(_room(slot, facts) for _, slot in slots)
+
+
+def _sort_of(use: DeviceUse) -> Sort:
+    device = use.device
+    return Sort(
+        device.vendor,
+        device.model,
+        device.memory_gb,
+        device.kind,
+        device.profile,
+        device.capability,
+        device.resource,
+        device.driver,
+        device.label,
+        tuple(device.owners),
+        tuple((taint.key, taint.value, taint.effect) for taint in use.dedications),
+        tuple(device.consumes.items()),
+    )
+
+
+def _stock(sort: Sort, uses: list[DeviceUse], missing: bool) -> Stock:
+    total = sum(use.device.count for use in uses)
+    if missing:
+        return Stock(sort, total, 0, (("missing", total),))
+    unavailable: dict[str, int] = {}
+    for use in uses:
+        for reason, count in use.unavailable.items():
+            unavailable[reason] = unavailable.get(reason, 0) + count
+    return Stock(sort, total, sum(use.unknown for use in uses), tuple(unavailable.items()))
+
+
+def _door(index: int, slot: Slot, alike: list[list[DeviceUse]]) -> Door:
+    if slot.backfill:
+        idle = after = tuple(sum(_offered_to_backfill(slot, use) for use in same) for same in alike)
+    else:
+        idle = tuple(sum(use.idle.get(index, 0) for use in same) for same in alike)
+        after = tuple(sum(use.idle.get(index, 0) + use.evictable.get(index, 0) for use in same) for same in alike)
+    return Door(slot.backfill, slot.step.cpu_milli, slot.step.memory_bytes, bool(slot.start), idle, after)
+
+
+def _offered_to_backfill(slot: Slot, use: DeviceUse) -> int:
+    idle = sum(use.idle.values()) + use.behind_closed_slots
+    return idle if slot.offers is None else min(idle, slot.offers.get(use.device.id, 0))
+
+
+def _room(slot: Slot, facts: NodeFacts) -> Room:
+    cpu, memory, jobs = (UNLIMITED if n is None else n for n in (slot.cpu_milli, slot.memory_bytes, slot.jobs))
+    # Work in a backfill slot has that slot's room, and frees none of a primary slot's.
+    leaving = [holder for holder in facts.holders if holder.backfill and not holder.slot]
+    return (
+        cpu,
+        memory,
+        jobs,
+        cpu + sum(holder.cpu_milli for holder in leaving),
+        memory + sum(holder.memory_bytes for holder in leaving),
+        jobs + len(leaving),
+    )

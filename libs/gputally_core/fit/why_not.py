@@ -1,0 +1,94 @@
+"""Puts the reasons why nodes cannot take a job into plain words."""
+
+import shlex
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from itertools import islice
+
+from gputally import quantities
+from gputally.fit import WhyNot
+from gputally_core.fit.candidates import Miss
+from gputally_core.fit.matching import Wanted
+from gputally_core.wording import counted, listed
+
+_EXAMPLES = 3
+_MOST_REASONS = 20
+# The nearest miss first.
+_ORDER = (
+    *("held_by_backfill", "tainted", "prioritized", "cpu", "memory", "job_slots", "fragmented", "promised"),
+    *("unknown", "busy", "no_backfill_slot", "unavailable", "too_small", "other_type"),
+)
+
+
+@dataclass(slots=True)
+class Missed:
+    """The nodes that share one reason."""
+
+    nodes: int = 0
+    examples: list[str] = field(default_factory=list)
+    idle: int = 0
+    most: int = 0
+    """The most that any of them has of what is lacking."""
+    labels: set[str] = field(default_factory=set)
+
+    def add(self, names: Collection[str], idle_each: int, most: int) -> None:
+        self.nodes += len(names)
+        self.examples += islice(names, _EXAMPLES - len(self.examples))
+        self.idle += idle_each * len(names)
+        self.most = max(self.most, most)
+
+
+def why_not(misses: dict[Miss, Missed], wanted: Wanted, largest: int) -> list[WhyNot]:
+    """`largest` is the most matching units that any node has, busy or not."""
+    ordered = sorted(misses.items(), key=lambda item: (_ORDER.index(item[0].reason), -item[1].nodes, item[0].detail))
+    reasons = [
+        WhyNot(reason=miss.reason, nodes=m.nodes, message=_message(miss, m, wanted, largest), examples=m.examples)
+        for miss, m in ordered[:_MOST_REASONS]
+    ]
+    if not misses and not largest:
+        return [WhyNot(reason="no_nodes", nodes=0, message="No GPU node is known")]
+    if 0 < largest < wanted.shape.gpus:
+        message = f"No node has more than {wanted.units(largest)}, and one job cannot span nodes"
+        nodes = sum(missed.nodes for miss, missed in misses.items() if miss.reason != "other_type")
+        return [WhyNot(reason="too_large", nodes=nodes, message=message), *reasons]
+    return reasons
+
+
+def _message(miss: Miss, missed: Missed, wanted: Wanted, largest: int) -> str:
+    nodes, need = counted(missed.nodes, "node"), wanted.units(wanted.shape.gpus)
+    has, are = ("has", "is") if missed.nodes == 1 else ("have", "are")
+    match miss.reason:
+        case "held_by_backfill":
+            return f"{nodes} would have {need} if backfill work were evicted"
+        case "tainted":
+            taints = miss.detail.split()
+            flags = " ".join(f"--toleration {shlex.quote(taint)}" for taint in taints)
+            these = "this toleration" if len(taints) == 1 else "these tolerations"
+            return f"{nodes} {are} tainted {listed(taints)}: add {these} ({flags}) if meant for you"
+        case "prioritized":
+            return f"{nodes} {are} kept for {miss.detail}: name the project (--project), or submit as backfill"
+        case "cpu":
+            return f"{nodes} {has} {need} idle, but at most {quantities.cpu_text(missed.most)} CPU to spare"
+        case "memory":
+            return f"{nodes} {has} {need} idle, but at most {missed.most / 2**30:.3g} GiB of memory to spare"
+        case "job_slots":
+            return f"{nodes} {has} {need} idle, but no room for another pod"
+        case "fragmented":
+            free = "is free" if missed.idle == 1 else "are free"
+            if missed.idle < wanted.shape.gpus:
+                return f"Only {wanted.units(missed.idle)} {free}, on {nodes}"
+            return f"{wanted.units(missed.idle)} {free}, but at most {missed.most} on one node"
+        case "promised":
+            return f"On {nodes} the idle {wanted.noun} are promised to a waiting pod of equal or higher priority"
+        case "unknown":
+            return f"{nodes} might have {need}, but there is no current evidence of what is idle there"
+        case "busy":
+            return f"{nodes} {are} busy, without {need} idle"
+        case "no_backfill_slot":
+            return f"{nodes} {has} no backfill slot"
+        case "unavailable":
+            return f"{nodes} {has} GPUs unavailable: {miss.detail.replace('_', ' ')}"
+        case "too_small":
+            return f"{nodes} {has} fewer than {need} in all"
+    others = listed(sorted(missed.labels), 8) or "none that is usable"
+    return f"{nodes} {has} other GPUs: {others}" if largest else f"No node has {wanted.noun}; there are {others}"

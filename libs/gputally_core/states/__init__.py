@@ -1,0 +1,1 @@
+"""From one node's facts to its counts and findings."""

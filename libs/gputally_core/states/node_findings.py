@@ -1,0 +1,180 @@
+"""Findings that follow from one node's facts. Where the facts contradict each other, these keep the raw figures."""
+
+from collections.abc import Iterator
+
+from pydantic import JsonValue
+
+from gputally.base import UNKNOWN_MODEL, SourceType
+from gputally.facts import Holder, NodeFacts
+from gputally.findings import Finding
+from gputally_core.rules import MachineRule, Rules
+from gputally_core.states.usage import DeviceUse
+from gputally_core.wording import counted, listed
+
+_MOST_NAMES = 20
+_MODEL_LABELS = {
+    "amd": "amd.com/gpu.product-name",
+    "intel": "gpu.intel.com/product",
+    "nvidia": "nvidia.com/gpu.product",
+}
+
+
+def find(source_type: SourceType, facts: NodeFacts, uses: list[DeviceUse], rules: Rules) -> Iterator[Finding]:
+    yield from _unknown_model(source_type, facts)
+    if facts.silent_since:
+        yield Finding(
+            code="machine_missing",
+            severity="warning",
+            message=f"{facts.name} has not been heard from since {facts.silent_since:%Y-%m-%d %H:%M} UTC",
+            remedy="Check that the machine and its condor_startd are up, and that they can reach the collector.",
+            evidence={"silent_since": facts.silent_since.isoformat()},
+        )
+    elif not facts.unreadable:
+        if odd := [use for use in uses if use.device.faults or use.held > use.device.count]:
+            yield from _unhealthy(facts, odd)
+            yield from _overcommitted(facts, [use for use in odd if use.device.resource])
+            yield from _double_booked(facts, [use for use in odd if not use.device.resource])
+        yield from _backfill_offers(facts, uses, rules)
+
+
+def excluded(facts: NodeFacts, rule: MachineRule) -> Finding:
+    units = sum(device.count for device in facts.devices if device.counted)
+    return Finding(
+        code="excluded",
+        severity="info",
+        message=f"{facts.name} and its {counted(units, 'GPU')} are left out of every count: {rule.reason}",
+        remedy="To count it again, remove the pattern from the setting rules.machines.",
+        evidence={"pattern": rule.pattern, "reason": rule.reason, "units": units},
+    )
+
+
+def invariant_broken(facts: NodeFacts, broken: list[str]) -> Finding:
+    return Finding(
+        code="invariant_broken",
+        severity="error",
+        message=f"The counts of {facts.name} failed validation, so its GPUs are unknown: {broken[0]}",
+        remedy="This is a bug in gputally. Please report it with the output of `gputally explain --json`.",
+        evidence={"broken": [*broken[:_MOST_NAMES]]},
+    )
+
+
+def _workloads(holders: list[Holder]) -> JsonValue:
+    return [holder.workload or holder.id for holder in holders[:_MOST_NAMES]]
+
+
+def _unknown_model(source_type: SourceType, facts: NodeFacts) -> Iterator[Finding]:
+    nameless = [device for device in facts.devices if device.model == UNKNOWN_MODEL and device.counted and device.count]
+    if not nameless:
+        return
+    label = _MODEL_LABELS.get(nameless[0].vendor, "skypilot.co/accelerator")
+    yield Finding(
+        code="unknown_model",
+        severity="warning",
+        message=f"{facts.name} has {counted(sum(device.count for device in nameless), 'GPU')} of unknown model",
+        remedy=(
+            f"Run the vendor's node labeller, or add the label: kubectl label node {facts.name} {label}=MODEL"
+            if source_type == "kubernetes"
+            else "Have the startd advertise each GPU's DeviceName: add -properties -extra to GPU_DISCOVERY_EXTRA."
+        ),
+        evidence={"devices": [device.id for device in nameless[:_MOST_NAMES]], "instance_type": facts.instance_type},
+    )
+
+
+def _unhealthy(facts: NodeFacts, uses: list[DeviceUse]) -> Iterator[Finding]:
+    for use in uses:
+        if unhealthy := use.device.faults.get("unhealthy"):
+            yield Finding(
+                code="unhealthy_devices",
+                severity="warning",
+                about=use.device.id,
+                message=f"{facts.name} has {unhealthy} of {use.device.count} {use.device.label} unhealthy",
+                remedy="Read the device plugin's log and the node's Xid errors; then reset or replace the GPUs.",
+                evidence={"device": use.device.id, "capacity": use.device.count, "allocatable": use.in_service},
+            )
+
+
+def _overcommitted(facts: NodeFacts, uses: list[DeviceUse]) -> Iterator[Finding]:
+    for use in uses:
+        device, requested = use.device, use.held
+        if requested > use.in_service:
+            yield Finding(
+                code="overcommitted",
+                severity="error",
+                about=device.id,
+                message=(
+                    f"Pods on {facts.name} hold {requested} {device.label}, but only {use.in_service} "
+                    f"of its {device.count} are allocatable"
+                ),
+                remedy="Mend the unhealthy GPUs or move the pods. If none is unhealthy, two schedulers may be racing.",
+                evidence={
+                    "device": device.id,
+                    "capacity": device.count,
+                    "allocatable": use.in_service,
+                    "requested": requested,
+                    "workloads": _workloads([holder for holder in facts.holders if device.id in holder.units]),
+                },
+            )
+
+
+def _double_booked(facts: NodeFacts, uses: list[DeviceUse]) -> Iterator[Finding]:
+    # An overlap with a job that is being evicted is how backfill is meant to work.
+    staying = [holder for holder in facts.holders if not holder.evicting]
+    booked = [
+        use.device.id
+        for use in uses
+        if use.held > use.device.count
+        and sum(holder.units.get(use.device.id, 0) for holder in staying) > use.device.count
+    ]
+    if booked:
+        holders = [holder for holder in staying if not holder.units.keys().isdisjoint(booked)]
+        yield Finding(
+            code="double_booked",
+            severity="error",
+            message=f"On {facts.name}, several jobs hold {listed(booked)} at once",
+            remedy=(
+                'Evict backfill jobs on conflict: PREEMPT = size(ResourceConflict ?: "") > 0 on the backfill slots.'
+                if any(holder.backfill and holder.slot for holder in holders)
+                else "End one of the jobs, and check that no GPU is assigned to two slots or claims."
+            ),
+            evidence={
+                "gpu_ids": [*booked],
+                "slots": [holder.slot for holder in holders[:_MOST_NAMES] if holder.slot],
+                "workloads": _workloads(holders),
+            },
+        )
+
+
+def _backfill_offers(facts: NodeFacts, uses: list[DeviceUse], rules: Rules) -> Iterator[Finding]:
+    doors = [slot for slot in facts.slots if slot.backfill and not slot.blocked and slot.offers]
+    if not doors or facts.blocked:
+        return
+    offered = {use.device.id: sum((door.offers or {}).get(use.device.id, 0) for door in doors) for use in uses}
+    idle = {use.device.id: max(0, use.in_service - use.allocated - use.backfill) for use in uses}
+    slots: JsonValue = [door.name for door in doors[:_MOST_NAMES]]
+    if phantom := [device_id for device_id, count in offered.items() if count > idle[device_id]]:
+        yield Finding(
+            code="phantom_backfill",
+            severity="warning",
+            about="not_idle",
+            message=(
+                f"{facts.name} offers {counted(sum(offered.values()), 'GPU')} to backfill, but {listed(phantom)} "
+                f"{'is' if len(phantom) == 1 else 'are'} not idle"
+            ),
+            remedy="If it outlasts an update interval, check that the slot type has SLOT_TYPE_<N>_BACKFILL = true.",
+            evidence={
+                "gpu_ids": [*phantom],
+                "slots": slots,
+                "offered": sum(offered.values()),
+                "idle": sum(idle.values()),
+            },
+        )
+    if barred := [use for use in uses if offered[use.device.id] and use.tier not in rules.backfill_tiers]:
+        ids = [use.device.id for use in barred]
+        yield Finding(
+            code="backfill_policy",
+            severity="warning",
+            about=barred[0].tier,
+            message=f"{facts.name} offers {listed(ids)} to backfill, which the site rules out on {barred[0].tier} GPUs",
+            remedy="Remove the machine's backfill slot, or add the tier to the setting rules.backfill_tiers.",
+            evidence={"gpu_ids": [*ids], "slots": slots, "tier": barred[0].tier},
+        )

@@ -1,0 +1,1 @@
+"""Sums and answers over whole sources and the site."""

@@ -1,0 +1,1 @@
+"""What every ingest shares: reading dumps, and publishing inventory events."""

@@ -1,0 +1,88 @@
+"""One source's events on their way to the inventory stream: in order, and held through an outage of NATS."""
+
+import asyncio
+import time
+from collections import deque
+from typing import NamedTuple
+
+from nats.aio.client import Client
+
+from gputally_runtime.backoff import Backoff
+from gputally_runtime.logs import describe, log
+from gputally_runtime.messaging.acknowledgements import InFlight, wait_for
+from gputally_runtime.messaging.bus import TROUBLE
+from gputally_runtime.metrics import BACKLOG, ERRORS, EVENTS, LAG, LATENCY
+
+WINDOW = 256
+_QUIET_FAILURES = 4
+
+
+class Letter(NamedTuple):
+    subject: str
+    body: bytes
+    written_at: float
+
+
+class Outbox:
+    def __init__(self, source: str) -> None:
+        self._source = source
+        self._waiting: deque[Letter] = deque()
+        self._in_flight: InFlight[Letter] | None = None
+        self._wake = asyncio.Event()
+        self.size = 0
+        """Bytes that are not known to be stored."""
+
+    def __len__(self) -> int:
+        return len(self._waiting) + len(self._in_flight or ())
+
+    def put(self, subject: str, body: bytes) -> None:
+        self._waiting.append(Letter(subject, body, time.monotonic()))
+        self.size += len(body)
+        self._wake.set()
+
+    async def deliver(self, bus: Client) -> None:
+        """Runs for ever. After a loss it repeats everything from the first lost event, so that the order holds."""
+        in_flight = self._in_flight = InFlight[Letter](bus, self._wake.set)
+        backoff, failures = Backoff(0.1, 2), 0
+        latency, events = LATENCY.labels("publish"), EVENTS.labels(self._source)
+        BACKLOG.labels(self._source).set_function(self.__len__)
+        LAG.labels(self._source).set_function(self._lag)
+        while True:
+            for letter in in_flight.settle():
+                self.size -= len(letter.body)
+                latency.observe(time.monotonic() - letter.written_at)
+                events.inc()
+                if failures:
+                    if failures >= _QUIET_FAILURES:
+                        log.info("events are stored again", source=self._source)
+                    failures = 0
+                    backoff.reset()
+            # While the stream is failing, one event is enough to learn when it is back.
+            if trouble := in_flight.trouble() or await self._send(bus, in_flight, 1 if failures else WINDOW):
+                self._waiting.extendleft(reversed(in_flight.abandon()))
+                ERRORS.labels("publish").inc()
+                failures += 1
+                if failures == _QUIET_FAILURES:
+                    log.info("holding events until NATS stores them", source=self._source, cause=trouble)
+                await backoff.wait()
+            else:
+                await wait_for(self._wake, 0.5)
+
+    async def _send(self, bus: Client, in_flight: InFlight[Letter], window: int) -> str | None:
+        try:
+            while self._waiting and len(in_flight) < window and bus.is_connected:
+                letter = self._waiting.popleft()
+                if len(letter.body) > bus.max_payload:
+                    # Accounting sees the gap, and takes the source as unknown.
+                    self.size -= len(letter.body)
+                    ERRORS.labels("oversized").inc()
+                    log.error("an event exceeds NATS's max_payload; raise that to 1 MB", source=self._source)
+                else:
+                    await in_flight.send(letter.subject, letter.body, letter)
+        except TROUBLE as error:
+            return describe(error)
+        return None
+
+    def _lag(self) -> float:
+        oldest = (self._in_flight.oldest if self._in_flight else None) or next(iter(self._waiting), None)
+        return time.monotonic() - oldest.written_at if oldest else 0

@@ -1,0 +1,85 @@
+"""What both ingest services do: follow each source, and deliver its events."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from functools import partial
+
+from nats.aio.msg import Msg
+from pydantic import ValidationError
+
+from gputally import subjects
+from gputally.base import SourceType
+from gputally.errors import GputallyError
+from gputally.inventory import ResendRequested
+from gputally_ingest.publisher import Publisher
+from gputally_runtime import service
+from gputally_runtime.backoff import Backoff
+from gputally_runtime.health import Readiness
+from gputally_runtime.logs import describe, log
+from gputally_runtime.messaging import bus
+from gputally_runtime.settings import Settings
+
+Follower = Callable[[Publisher], Awaitable[None]]
+"""Tells a publisher about one source for ever. If it raises or returns, it is called again after a pause."""
+
+
+def serve(service_name: str, source_type: SourceType, followers: Mapping[str, Follower], settings: Settings) -> None:
+    service.run(service_name, settings, partial(ingest, service_name, source_type, followers, settings))
+
+
+async def ingest(
+    service_name: str,
+    source_type: SourceType,
+    followers: Mapping[str, Follower],
+    settings: Settings,
+    readiness: Readiness,
+) -> None:
+    """Sources are followed from the start, so that what happens before NATS is up is kept too."""
+    publishers = [Publisher(name, source_type, settings) for name in followers]
+    tasks = [asyncio.create_task(_follow(followers[publisher.source], publisher)) for publisher in publishers]
+    readiness.obstacle = lambda: "not connected to NATS"
+    connection = None
+    try:
+        connection = nats = await bus.connect(settings, service_name)
+        for publisher in publishers:
+            await nats.subscribe(subjects.resend(publisher.source), cb=partial(_resend, publisher))
+            tasks.append(asyncio.create_task(publisher.outbox.deliver(nats)))
+        readiness.obstacle = lambda: None if nats.is_connected else "not connected to NATS"
+        log.info("started", sources=len(publishers))
+        await asyncio.gather(*map(asyncio.shield, tasks), asyncio.Event().wait())
+    finally:
+        await service.stop(*tasks[: len(publishers)])
+        if connection:
+            await _drain(publishers, connection)
+            await service.stop(*tasks)
+            await bus.disconnect(connection)
+
+
+async def _follow(follower: Follower, publisher: Publisher) -> None:
+    backoff = Backoff(1, 20)
+    while True:
+        started = time.monotonic()
+        try:
+            await follower(publisher)
+        except GputallyError as error:
+            publisher.failed(str(error))
+        except Exception as error:
+            log.exception("following the source failed", source=publisher.source)
+            publisher.failed(f"its ingest failed: {describe(error)}")
+        if time.monotonic() - started > 60:
+            backoff.reset()
+        await backoff.wait()
+
+
+async def _resend(publisher: Publisher, message: Msg) -> None:
+    with suppress(ValidationError):
+        publisher.resend(ResendRequested.model_validate_json(message.data))
+
+
+async def _drain(publishers: list[Publisher], connection: bus.Bus) -> None:
+    """Gives the last events a moment to leave."""
+    deadline = time.monotonic() + 0.8
+    while connection.is_connected and any(p.outbox for p in publishers) and time.monotonic() < deadline:
+        await asyncio.sleep(0.02)

@@ -1,0 +1,1 @@
+"""The connection to NATS, and what the services may send over it."""

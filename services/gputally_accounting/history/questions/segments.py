@@ -1,0 +1,149 @@
+"""Cuts a question's buckets into pieces of time, each answered from one table, and joins rows to those pieces."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+import msgspec
+
+from gputally.periods import DAY, HOUR
+from gputally_accounting.history.questions import measures
+from gputally_accounting.history.questions.measures import Rollup
+from gputally_accounting.history.questions.windows import SourcePast
+from gputally_core.spans import Span, joined, overlap, without
+
+_FEW_PIECES = 3
+_MOST_SCANS = 4
+_PIECE = {
+    "source": "VARCHAR", "lo": "BIGINT", "hi": "BIGINT", "bucket": "BIGINT", "bucket_end": "BIGINT",
+    "imported": "BOOLEAN", "blind": "BOOLEAN", "cell": "BIGINT",
+}  # fmt: skip
+
+
+class Piece(NamedTuple):
+    source: str
+    lo: int
+    hi: int
+    bucket: int
+    bucket_end: int
+    imported: bool = False
+    blind: bool = False
+
+
+@dataclass
+class Plan:
+    pieces: dict[Rollup | None, list[Piece]] = field(default_factory=dict)
+    """By the rollup that answers them; under None, those that need the intervals."""
+    thinned: bool = False
+
+
+class Statement(NamedTuple):
+    sql: str
+    parameters: list[object]
+
+
+def plan(topic: str, pasts: Iterable[SourcePast], buckets: list[Span], rollups: list[Rollup], now: int) -> Plan:
+    """Whole days come from the first daily rollup, whole hours from the first hourly one, and the rest from intervals.
+
+    Where intervals have been thinned, a part of a rollup's hour or day is taken as its share of the whole.
+    """
+    daily = next((rollup for rollup in rollups if not rollup.hourly), None)
+    hourly = next((rollup for rollup in rollups if rollup.hourly), None)
+    finest = hourly or daily
+    result = Plan()
+    for past in pasts:
+        starts, ends = [day.start for day in past.days], [day.end for day in past.days]
+        rolled = joined(zip(starts, ends, strict=True))
+        thinned = past.thinned() if topic != "finding" else []
+        windows = [
+            window
+            for window in past.windows(buckets[0][0], buckets[-1][1], now)
+            if not window.blind or topic in ("state", "finding")
+        ]
+        window_ends = [window.end for window in windows]
+        for bucket in buckets:
+            left = [bucket]
+            for rollup in filter(None, (daily, hourly)):
+                whole = [
+                    inner
+                    for span in overlap(left, rolled)
+                    if (inner := _whole_cells(span, starts, ends, rollup.hourly))[0] < inner[1]
+                ]
+                result.pieces.setdefault(rollup, []).extend(Piece(past.name, *span, *bucket) for span in whole)
+                left = list(without(left, whole))
+            for span in overlap(left, thinned):
+                result.thinned = True
+                if finest:
+                    result.pieces.setdefault(finest, []).append(Piece(past.name, *span, *bucket))
+            raw = result.pieces.setdefault(None, [])
+            for start, end in without(left, thinned):
+                for position in range(bisect_right(window_ends, start), len(windows)):
+                    w = windows[position]
+                    if w.start >= end:
+                        break
+                    raw.append(Piece(past.name, max(start, w.start), min(end, w.end), *bucket, w.imported, w.blind))
+    return result
+
+
+def buckets_between(edges: list[int]) -> list[Span]:
+    return list(pairwise(edges))
+
+
+def _whole_cells(span: Span, starts: list[int], ends: list[int], hourly: bool) -> Span:
+    """The whole days, or hours of days, within a span that rolled-up days cover."""
+    start, end = span
+    first, last = bisect_right(starts, start) - 1, bisect_left(ends, end)
+    if start > starts[first]:
+        start = min(start + (starts[first] - start) % HOUR, ends[first]) if hourly else ends[first]
+    if end < ends[last]:
+        end = end - (end - starts[last]) % HOUR if hourly else starts[last]
+    return start, end
+
+
+def scans(pieces: list[Piece]) -> Iterator[list[Piece]]:
+    """Pieces that lie far apart, such as the two ends of a year, are read apart, so that the rest is skipped."""
+    stretches = joined(((piece.lo, piece.hi) for piece in pieces), within=2 * DAY)
+    if len(stretches) > _MOST_SCANS:
+        yield pieces
+    else:
+        yield from ([piece for piece in pieces if start <= piece.lo < end] for start, end in stretches)
+
+
+def rows_within(
+    topic: str, rollup: Rollup | None, pieces: list[Piece], columns: set[str], amounts: Iterable[str] = ()
+) -> Statement:
+    """Each row's part of each piece: source, bucket, bucket_end, first, last, the columns and the amounts."""
+    low, high = min(piece.lo for piece in pieces), max(piece.hi for piece in pieces)
+    if rollup:
+        rows = f"SELECT * FROM {rollup.table} WHERE ended > {low} AND started < {high}"
+        selected = [f'"{column}"' for column in sorted(columns)]
+        selected += [f"{amount} * (length / (ended - started)) AS {amount}" for amount in amounts]
+    else:
+        rows = f"""SELECT * FROM {topic}_intervals WHERE ended > {low} AND started < {high}
+            UNION ALL BY NAME SELECT * EXCLUDE (id), {high + 1} AS ended, false AS imported, 0 AS events
+            FROM open_{topic} WHERE started < {high}"""
+        selected = [f'{measures.stored(topic, column)} AS "{column}"' for column in sorted(columns)]
+        selected += [f"{measures.AMOUNTS[topic][amount]} AS {amount}" for amount in amounts]
+        selected += ["started", "ended", "hi", "r.imported", *["events"] * ("events" not in amounts)]
+
+    # A join on ranges compares every row with every piece of its source. Cells of even width make it one on equality.
+    each = len(pieces) / len({piece.source for piece in pieces})
+    width = max(1, int((high - low) / each)) if each > _FEW_PIECES else high - low
+    cells = [
+        (piece.source, max(piece.lo, low + cell * width), min(piece.hi, low + (cell + 1) * width), *piece[3:], cell)
+        for piece in pieces
+        for cell in range((piece.lo - low) // width, (piece.hi - 1 - low) // width + 1)
+    ]
+    same = ["r.source = p.source", *["r.imported = p.imported"] * (not rollup)]
+    if width < high - low:
+        rows = f"""SELECT *, unnest(range((greatest(started, {low}) - {low}) // {width},
+            (least(ended, {high}) - 1 - {low}) // {width} + 1)) AS cell FROM ({rows})"""
+        same.append("r.cell = p.cell")
+    typed = ", ".join(f"item[{n}]::{sql_type} AS {name}" for n, (name, sql_type) in enumerate(_PIECE.items(), 1))
+    sql = f"""SELECT r.source, bucket, bucket_end, greatest(started, lo) AS first, least(ended, hi) AS last,
+            (last - first)::DOUBLE AS length, {", ".join(selected)}
+        FROM ({rows}) r JOIN (SELECT {typed} FROM (SELECT unnest(from_json(?, '[["VARCHAR"]]')) AS item)) p
+        ON {" AND ".join(same)} WHERE least(ended, hi) > greatest(started, lo)"""
+    return Statement(sql, [msgspec.json.encode(cells).decode()])

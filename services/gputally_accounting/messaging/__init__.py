@@ -1,0 +1,1 @@
+"""Reads inventory events from JetStream."""

@@ -1,0 +1,192 @@
+"""Keeps NATS's streams in being, and opens a desk for each source that this database takes."""
+
+import asyncio
+import json
+import time
+from contextlib import suppress
+from typing import cast
+
+from nats.aio.msg import Msg
+
+from gputally import subjects
+from gputally.base import SourceType, utc_now
+from gputally_accounting.announcer import Announcer
+from gputally_accounting.bookkeeper import Bookkeeper, Desk
+from gputally_accounting.messaging.claims import ClaimedError, Claims
+from gputally_accounting.messaging.consumer import Feed, delete_consumer
+from gputally_accounting.messaging.decoding import decode
+from gputally_accounting.messaging.jetstream import Json, ask, ensure_streams, stored, subjects_in
+from gputally_accounting.sources.account import Account
+from gputally_accounting.sources.saved_state import SavedState, saved_sources
+from gputally_accounting.store import Database, Recorder
+from gputally_core.catalogue.models import Catalogue
+from gputally_runtime.logs import describe, log
+from gputally_runtime.messaging.acknowledgements import wait_for
+from gputally_runtime.messaging.bus import TROUBLE, Bus
+from gputally_runtime.metrics import ERRORS
+from gputally_runtime.service import stop
+from gputally_runtime.settings import Settings
+
+_LAST = subjects.AVAILABILITY_STREAM
+_SIGNS_OF_LIFE = ("listing_started", "heartbeat", "contact_failed")
+_ROUND_SECONDS = 2
+_TOMBSTONE_SECONDS = 3600
+
+
+class Roster:
+    def __init__(
+        self,
+        bus: Bus,
+        database: Database,
+        recorder: Recorder,
+        bookkeeper: Bookkeeper,
+        settings: Settings,
+        catalogue: Catalogue,
+    ) -> None:
+        self._bus, self._database, self._recorder, self._bookkeeper = bus, database, recorder, bookkeeper
+        self._settings, self._catalogue = settings, catalogue
+        self._claims = Claims(bus, database.id, database.path, settings.accounting.take_over)
+        self._desks = bookkeeper.desks
+        self._seen: dict[str, SourceType | None] = {source.name: source.type for source in settings.sources}
+        with database.cursor() as cursor:
+            self._seen |= dict.fromkeys(saved_sources(cursor))
+        self._foreign: dict[str, float] = {}
+        """Sources that appeared while we ran and are another database's, each with when we last tried."""
+        self._generation: object = None
+        self._feeds: list[asyncio.Task[None]] = []
+        self._wake = asyncio.Event()
+        self.obstacle: str | None = "NATS has not answered yet"
+
+    async def run(self) -> None:
+        try:
+            await self._run()
+        finally:
+            await stop(*self._feeds)
+
+    async def _run(self) -> None:
+        for sign in _SIGNS_OF_LIFE:
+            await self._bus.subscribe(f"{subjects.PREFIX}.inventory.*.{sign}", cb=self._overhear)
+        while True:
+            for feed in self._feeds:
+                if feed.done():
+                    feed.result()
+            try:
+                await self._round()
+            except TROUBLE as error:
+                ERRORS.labels("jetstream").inc()
+                if self.obstacle != describe(error) and self._bus.is_connected:
+                    log.warning("waiting for JetStream", cause=describe(error))
+                self.obstacle = describe(error)
+            await wait_for(self._wake, 0.5 if self.obstacle else _ROUND_SECONDS)
+
+    async def _round(self) -> None:
+        starting, reconnects = self._generation is None, self._bus.reconnects
+        streams = await ensure_streams(self._bus, self._settings.nats, update=starting)
+        generation = reconnects, [info["created"] for info in streams.values()]
+        if generation != self._generation or self._was_emptied(streams[_LAST]):
+            await self._discover()
+            for source, desk in self._desks.items():
+                await self._claims.claim(source)
+                await self._repeat(desk)
+        opening = [name for name in self._seen if name not in self._desks and self._is_ours(name)]
+        # A second claimant must refuse before it has taken anything that is not contested.
+        for source in {*opening, *self._settings.accounting.sources} if starting else ():
+            await self._claims.check(source)
+        for source in self._settings.accounting.sources if generation != self._generation else ():
+            await self._claims.claim(source)
+        for source in opening:
+            await self._open(source)
+        if starting:
+            log.info("started", database=str(self._database.path), sources=len(self._desks))
+        self._generation, self.obstacle = generation, None
+        await self._sweep()
+
+    def _was_emptied(self, last_values: Json) -> bool:
+        return not last_values["state"]["messages"] and any(desk.started for desk in self._desks.values())
+
+    def _is_ours(self, source: str) -> bool:
+        chosen = self._settings.accounting.sources
+        return (not chosen or source in chosen) and time.monotonic() - self._foreign.get(source, -60) >= 60
+
+    async def _overhear(self, message: Msg) -> None:
+        source = subjects.name_of(message.subject.split(".")[3])
+        if source not in self._seen:
+            self._see(source, message.data)
+
+    async def _discover(self) -> None:
+        for subject in await subjects_in(self._bus, subjects.INVENTORY_STREAM, f"{subjects.PREFIX}.inventory.*.*"):
+            *_, token, sign = subject.split(".")
+            if sign in _SIGNS_OF_LIFE and subjects.name_of(token) not in self._seen:
+                last = await stored(self._bus, subjects.INVENTORY_STREAM, last_by_subj=subject)
+                self._see(subjects.name_of(token), last.body if last else b"")
+
+    def _see(self, source: str, body: bytes) -> None:
+        """Only a well-formed event makes a source."""
+        event, fault = decode(source, body)
+        if event and not fault and len(source) <= 200:
+            self._seen[source] = event.source_type
+            self._wake.set()
+
+    async def _open(self, source: str) -> None:
+        try:
+            await self._claims.claim(source)
+        except ClaimedError as error:
+            if self._generation is None:
+                raise
+            if source not in self._foreign:
+                log.error(str(error))
+            self._foreign[source] = time.monotonic()
+            return
+        retired = source in self._settings.accounting.retired
+        if retired:
+            await delete_consumer(self._bus, source)
+        least_epoch = max(time.time_ns() // 10**6, await self._published_epoch(source) + 1)
+        last_values = await self._last_values(source)
+        account = self._restore(source)
+        if retired:
+            account.retire(utc_now())
+        epoch, refresh_seconds = account.begin_epoch(least_epoch), self._settings.accounting.refresh_seconds
+        announcer = Announcer(self._bus, account, self._database.id, epoch, refresh_seconds)
+        announcer.repeat(last_values)
+        feed = None if retired else Feed(self._bus, source, account.place.mark, self._bookkeeper.wake.set)
+        # The recorder has the account's rows already, so nothing may be awaited before the bookkeeper has it too.
+        self._desks[source] = Desk(account, announcer, feed)
+        if feed:
+            self._feeds.append(asyncio.create_task(feed.run()))
+
+    def _restore(self, source: str) -> Account:
+        saved, now = SavedState(source), utc_now()
+        with self._database.cursor() as cursor:
+            entries = saved.load(cursor)
+        source_type = cast(SourceType, entries["standing", ""]["type"] if entries else self._seen[source])
+        account = Account(source, source_type, self._recorder, saved, self._settings, self._catalogue, now)
+        if entries:
+            account.restore(entries, now)
+        return account
+
+    async def _published_epoch(self, source: str) -> int:
+        """Our clock, or our database, may have been set back since."""
+        last = await stored(self._bus, _LAST, last_by_subj=subjects.source(source))
+        with suppress(ValueError, KeyError, TypeError, OverflowError):
+            return min(int(json.loads(last.body)["epoch"]), 2**52) if last else 0
+        return 0
+
+    async def _last_values(self, source: str) -> list[str]:
+        token, prefix = subjects.token(source), f"{subjects.PREFIX}.availability"
+        nodes = await subjects_in(self._bus, _LAST, f"{prefix}.node.{token}.*")
+        return nodes + await subjects_in(self._bus, _LAST, f"{prefix}.model.*.{token}")
+
+    async def _repeat(self, desk: Desk) -> None:
+        desk.announcer.repeat(await self._last_values(desk.account.source))
+        self._bookkeeper.wake.set()
+
+    async def _sweep(self) -> None:
+        """An autoscaled cluster would otherwise fill the stream with nodes that are long gone."""
+        for desk in self._desks.values():
+            tombstones = desk.announcer.tombstones
+            old = [subject for subject, sent in tombstones.items() if time.monotonic() - sent > _TOMBSTONE_SECONDS]
+            for subject in old[:20]:
+                last = await stored(self._bus, _LAST, last_by_subj=subject)
+                # The position spares a message that says that the node is back.
+                if tombstones.pop(subject, None) and last:
+                    await ask(self._bus, f"$JS.API.STREAM.PURGE.{_LAST}", {"filter": subject, "seq": last.position + 1})

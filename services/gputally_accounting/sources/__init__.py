@@ -1,0 +1,1 @@
+"""The current state of one source, built from its events."""

@@ -1,0 +1,1 @@
+"""Talks to a live pool's collectors and schedds."""

@@ -1,0 +1,1 @@
+"""From slot ads to facts about each machine."""

@@ -1,0 +1,65 @@
+"""Who is in a claimed slot."""
+
+from typing import Any
+
+from gputally_ingest_htcondor.classads.attributes import Attributes, moment, number, seconds, text
+from gputally_ingest_htcondor.slots.ads import Ad
+from gputally_runtime.settings.htcondor import HtcondorSettings
+
+MIB = 2**20
+_UTILISATION_STEPS = 20
+"""Every change of a machine's facts is an event, so utilisation is rounded to 5%."""
+
+
+def holder_of(slot: Ad, units: dict[str, int], backfill: bool, settings: HtcondorSettings) -> dict[str, Any]:
+    """The fields of a `Holder`."""
+    ad = slot.raw
+    activity = (text(ad.get("activity")) or "").title()
+    since = seconds(ad.get("jobstart")) or seconds(ad.get("enteredcurrentstate"))
+    job = text(ad.get("globaljobid"))
+    workload = (job.rpartition("#")[0] or job) if job else text(ad.get("jobid"))
+    conflicted = activity == "Retiring" and bool(ad.get("resourceconflict"))
+    return {
+        "id": f"{slot.name} {job or workload or int(since)}",
+        "workload": workload or slot.name,
+        "user": first_text(ad, settings.user_attributes),
+        "project": first_text(ad, settings.project_attributes) or accounting_group(ad),
+        "units": units,
+        "backfill": backfill,
+        "slot": slot.name,
+        "phase": f"{slot.state.title()}/{activity}" if activity else slot.state.title(),
+        "evicting": slot.state == "preempting" or conflicted,
+        "since": moment(since),
+        "utilisation": None if activity == "Idle" else _utilisation(ad, sum(units.values())),
+        "cpu_milli": int((slot.cpus or 0) * 1000),
+        "memory_bytes": int((slot.memory_mb or 0) * MIB),
+    }
+
+
+def first_text(ad: Attributes, names: list[str]) -> str | None:
+    for name in names:
+        if found := text(ad.get(name.lower())):
+            return found
+    return None
+
+
+def accounting_group(ad: Attributes) -> str | None:
+    """`AccountingGroup` is group.user@domain, or only user@domain."""
+    named = text(ad.get("accountinggroup"))
+    if not named:
+        return None
+    named = named.partition("@")[0]
+    user = (first_text(ad, ["RemoteOwner", "Owner"]) or "").partition("@")[0]
+    if user and (named == user or named.endswith(f".{user}")):
+        return named.removesuffix(user).removesuffix(".") or None
+    return named.rpartition(".")[0] or None
+
+
+def _utilisation(ad: Attributes, units: int) -> float | None:
+    """Both attributes are sums over the slot's GPUs. The job's own is better, and is often absent."""
+    used = number(ad.get("gpusaverageusage"))
+    if used is None:
+        used = number(ad.get("devicegpusaverageusage"))
+    if used is None or used < 0:
+        return None
+    return round(min(1.0, used / units) * _UTILISATION_STEPS) / _UTILISATION_STEPS

@@ -1,0 +1,1 @@
+"""What a node's GPU resources and labels mean."""

@@ -1,0 +1,150 @@
+"""The label schemes that name a node's GPU model, memory and count."""
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from gputally.base import UNKNOWN_MODEL, UnitType
+from gputally_core.catalogue.models import Catalogue
+from gputally_runtime.settings.kubernetes import KubernetesSettings
+
+Labels = Mapping[str, str]
+
+
+class Scheme(NamedTuple):
+    model: str
+    memory: str | None = None
+    cards: str | None = None
+    vendor: str | None = None
+    """None if the label can name any vendor's card."""
+    memory_mib: int = 1
+    """The MiB in one unit of the memory label."""
+
+
+class Card(NamedTuple):
+    type: UnitType
+    product: str | None = None
+
+
+GFD = Scheme("nvidia.com/gpu.product", "nvidia.com/gpu.memory", "nvidia.com/gpu.count", "nvidia")
+_KARPENTER = ("karpenter.k8s.aws", "eks.amazonaws.com")
+_SCHEMES = (
+    GFD,
+    Scheme("amd.com/gpu.product-name", vendor="amd"),
+    Scheme("beta.amd.com/gpu.product-name", vendor="amd"),
+    Scheme("gpu.intel.com/product", cards="gpu.intel.com/device.count", vendor="intel"),
+    Scheme("habana.ai/product.name", vendor="intel"),
+    Scheme("gpu.nvidia.com/class", "gpu.nvidia.com/vram", "gpu.nvidia.com/count", "nvidia", 1000),
+    Scheme("gpu.nvidia.com/model", "gpu.nvidia.com/vram", "gpu.nvidia.com/count", "nvidia", 1000),
+    Scheme("cloud.google.com/gke-accelerator", cards="cloud.google.com/gke-accelerator-count"),
+    Scheme("cloud.google.com/gke-tpu-accelerator", vendor="google"),
+    *(Scheme(f"{at}/instance-gpu-name", f"{at}/instance-gpu-memory", f"{at}/instance-gpu-count") for at in _KARPENTER),
+    *(Scheme(f"{domain}/instance-accelerator-name") for domain in _KARPENTER),
+    Scheme("karpenter.azure.com/sku-gpu-name", cards="karpenter.azure.com/sku-gpu-count"),
+    Scheme("nebius.com/gpu-name"),
+    Scheme("doks.digitalocean.com/gpu-model"),
+    Scheme("skypilot.co/accelerator"),
+    Scheme("k8s.amazonaws.com/accelerator"),
+)
+# Sites put anything in these, so they count only where they name a model of the catalogue.
+_LOOSE = ("accelerator", "gpu-type", "gpu-model")
+MODEL_LABELS = (*(scheme.model for scheme in _SCHEMES), *_LOOSE)
+INSTANCE_TYPE_LABELS = ("node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type")
+
+_PRESENCE = re.compile(
+    r"nvidia\.com/gpu\.present|kubernetes\.azure\.com/accelerator|feature\.node\.kubernetes\.io/amd-gpu"
+    r"|feature\.node\.kubernetes\.io/pci-(030[02]_)?10de\.present|(beta\.)?amd\.com/gpu\.(device-id|product-name).*"
+)
+_KEPT = re.compile(
+    r"nvidia\.com/(gpu\.(?!deploy\.)|mig(?!.*\.(engines|slices)\.)|vgpu\.present|cuda\.driver-version\.full).*"
+    r"|((beta\.)?amd\.com|gpu\.nvidia\.com|gpu\.intel\.com|habana\.ai)/.*"
+    r"|cloud\.google\.com/gke-(accelerator|tpu-|gpu-|max-shared-|nodepool).*"
+    r"|(karpenter\.k8s\.aws|eks\.amazonaws\.com)/(instance-(gpu|accelerator)-.*|nodegroup)"
+    r"|karpenter\.azure\.com/sku-gpu-.*|karpenter\.sh/nodepool|kubernetes\.azure\.com/agentpool"
+    r"|kubernetes\.io/(hostname|arch)|topology\.kubernetes\.io/zone|type|liqo\.io/type"
+)
+
+
+def number(label: str | None) -> int | None:
+    """A positive count; a label that is anything else says nothing."""
+    return int(label) or None if label and label.isascii() and label.isdigit() and len(label) < 10 else None
+
+
+def instance_type(labels: Labels) -> str | None:
+    return next(filter(None, map(labels.get, INSTANCE_TYPE_LABELS)), None)
+
+
+def amd_label(labels: Labels, name: str) -> tuple[str | None, int | None]:
+    """A label's value, and a count of devices where the older form gives one: `beta.amd.com/gpu.vram.192G=8`."""
+    keys = (f"amd.com/gpu.{name}", f"beta.amd.com/gpu.{name}", f"amd.com/{name}")
+    prefixes = (f"{keys[0]}.", f"{keys[1]}.")
+    older = next(((key.split(f"gpu.{name}.", 1)[1], labels[key]) for key in labels if key.startswith(prefixes)), None)
+    value = next(filter(None, map(labels.get, keys)), older and older[0])
+    return value, number(older[1]) if older else None
+
+
+class Schemes:
+    def __init__(self, settings: KubernetesSettings, catalogue: Catalogue) -> None:
+        self._catalogue = catalogue
+        self._schemes = (*map(Scheme, settings.model_labels), *_SCHEMES)
+        self._named = {*settings.model_labels, *MODEL_LABELS, *INSTANCE_TYPE_LABELS}
+        self.bears_on_gpus = lru_cache(maxsize=4096)(self._bears_on_gpus)
+
+    def card(self, labels: Labels, vendor: str | None) -> Card:
+        """The node's card of one vendor. A known model outranks a name that the catalogue lacks."""
+        found = [card for card in self._cards(labels, vendor) if vendor in (None, card.type.vendor)]
+        named = [card for card in found if card.type.model != UNKNOWN_MODEL]
+        best = next((card for card in named if self._catalogue.knows(card.type.model)), named[0] if named else None)
+        if best is None:
+            memory = number(labels.get("nvidia.com/gpu.memory")) if vendor == "nvidia" else None
+            return found[0] if found else Card(self._catalogue.identify(None, memory_mib=memory, vendor=vendor))
+        if best.type.memory_gb is None and best.type.kind in ("whole", "fractional"):
+            same = (card.type.memory_gb for card in named if card.type.model == best.type.model)
+            return Card(best.type.model_copy(update={"memory_gb": next(filter(None, same), None)}), best.product)
+        return best
+
+    def fitted_cards(self, labels: Labels, vendor: str | None) -> int | None:
+        """How many cards the provider says that the machine has, which no MIG or sharing changes."""
+        counts = (s.cards for s in self._schemes if s.cards and s is not GFD and s.vendor in (None, vendor))
+        if count := next(filter(None, map(number, map(labels.get, counts))), None):
+            return count
+        machine = self._catalogue.by_instance_type(instance_type(labels))
+        return machine[1] if machine and vendor in (None, machine[0].vendor) else None
+
+    def shows_gpus(self, labels: Labels) -> bool:
+        """Whether the labels say that there are GPUs, whatever the node offers."""
+        if any(_PRESENCE.fullmatch(key) and value not in ("false", "", "0") for key, value in labels.items()):
+            return True
+        return any(card.type.model not in (UNKNOWN_MODEL, "NONE", "CPU", "FALSE") for card in self._cards(labels, None))
+
+    def _bears_on_gpus(self, key: str) -> bool:
+        return key in self._named or bool(_KEPT.fullmatch(key) or _PRESENCE.fullmatch(key))
+
+    def _cards(self, labels: Labels, vendor: str | None) -> Iterator[Card]:
+        for scheme in self._schemes:
+            if product := labels.get(scheme.model):
+                yield self._identify(product, _memory(labels, scheme), scheme.vendor, vendor)
+        if vendor in (None, "amd"):
+            if product := amd_label(labels, "product-name")[0]:
+                yield self._identify(product, None, "amd", vendor)
+            if known := self._catalogue.by_device_id(amd_label(labels, "device-id")[0] or ""):
+                yield Card(known)
+        for product in filter(None, map(labels.get, _LOOSE)):
+            if self._catalogue.knows((loose := self._catalogue.identify(product)).model):
+                yield Card(loose, product)
+        if machine := self._catalogue.by_instance_type(instance_type(labels)):
+            yield Card(machine[0])
+
+    def _identify(self, product: str, memory_mib: int | None, labeller: str | None, wanted: str | None) -> Card:
+        found = self._catalogue.identify(product, memory_mib=memory_mib, vendor=labeller)
+        if found.vendor == "unknown" and wanted:
+            found = self._catalogue.identify(product, memory_mib=memory_mib, vendor=wanted)
+        return Card(found, product)
+
+
+def _memory(labels: Labels, scheme: Scheme) -> int | None:
+    if size := number(labels.get(scheme.memory or "")):
+        return size * scheme.memory_mib
+    # Feature discovery may give the memory although another scheme gives the model.
+    return number(labels.get("nvidia.com/gpu.memory")) if scheme.vendor is None and GFD.model not in labels else None

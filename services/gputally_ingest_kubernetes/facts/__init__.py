@@ -1,0 +1,1 @@
+"""Puts a cluster's records together as facts about each node."""

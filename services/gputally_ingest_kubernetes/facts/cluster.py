@@ -1,0 +1,141 @@
+"""One cluster's records, indexed so that a change leads straight to the nodes and waiting jobs that it touches."""
+
+from collections.abc import Hashable, Mapping
+from typing import Generic, TypeVar
+
+from gputally_ingest_kubernetes.records.kinds import CLAIM, NODE, POD, RULE, SLICE
+from gputally_ingest_kubernetes.records.types import (
+    ClaimRecord,
+    NodeRecord,
+    PodRecord,
+    PoolId,
+    Record,
+    RuleRecord,
+    SliceRecord,
+)
+
+Key = TypeVar("Key", bound=Hashable)
+Value = TypeVar("Value")
+
+
+class Index(dict[Key, dict[str, Value]], Generic[Key, Value]):
+    """Objects by name, under each key that they have. It keeps no empty entries."""
+
+    def file(self, key: Key, name: str, value: Value, present: bool) -> None:
+        if present:
+            self.setdefault(key, {})[name] = value
+        elif (entry := self.get(key)) is not None:
+            entry.pop(name, None)
+            if not entry:
+                del self[key]
+
+
+class Cluster:
+    def __init__(self) -> None:
+        self.nodes: dict[str, NodeRecord] = {}
+        self.pods: dict[str, PodRecord] = {}
+        self.slices: dict[str, SliceRecord] = {}
+        self.claims: dict[str, ClaimRecord] = {}
+        self.rules: dict[str, RuleRecord] = {}
+        self.pods_on: Index[str, PodRecord] = Index()
+        self.pods_using: Index[str, PodRecord] = Index()
+        self.slices_on: Index[str, SliceRecord] = Index()
+        self.slices_in: Index[PoolId, SliceRecord] = Index()
+        self.claims_in: Index[PoolId, ClaimRecord] = Index()
+        self.unplaced: Index[str, Record] = Index()
+        """By kind, the malformed objects whose node cannot be told."""
+        self.unreadable: dict[str, str] = {}
+        """Why the list of a kind is not known in full."""
+        self.from_dump = False
+        self.minor_version: int | None = None
+        self.touched_nodes: set[str] = set()
+        self.touched_waiting: set[str] = set()
+        self._stores: dict[str, Mapping[str, Record]] = {
+            NODE: self.nodes,
+            POD: self.pods,
+            SLICE: self.slices,
+            CLAIM: self.claims,
+            RULE: self.rules,
+        }
+
+    def put(self, kind: str, key: str, record: Record | None) -> None:
+        """None removes the object."""
+        old = self._stores[kind].get(key)
+        if old == record:
+            return
+        if old is not None:
+            self._file(key, old, False)
+        if record is not None:
+            self._file(key, record, True)
+
+    def replace(self, kind: str, records: Mapping[str, Record]) -> None:
+        for key in self._stores[kind].keys() - records.keys():
+            self.put(kind, key, None)
+        for key, record in records.items():
+            self.put(kind, key, record)
+
+    def set_unreadable(self, kind: str, why: str | None) -> None:
+        if (kind in self.unreadable) != (why is not None):
+            self.touched_nodes.update(self.nodes, self.slices_on)
+            self.touched_waiting.update(key for key, pod in self.pods.items() if pod.wait)
+        if why is None:
+            self.unreadable.pop(kind, None)
+        else:
+            self.unreadable[kind] = why
+
+    def _file(self, key: str, record: Record, present: bool) -> None:
+        if isinstance(record, PodRecord):
+            _store(self.pods, key, record, present)
+            self._file_pod(key, record, present)
+        elif isinstance(record, NodeRecord):
+            _store(self.nodes, key, record, present)
+            self.touched_nodes.add(key)
+        elif isinstance(record, SliceRecord):
+            _store(self.slices, key, record, present)
+            self._file_slice(key, record, present)
+        elif isinstance(record, ClaimRecord):
+            _store(self.claims, key, record, present)
+            self._file_claim(key, record, present)
+        elif isinstance(record, RuleRecord):
+            _store(self.rules, key, record, present)
+            self.touched_nodes.update(self.slices_on)
+
+    def _file_pod(self, key: str, pod: PodRecord, present: bool) -> None:
+        if pod.node:
+            self.pods_on.file(pod.node, key, pod, present)
+            self.touched_nodes.add(pod.node)
+        elif pod.fault:
+            self.unplaced.file(POD, key, pod, present)
+        if pod.wait:
+            self.touched_waiting.add(key)
+        for claim in pod.claims:
+            self.pods_using.file(claim, key, pod, present)
+
+    def _file_slice(self, key: str, given: SliceRecord, present: bool) -> None:
+        self.slices_in.file(given.pool, key, given, present)
+        for node in given.nodes:
+            self.slices_on.file(node, key, given, present)
+        if given.fault and not given.nodes:
+            self.unplaced.file(SLICE, key, given, present)
+        self.touched_nodes.update(given.nodes)
+        self._touch_pool(given.pool)
+
+    def _file_claim(self, key: str, claim: ClaimRecord, present: bool) -> None:
+        for pool in claim.pools:
+            self.claims_in.file(pool, key, claim, present)
+            self._touch_pool(pool)
+        if claim.fault and not claim.pools:
+            self.unplaced.file(CLAIM, key, claim, present)
+            self.touched_nodes.update(self.slices_on)
+        self.touched_waiting.update(name for name, pod in self.pods_using.get(key, {}).items() if pod.wait)
+
+    def _touch_pool(self, pool: PoolId) -> None:
+        for each in self.slices_in.get(pool, {}).values():
+            self.touched_nodes.update(each.nodes)
+
+
+def _store(store: dict[str, Value], key: str, record: Value, present: bool) -> None:
+    if present:
+        store[key] = record
+    else:
+        del store[key]

@@ -1,0 +1,86 @@
+"""What a cluster's records come to: the facts of its nodes, its waiting jobs, and the report on the whole."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from gputally.demand import WaitingJob
+from gputally.facts import NodeFacts
+from gputally.inventory import Observation, SourceReport
+from gputally_ingest_kubernetes.api.identity import Identity, minor_version
+from gputally_ingest_kubernetes.facts import findings
+from gputally_ingest_kubernetes.facts.cluster import Cluster
+from gputally_ingest_kubernetes.facts.node_facts import node_facts
+from gputally_ingest_kubernetes.records.kinds import POD, Kinds
+from gputally_ingest_kubernetes.records.waiting import waiting_job
+from gputally_runtime.catalogue import load_catalogue
+from gputally_runtime.settings import Settings
+
+
+class Inventory:
+    def __init__(self, source: str, settings: Settings) -> None:
+        self.source = source
+        self.kinds = Kinds(settings.kubernetes, load_catalogue(settings))
+        self.cluster = Cluster()
+        self.identity = Identity()
+        self._listed: set[str] = set()
+        self._bare: set[str] = set()
+        self._job_ids: dict[str, str] = {}
+
+    def identify(self, identity: Identity) -> None:
+        self.identity = identity
+        if self.cluster.minor_version != minor_version(identity.version):
+            self.cluster.minor_version = minor_version(identity.version)
+            self.cluster.touched_nodes.update(self.cluster.slices_on)
+
+    def changed_nodes(self) -> Iterator[tuple[str, NodeFacts | None]]:
+        """Each node that may have changed since the last call; None for one that is no longer listed."""
+        touched, self.cluster.touched_nodes = self.cluster.touched_nodes, set()
+        for name in sorted(touched):
+            facts = node_facts(self.cluster, self.kinds, name)
+            self._bare.discard(name)
+            if facts is not None:
+                self._listed.add(name)
+                if not facts.devices:
+                    self._bare.add(name)
+                yield name, facts
+            elif name in self._listed:
+                self._listed.remove(name)
+                yield name, None
+
+    def changed_waiting(self) -> Iterator[tuple[str, WaitingJob | None]]:
+        """The same for waiting jobs, by id."""
+        cluster = self.cluster
+        touched, cluster.touched_waiting = cluster.touched_waiting, set()
+        for key in sorted(touched):
+            pod = None if POD in cluster.unreadable else cluster.pods.get(key)
+            job = waiting_job(pod, cluster.claims) if pod else None
+            old = self._job_ids.pop(key, None)
+            if old is not None and not (job and job.id == old):
+                yield old, None
+            if job:
+                self._job_ids[key] = job.id
+                yield job.id, job
+
+    def report(self, dump_time: datetime | None = None) -> SourceReport:
+        raised = findings.about_source(self.cluster, bool(self._bare))
+        located = [finding.model_copy(update={"source": self.source}) for finding in raised]
+        return SourceReport(
+            fingerprint=self.identity.fingerprint,
+            version=self.identity.version,
+            api_versions=self.identity.api_versions,
+            degraded=any(finding.severity != "info" for finding in located),
+            demand_known=POD not in self.cluster.unreadable,
+            from_dump=self.cluster.from_dump,
+            dump_time=dump_time,
+            findings=located,
+        )
+
+    def first_observation(self, dump_time: datetime | None = None) -> Observation:
+        """Everything, provided that no changes have been taken yet."""
+        return Observation(
+            source=self.source,
+            type="kubernetes",
+            nodes=[facts for _, facts in self.changed_nodes() if facts],
+            waiting=[job for _, job in self.changed_waiting() if job],
+            report=self.report(dump_time),
+        )

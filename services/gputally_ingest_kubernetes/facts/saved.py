@@ -1,0 +1,105 @@
+"""Reads objects that were saved, rather than served: they may be partial, repeated or written by hand."""
+
+import json
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from gputally.inventory import Observation
+from gputally_ingest_kubernetes.api.identity import Identity, minor_version
+from gputally_ingest_kubernetes.facts.observation import Inventory
+from gputally_ingest_kubernetes.objects.malformed import list_at, text_at, value_at
+from gputally_ingest_kubernetes.records.kinds import CLAIM, NODE, POD, SLICE, Kind, Read
+from gputally_ingest_kubernetes.records.types import Record, moment
+from gputally_runtime.settings import Settings
+
+_ENCODER = msgspec.json.Encoder(enc_hook=str)
+_CORE_GROUPS = ("", "resource.k8s.io")
+
+
+class SavedObjects:
+    def __init__(self, source: str, settings: Settings) -> None:
+        self._inventory = Inventory(source, settings)
+        self._seen: set[str] = set()
+        self._versions: dict[tuple[str, str], int] = {}
+        self._api_versions: set[str] = set()
+        self._kubelet: str | None = None
+        self._latest: datetime | None = None
+        self._count = 0
+
+    def read(self, objects: Iterable[dict[str, Any]]) -> Observation:
+        inventory, cluster = self._inventory, self._inventory.cluster
+        cluster.from_dump = True
+        for each in objects:
+            self._add(each)
+        # Pods of which none refers to a claim show that there are none to speak of.
+        if POD in self._seen and not cluster.pods_using:
+            self._seen.add(CLAIM)
+        for kind in {NODE, POD, SLICE, CLAIM} - self._seen:
+            cluster.set_unreadable(kind, "not in the dump")
+        inventory.identify(Identity(version=self._kubelet, api_versions=sorted(self._api_versions)))
+        return inventory.first_observation(self._latest)
+
+    def _add(self, given: dict[str, Any]) -> None:
+        cluster = self._inventory.cluster
+        name, api_version = text_at(given, "kind") or _guess_kind(given), text_at(given, "apiVersion")
+        self._count += 1
+        if not name:
+            cluster.unplaced.file("unknown", f"object {self._count}", Record(fault="it has no kind"), True)
+        kind = self._inventory.kinds.by_name.get(name.removesuffix("List"))
+        # Other projects have kinds of these names too, such as Longhorn's and Cilium's Node.
+        if kind is None or api_version.rpartition("/")[0] not in _CORE_GROUPS:
+            return
+        self._seen.add(kind.name)
+        if "/" in api_version:
+            self._api_versions.add(api_version)
+        if name != kind.name:
+            return
+        key, version, record = _read(kind, given)
+        if not key and kind.name == NODE:
+            cluster.unplaced.file(NODE, f"object {self._count}", Record(fault="it has no name"), True)
+        elif self._is_newest(kind.name, key, str(version)):
+            cluster.put(kind.name, key or f"(no name)/{self._count}", record)
+        self._note_time(value_at(given, "metadata", "creationTimestamp"))
+        if kind.name == NODE:
+            self._note_node(given)
+
+    def _is_newest(self, kind: str, key: str, version: str) -> bool:
+        """Files that were saved at different moments may each hold the object."""
+        if not (key and version.isascii() and version.isdigit() and len(version) < 20):
+            return True
+        newest = self._versions[kind, key] = max(int(version), self._versions.get((kind, key), 0))
+        return int(version) == newest
+
+    def _note_node(self, node: dict[str, Any]) -> None:
+        for condition in list_at(node, "status", "conditions"):
+            self._note_time(value_at(condition, "lastHeartbeatTime"))
+        # No kubelet is newer than its API server.
+        kubelet = text_at(node, "status", "nodeInfo", "kubeletVersion")[:100]
+        if (minor_version(kubelet) or 0) > (minor_version(self._kubelet) or 0):
+            self._kubelet = kubelet
+
+    def _note_time(self, timestamp: object) -> None:
+        time = moment(timestamp.isoformat() if isinstance(timestamp, datetime) else timestamp)
+        if time and (self._latest is None or time > self._latest):
+            self._latest = time
+
+
+def _read(kind: Kind, given: dict[str, Any]) -> Read:
+    try:
+        return kind.one(_ENCODER.encode(given))
+    except (TypeError, ValueError, OverflowError, RecursionError):
+        pass
+    # YAML allows keys, and JSON lone surrogates, that the fast encoder refuses.
+    try:
+        text = json.dumps(given, default=str, skipkeys=True, ensure_ascii=False)
+    except (ValueError, RecursionError):
+        return kind.malformed({}, "it is nested too deeply")
+    return kind.one(text.encode(errors="replace"))
+
+
+def _guess_kind(given: dict[str, Any]) -> str:
+    """A damaged pod may have lost its kind, and must still not leave its node looking idle."""
+    return POD if text_at(given, "spec", "nodeName") else ""

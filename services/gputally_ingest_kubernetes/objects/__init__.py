@@ -1,0 +1,1 @@
+"""The fields of Kubernetes objects, and the scheduler's rules for taints and requests."""

@@ -1,0 +1,1 @@
+"""Reduces each object to a small record."""

@@ -1,0 +1,124 @@
+"""The kinds of object that are read, and the one way from JSON to a record, for live clusters and dumps alike."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import msgspec
+from pydantic import ValidationError
+
+from gputally_core.catalogue.models import Catalogue
+from gputally_ingest_kubernetes.devices.resources import GpuResources
+from gputally_ingest_kubernetes.devices.schemes import Schemes
+from gputally_ingest_kubernetes.objects import schema
+from gputally_ingest_kubernetes.objects.malformed import text_at
+from gputally_ingest_kubernetes.objects.taints import TaintSorter
+from gputally_ingest_kubernetes.records.dra_objects import DraReader
+from gputally_ingest_kubernetes.records.nodes import NodeReader
+from gputally_ingest_kubernetes.records.pods import PodReader
+from gputally_ingest_kubernetes.records.types import Record
+from gputally_ingest_kubernetes.records.waiting import ShapeReader
+from gputally_runtime.settings.kubernetes import KubernetesSettings
+
+NODE, POD, SLICE, CLAIM, RULE = "Node", "Pod", "ResourceSlice", "ResourceClaim", "DeviceTaintRule"
+Item = TypeVar("Item")
+
+
+class _ListMeta(schema.Part):
+    resource_version: str = ""
+    next: str | None = msgspec.field(default=None, name="continue")
+
+
+class _Page(msgspec.Struct, Generic[Item]):
+    metadata: _ListMeta
+    items: list[Item] | None
+
+
+Read = tuple[str, str, Record | None]
+"""An object's key, its version, and its record unless it has no bearing on GPUs."""
+
+
+class Page(NamedTuple):
+    items: list[Read]
+    version: str
+    next: str | None
+
+
+class Kind:
+    def __init__(
+        self,
+        name: str,
+        projection: type[schema.Part],
+        read: Callable[[Any], Record | None],
+        salvage: Callable[[Mapping[str, Any], str, str], Record | None],
+    ) -> None:
+        self.name = name
+        self.plural = f"{name.lower()}s"
+        self._namespaced = name in (POD, CLAIM)
+        self._read = read
+        self._salvage = salvage
+        self._one = msgspec.json.Decoder(projection)
+        self._page = msgspec.json.Decoder(_Page[projection])  # type: ignore[valid-type]
+        self._raw_page = msgspec.json.Decoder(_Page[msgspec.Raw])
+
+    def page(self, data: bytes) -> Page:
+        """Raises ValueError if it is no list at all."""
+        try:
+            page: _Page[Any] = self._page.decode(data)
+            items = list(map(self._of, page.items or ()))
+        except ValueError:
+            page = self._raw_page.decode(data)
+            items = [self.one(item) for item in page.items or ()]
+        return Page(items, page.metadata.resource_version, page.metadata.next)
+
+    def one(self, data: bytes | msgspec.Raw) -> Read:
+        try:
+            return self._of(self._one.decode(data))
+        except ValueError as error:
+            return self.malformed(_loosely(data), _fault(error))
+
+    def malformed(self, tree: Mapping[str, Any], fault: str) -> Read:
+        key = self._key(text_at(tree, "metadata", "namespace"), text_at(tree, "metadata", "name"))
+        record = self._salvage(tree, key or "(no name)", fault)
+        return key, text_at(tree, "metadata", "resourceVersion"), record
+
+    def _of(self, item: Any) -> Read:
+        metadata = item.metadata
+        key = self._key(metadata.namespace if self._namespaced else None, metadata.name)
+        return key, metadata.resource_version or "", self._read(item)
+
+    def _key(self, namespace: str | None, name: str) -> str:
+        return f"{namespace or 'default'}/{name}" if self._namespaced and name else name
+
+
+class Kinds:
+    """The readers, wired to one site's settings."""
+
+    def __init__(self, settings: KubernetesSettings, catalogue: Catalogue) -> None:
+        resources, taints = GpuResources(settings, catalogue), TaintSorter(settings)
+        self.schemes = Schemes(settings, catalogue)
+        self.nodes = NodeReader(resources, self.schemes, taints, catalogue)
+        pods = PodReader(settings, resources, ShapeReader(resources, self.schemes, taints))
+        dra = DraReader(settings, taints, catalogue)
+        kinds = (
+            Kind(NODE, schema.Node, self.nodes.read, self.nodes.salvage),
+            Kind(POD, schema.Pod, pods.read, pods.salvage),
+            Kind(SLICE, schema.ResourceSlice, dra.slice, dra.salvage_slice),
+            Kind(CLAIM, schema.ResourceClaim, dra.claim, dra.salvage_claim),
+            Kind(RULE, schema.DeviceTaintRule, dra.rule, dra.salvage_rule),
+        )
+        self.by_name = {kind.name: kind for kind in kinds}
+
+
+def _loosely(data: bytes | msgspec.Raw) -> dict[str, Any]:
+    try:
+        tree = msgspec.json.Decoder(float_hook=str).decode(data)
+    except (ValueError, RecursionError):
+        return {}
+    return tree if isinstance(tree, dict) else {}
+
+
+def _fault(error: ValueError) -> str:
+    if isinstance(error, ValidationError):
+        first = error.errors(include_input=False)[0]
+        return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+    return str(error)[:200]

@@ -1,0 +1,111 @@
+"""What is kept of each object. Records compare by value, so an update that changes nothing stops here."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from gputally.base import UnitType
+from gputally.facts import Device, Holder, Resources, Taint
+from gputally.findings import Finding
+from gputally_ingest_kubernetes.devices.hami import Share, SharedCard
+from gputally_ingest_kubernetes.objects.schema import DeviceSelector
+
+PoolId = tuple[str, str]
+"""A DRA driver and one of its pools."""
+
+
+class Record(Struct, frozen=True, gc=False, kw_only=True):
+    fault: str | None = None
+    """Why the object is malformed. The other fields then hold only what could be saved."""
+
+
+class NodeRecord(Record, frozen=True):
+    labels: dict[str, str]
+    devices: list[Device]
+    """Its extended resources."""
+    physical_gpus: int | None
+    labelled_cards: int | None
+    has_gpu_labels: bool
+    cores_per_neuron: int
+    allocatable: Resources
+    max_pods: int
+    blocked: str | None
+    taints: list[Taint]
+    instance_type: str | None
+    findings: list[Finding]
+    shared_cards: tuple[SharedCard, ...] = ()
+
+
+class Wait(Struct, frozen=True, gc=False):
+    """What an unbound pod wants, as far as the pod alone tells."""
+
+    shape: dict[str, object]
+    since: datetime | None
+    reason: str | None
+
+
+class PodRecord(Record, frozen=True):
+    node: str | None
+    """The node that it is bound or nominated to."""
+    cpu_milli: int = 0
+    memory_bytes: int = 0
+    bound: bool = True
+    claims: tuple[str, ...] = ()
+    holder: Holder | None = None
+    """Left out for the many pods that take only CPU and memory. Its units are by resource name."""
+    wait: Wait | None = None
+    shares: tuple[Share, ...] = ()
+
+
+class DraDevice(Struct, frozen=True, gc=False):
+    name: str
+    node: str
+    type: UnitType
+    product: str | None = None
+    capability: float | None = None
+    device_class: str | None = None
+    passthrough: bool = False
+    healthy: bool = True
+    card_ids: tuple[str, ...] = ()
+    """Each way in which it names its card, or its parent."""
+    consumes: dict[tuple[str, str], int] = {}
+    taints: list[Taint] = []
+
+
+class SliceRecord(Record, frozen=True):
+    pool: PoolId
+    generation: int
+    slice_count: int
+    nodes: tuple[str, ...]
+    devices: list[DraDevice] = []
+    counters: dict[tuple[str, str], int] = {}
+
+
+class Held(Struct, frozen=True, gc=False):
+    pool: PoolId
+    device: str
+    shared: bool
+
+
+class ClaimRecord(Record, frozen=True):
+    id: str
+    pools: tuple[PoolId, ...] = ()
+    held: tuple[Held, ...] = ()
+    wants: dict[str, int] = {}
+    """Devices by DeviceClass."""
+    allocated: bool = False
+    since: datetime | None = None
+
+
+class RuleRecord(Record, frozen=True):
+    selector: DeviceSelector | None = None
+    taint: Taint | None = None
+
+
+def moment(timestamp: object) -> datetime | None:
+    """A time is only ever shown, so a bad one is dropped rather than spoil a count."""
+    try:
+        parsed = datetime.fromisoformat(timestamp) if isinstance(timestamp, str) else None
+    except ValueError:
+        return None
+    return parsed if parsed and parsed.tzinfo and 1970 < parsed.year < 9999 else None

@@ -1,0 +1,117 @@
+"""Unbound pods that want GPUs, each with its shape and the scheduler's reason."""
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+
+import msgspec
+
+from gputally import quantities
+from gputally.base import UNKNOWN_MODEL
+from gputally.demand import WaitingJob
+from gputally.facts import Holder
+from gputally.fit import JobShape
+from gputally_ingest_kubernetes.devices.resources import MOST_UNITS, NEURON_CORE, GpuResources
+from gputally_ingest_kubernetes.devices.schemes import Schemes, instance_type, number
+from gputally_ingest_kubernetes.objects import schema
+from gputally_ingest_kubernetes.objects.pod_requests import conditions_of
+from gputally_ingest_kubernetes.objects.taints import TaintSorter
+from gputally_ingest_kubernetes.records.types import ClaimRecord, PodRecord, Wait, moment
+
+_SELECTOR = msgspec.json.Decoder(dict[str, schema.Scalar] | None)
+_AFFINITY = msgspec.json.Decoder(schema.Affinity | None)
+_TOLERATIONS = msgspec.json.Decoder(list[schema.Toleration] | None)
+_MOST_TOLERATIONS = 100
+_LONGEST_NAME = 400
+_LONGEST_REASON = 1000
+
+
+class ShapeReader:
+    def __init__(self, resources: GpuResources, schemes: Schemes, taints: TaintSorter) -> None:
+        self._resources = resources
+        self._schemes = schemes
+        self._taints = taints
+        self._placed = lru_cache(maxsize=1024)(self._placement)
+
+    def wait(self, pod: schema.Pod, status: schema.PodStatus, asked: Holder) -> Wait:
+        shape: dict[str, object] = {
+            "cpu": quantities.cpu_text(asked.cpu_milli),
+            "memory": quantities.memory_text(asked.memory_bytes),
+            "priority": max(-(2**31), min(asked.priority, 2**31 - 1)),
+            "backfill": asked.backfill,
+        }
+        shape |= self._placed(bytes(pod.spec.node_selector), bytes(pod.spec.affinity), bytes(pod.spec.tolerations))
+        if asked.units:
+            name = max(asked.units, key=asked.units.__getitem__)
+            shape |= {"gpus": asked.units[name], "resource": name[:_LONGEST_NAME]}
+            if name == NEURON_CORE:
+                # Nodes count Neuron devices, and the commonest have two cores.
+                shape |= {"gpus": -(-asked.units[name] // 2), "resource": None, "vendor": "aws"}
+            elif (resource := self._resources.named(name)) and resource.kind:
+                shape["kind"] = resource.kind
+        refusal = next((each for each in conditions_of(status) if each.type == "PodScheduled"), None)
+        reason = refusal and (refusal.message or refusal.reason)
+        return Wait(shape, moment(pod.metadata.creation_timestamp), reason[:_LONGEST_REASON] if reason else None)
+
+    def _placement(self, selector: bytes, affinity: bytes, tolerations: bytes) -> dict[str, object]:
+        labels = {key: schema.text(value) for key, value in (_SELECTOR.decode(selector) or {}).items()}
+        shape: dict[str, object] = {}
+        for each in _required(_AFFINITY.decode(affinity)):
+            values = [schema.text(value) for value in each.values or ()]
+            if each.operator == "In" and len(values) == 1:
+                labels.setdefault(each.key, values[0])
+            elif each.operator == "Gt" and each.key == "nvidia.com/gpu.memory" and values and number(values[0]):
+                shape["min_gpu_memory"] = (number(values[0]) or 0) // 1024
+        card = self._schemes.card(labels, None)
+        if card.product and card.type.model != UNKNOWN_MODEL:
+            # Only a size that the selector itself names may narrow the shape.
+            size = card.type.memory_gb
+            sized = card.type.kind == "whole" and size and f"{size}G" in card.product.upper()
+            shape["model"] = (f"{card.type.model}-{size}GB" if sized else card.type.model)[:_LONGEST_NAME]
+            if card.type.profile:
+                shape["profile"] = card.type.profile[:_LONGEST_NAME]
+        if machine := instance_type(labels):
+            shape["machine_type"] = machine[:_LONGEST_NAME]
+        shape["toleration"] = sorted(set(self._tolerated(_TOLERATIONS.decode(tolerations) or [])))[:_MOST_TOLERATIONS]
+        return shape
+
+    def _tolerated(self, tolerations: list[schema.Toleration]) -> Iterator[str]:
+        """Only those of dedicating taints tell one shape from another."""
+        for each in tolerations:
+            value = schema.text(each.value)
+            if not each.key:
+                yield "*"
+            elif self._taints.dedicates(each.key, value):
+                yield (each.key if each.operator == "Exists" else f"{each.key}={value}")[:_LONGEST_NAME]
+
+
+def _required(affinity: schema.Affinity | None) -> list[schema.Expression]:
+    """What every term demands; the terms are alternatives."""
+    required = affinity and affinity.node_affinity and affinity.node_affinity.required
+    terms = [term.match_expressions or [] for term in (required.node_selector_terms or () if required else ())]
+    return [each for each in terms[0] if all(each in term for term in terms)] if terms else []
+
+
+def waiting_job(pod: PodRecord, claims: Mapping[str, ClaimRecord]) -> WaitingJob | None:
+    if pod.wait is None or pod.holder is None:
+        return None
+    shape = dict(pod.wait.shape)
+    if "gpus" not in shape:
+        wants: dict[str, int] = {}
+        for claim in filter(None, map(claims.get, pod.claims)):
+            for device_class, count in claim.wants.items():
+                wants[device_class] = wants.get(device_class, 0) + count
+        if not wants:
+            return None
+        device_class = max(wants, key=wants.__getitem__)
+        shape["gpus"] = min(wants[device_class], MOST_UNITS)
+        shape["kind"] = "partition" if device_class.startswith("mig") else "whole"
+        shape["vendor"] = next((name for name in ("nvidia", "amd", "intel") if f"{name}.com" in device_class), None)
+    return WaitingJob(
+        id=pod.holder.id,
+        shape=JobShape.model_validate(shape),
+        since=pod.wait.since,
+        reason=pod.wait.reason,
+        workload=pod.holder.workload,
+        user=pod.holder.user,
+        project=pod.holder.project,
+    )

@@ -1,0 +1,1 @@
+"""Current availability: followed on NATS, held in memory, and streamed to clients."""

@@ -1,0 +1,177 @@
+"""Server-sent events. Each is serialised once for all streams, and a slow stream skips to the newest."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from fastapi import Response
+from pydantic import Field
+from starlette.types import Receive, Scope, Send
+
+from gputally.availability import NodeSnapshot
+from gputally.base import Message, Time, utc_now
+from gputally_query.live.mirror import Changes
+from gputally_query.live.subscription import Feed
+from gputally_runtime.metrics import LATENCY
+from gputally_runtime.web import Refusal
+
+_WORST_FINDINGS = 10
+_TICK_SECONDS = 5
+_STALLED_SECONDS = 60
+_MOST_NODES = 2000
+"""More changed nodes than this are announced as a `resync`."""
+_MOST_UNSENT_BYTES = 4 << 20
+
+
+class Notice(Message):
+    """The events `findings` and `resync`: what the reader holds is out of date."""
+
+    as_of: Time
+
+
+class Tick(Message):
+    """The event `tick`, by which a reader knows that the stream is alive."""
+
+    as_of: Time
+    connected: bool = Field(description="False while the service has lost NATS, and so hears of no change")
+
+
+class NodesChanged(Message):
+    """The event `nodes`: each as `/v1/nodes` lists it without `detail`, or `gone`."""
+
+    as_of: Time
+    nodes: list[NodeSnapshot]
+
+
+def _frame(name: str, body: Message) -> bytes:
+    return f"event: {name}\ndata: {body.model_dump_json()}\n\n".encode()
+
+
+class _Stream:
+    def __init__(self, wants_nodes: bool, first: dict[str, bytes]) -> None:
+        self.wants_nodes = wants_nodes
+        self.unsent = first
+        self.ended = False
+        self.waking = asyncio.Event()
+        self.waking.set()
+
+    def offer(self, frames: dict[str, bytes], nodes: bytes, resync: bytes) -> None:
+        """Each event but `nodes` tells the whole truth, so it replaces the one of its name that has yet to leave."""
+        self.unsent.update(frames)
+        if self.wants_nodes and nodes:
+            backlog = self.unsent.pop("nodes", b"")
+            if nodes is resync or len(backlog) > _MOST_UNSENT_BYTES:
+                self.unsent["resync"] = resync
+            else:
+                self.unsent["nodes"] = backlog + nodes
+        if self.unsent:
+            self.waking.set()
+
+    def end(self) -> None:
+        self.ended = True
+        self.waking.set()
+
+
+class Events:
+    def __init__(self, feed: Feed, most_streams: int) -> None:
+        self.streams: set[_Stream] = set()
+        self._feed = feed
+        self._most_streams = most_streams
+
+    async def run(self) -> None:
+        mirror = self._feed.mirror
+        next_tick = 0.0
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(next_tick - time.monotonic()):
+                    await mirror.changed.wait()
+            changes = mirror.take_changes()
+            if tick := time.monotonic() >= next_tick:
+                next_tick = time.monotonic() + _TICK_SECONDS
+            if self.streams:
+                with LATENCY.labels("events").time():
+                    self._broadcast(changes, tick)
+            # A change after a quiet spell leaves at once. Under load the pause bounds the CPU that streams take.
+            await asyncio.sleep(min(max(0.1, 0.002 * len(self.streams)), 1))
+
+    def open(self, wants_nodes: bool) -> _Stream:
+        if len(self.streams) >= self._most_streams:
+            raise Refusal(429, f"{self._most_streams} event streams are open already (http.max_event_streams)")
+        stream = _Stream(wants_nodes, self._frames(Changes(availability=True, demand=True), tick=True))
+        self.streams.add(stream)
+        return stream
+
+    def end_all(self) -> None:
+        self._most_streams = 0
+        for stream in self.streams:
+            stream.end()
+
+    def _broadcast(self, changes: Changes, tick: bool) -> None:
+        frames, resync, nodes = self._frames(changes, tick), _frame("resync", Notice(as_of=utc_now())), b""
+        if changes.all_nodes or len(changes.nodes) > _MOST_NODES:
+            nodes = resync
+        elif changes.nodes and any(stream.wants_nodes for stream in self.streams):
+            nodes = self._node_frame(changes)
+        for stream in self.streams:
+            stream.offer(frames, nodes, resync)
+
+    def _frames(self, changes: Changes, tick: bool) -> dict[str, bytes]:
+        site, now = self._feed.site, utc_now()
+        bodies: dict[str, Message] = {}
+        if changes.availability:
+            whole = site.availability(now)
+            bodies["availability"] = whole.model_copy(update={"findings": whole.findings[:_WORST_FINDINGS]})
+        if changes.demand:
+            bodies["demand"] = site.demand(now)
+        if changes.findings:
+            bodies["findings"] = Notice(as_of=now)
+        if tick:
+            bodies["tick"] = Tick(as_of=now, connected=self._feed.connected)
+        return {name: _frame(name, body) for name, body in bodies.items()}
+
+    def _node_frame(self, changes: Changes) -> bytes:
+        mirror, now = self._feed.mirror, utc_now()
+        known = {name for name, snapshot in mirror.site.sources.items() if snapshot.holds_at(now)} - mirror.doubted
+        nodes = [
+            (node if node.source in known else node.expired()).model_copy(update={"facts": None, "units": []})
+            for node in changes.nodes.values()
+        ]
+        return _frame("nodes", NodesChanged(as_of=now, nodes=nodes))
+
+
+class EventResponse(Response):
+    media_type = "text/event-stream"
+
+    def __init__(self, events: Events, wants_nodes: bool, status_code: int = 200) -> None:
+        self._events = events
+        self._wants_nodes = wants_nodes
+        self.status_code = status_code
+        self.background = None
+        # nginx would otherwise hold events back until its buffer is full.
+        self.init_headers({"X-Accel-Buffering": "no", "Cache-Control": "no-store, no-transform"})
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        stream = self._events.open(self._wants_nodes)
+
+        async def notice_departure() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+            stream.end()
+
+        watcher = asyncio.create_task(notice_departure())
+        try:
+            await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
+            with suppress(TimeoutError):
+                await self._write(stream, send)
+        finally:
+            self._events.streams.discard(stream)
+            watcher.cancel()
+
+    async def _write(self, stream: _Stream, send: Send) -> None:
+        more = True
+        while more:
+            await stream.waking.wait()
+            stream.waking.clear()
+            body, stream.unsent, more = b"".join(stream.unsent.values()), {}, not stream.ended
+            async with asyncio.timeout(_STALLED_SECONDS):
+                await send({"type": "http.response.body", "body": body, "more_body": more})

@@ -1,0 +1,184 @@
+"""Keeps the mirror fed from NATS: changes as they come, and last values whenever some may have been missed."""
+
+import asyncio
+from contextlib import aclosing, suppress
+
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.errors import SlowConsumerError
+from pydantic import ValidationError
+
+from gputally import subjects
+from gputally.availability import NodeSnapshot, SourceSnapshot
+from gputally.base import utc_now
+from gputally.demand import DemandSnapshot
+from gputally.errors import UnreachableError
+from gputally_core.views.site import Site
+from gputally_query.live.last_values import last_values
+from gputally_query.live.mirror import Mirror
+from gputally_runtime.backoff import Backoff
+from gputally_runtime.logs import describe, log
+from gputally_runtime.messaging import bus
+from gputally_runtime.metrics import ERRORS, EVENTS, LAG, LATENCY
+from gputally_runtime.service import stop
+from gputally_runtime.settings import Settings
+
+_SOURCE = subjects.source("")
+_NODE = subjects.ALL_NODES.removesuffix("*.*")
+_DEMAND = subjects.demand("")
+_CLOCK_CHECK_SECONDS = 1.0
+
+
+class Feed:
+    def __init__(self, settings: Settings, site: Site) -> None:
+        self.mirror = Mirror(site)
+        self._settings = settings
+        self._bus: Client | None = None
+        self._loaded = False
+        self._trouble: str | None = None
+        self._missed = True
+        self._needed = asyncio.Event()
+        self._heard: dict[str, dict[str, NodeSnapshot]] | None = None
+        """While last values are read: the newest of each node's messages since the reading began."""
+        self.mirror.on_doubt = self._needed.set
+
+    @property
+    def site(self) -> Site:
+        """Refuses until the first reading, when an answer would wrongly say that there are no GPUs."""
+        if not self._loaded:
+            raise UnreachableError(f"the query service has no figures yet: {self.not_ready()}")
+        return self.mirror.site
+
+    @property
+    def connected(self) -> bool:
+        return self._bus is not None and self._bus.is_connected
+
+    @property
+    def connection(self) -> Client:
+        if self._bus is None or not self.connected:
+            raise UnreachableError("the query service is not connected to NATS")
+        return self._bus
+
+    def databases(self) -> dict[str, str | None]:
+        """The accounting database that holds each source's history."""
+        return {name: snapshot.database for name, snapshot in self.mirror.site.sources.items()}
+
+    def not_ready(self) -> str | None:
+        if not self.connected:
+            return "it is not connected to NATS"
+        return None if self._loaded else self._trouble or "it is reading the last values from NATS"
+
+    async def run(self) -> None:
+        self._bus = await bus.connect(self._settings, "query", on_reconnect=self._miss, on_error=self._on_error)
+        clock = asyncio.create_task(self._tend_for_ever())
+        try:
+            # One subscription carries nodes and sources, because only that keeps them in the order sent.
+            await self._bus.subscribe(subjects.ALL_AVAILABILITY, cb=self._on_change)
+            await self._bus.subscribe(subjects.ALL_DEMAND, cb=self._on_change)
+            await self._mend_for_ever(self._bus)
+        finally:
+            await stop(clock)
+            await bus.disconnect(self._bus)
+
+    def _miss(self) -> None:
+        self._missed = True
+        self._needed.set()
+
+    def _on_error(self, error: Exception) -> None:
+        if isinstance(error, SlowConsumerError) and not self._missed:
+            self.mirror.doubt_all()
+            self._miss()
+
+    async def _tend_for_ever(self) -> None:
+        while True:
+            self.mirror.site.settle()
+            await asyncio.sleep(min(self.mirror.expire(), _CLOCK_CHECK_SECONDS))
+
+    async def _mend_for_ever(self, connection: Client) -> None:
+        backoff = Backoff(0.1, 10)
+        while True:
+            if not (self._missed or self.mirror.doubted):
+                backoff.reset()
+                self._needed.clear()
+                await self._needed.wait()
+            if not connection.is_connected:
+                await asyncio.sleep(0.1)
+                continue
+            await self._mend(connection)
+            if self._missed or self.mirror.doubted:
+                self._needed.clear()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(backoff.next()):
+                        await self._needed.wait()
+
+    async def _mend(self, connection: Client) -> None:
+        everything, self._missed = self._missed, False
+        try:
+            with LATENCY.labels("last_values").time():
+                if everything:
+                    await self._read(connection, None)
+                else:
+                    # A stale source's nodes are unknown anyway, and nobody may be there to complete them.
+                    sources = self.mirror.site.sources
+                    for source in [name for name in self.mirror.doubted if sources[name].status != "stale"]:
+                        log.info("a node's message was lost; reading its source again", source=source)
+                        ERRORS.labels("lost_message").inc()
+                        await self._read(connection, f"{_NODE}{subjects.token(source)}.*")
+        except bus.TROUBLE as error:
+            self._missed |= everything
+            self._trouble = f"it cannot read the last values from NATS: {describe(error)}"
+            ERRORS.labels("last_values").inc()
+            log.warning("cannot read the last values", error=describe(error))
+        else:
+            self._loaded = True
+
+    async def _read(self, connection: Client, subject: str | None) -> None:
+        heard: dict[str, dict[str, NodeSnapshot]] = {}
+        self._heard = heard
+        try:
+            async with aclosing(last_values(connection, subject)) as messages:
+                # Sources go last, as they did when sent, so that each is compared with all of its nodes.
+                sources = []
+                async for message in messages:
+                    if message.subject.startswith(_SOURCE):
+                        sources.append(message)
+                    else:
+                        self._apply(message)
+            for message in sources:
+                self._apply(message)
+            for source in self.mirror.doubted & heard.keys():
+                self.mirror.adopt(source, heard[source].values())
+        finally:
+            self._heard = None
+
+    async def _on_change(self, message: Msg) -> None:
+        if (applied := self._apply(message)) is not None:
+            EVENTS.labels(applied.source).inc()
+            if isinstance(applied, SourceSnapshot):
+                LAG.labels(applied.source).set(max(0, (utc_now() - applied.as_of).total_seconds()))
+
+    def _apply(self, message: Msg) -> SourceSnapshot | NodeSnapshot | DemandSnapshot | None:
+        try:
+            if message.subject.startswith(_NODE):
+                node = NodeSnapshot.model_validate_json(message.data)
+                self._note(node)
+                self.mirror.put_node(node)
+                return node
+            if message.subject.startswith(_SOURCE):
+                snapshot = SourceSnapshot.model_validate_json(message.data)
+                self.mirror.put_source(snapshot)
+                return snapshot
+            if message.subject.startswith(_DEMAND):
+                demand = DemandSnapshot.model_validate_json(message.data)
+                self.mirror.put_demand(demand)
+                return demand
+        except ValidationError as error:
+            ERRORS.labels("malformed_message").inc()
+            log.warning("ignored a malformed message", subject=message.subject, error=error.errors()[0]["msg"])
+        return None
+
+    def _note(self, node: NodeSnapshot) -> None:
+        if self._heard is not None:
+            nodes = self._heard.setdefault(node.source, {})
+            other = nodes.get(node.node, node)
+            nodes[node.node] = max(node, other, key=lambda each: (each.epoch, each.sequence))

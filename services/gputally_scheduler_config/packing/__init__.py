@@ -1,0 +1,1 @@
+"""Generates, previews and verifies bin packing for Kubernetes."""
