@@ -11,7 +11,7 @@ from typing import NamedTuple
 from gputally import quantities
 from gputally.base import UNKNOWN_MODEL, SourceType
 from gputally.fit import FitAnswer, NodeFit
-from gputally_core.fit.candidates import Miss, Prospect, Way, prospect
+from gputally_core.fit.candidates import LayoutFit, Miss, SlotFit, layout_fit
 from gputally_core.fit.index import CPU, JOBS, MEMORY, FitIndex, Members
 from gputally_core.fit.layouts import Layout
 from gputally_core.fit.matching import Wanted
@@ -67,14 +67,14 @@ class Survey:
         if candidates.type == "kubernetes" and self.wanted.shape.priority > 0:
             self.caveats["Kubernetes: preempting ordinary pods of lower priority was not counted"] = None
         for layout, members in candidates.nodes.layouts().items():
-            found = prospect(layout, self.wanted, candidates.type, known=candidates.known)
+            found = layout_fit(layout, self.wanted, candidates.type, known=candidates.known)
             self.largest = max(self.largest, found.largest)
             self.unknown_nodes += found.unknown * len(members.names)
             self.caveats |= dict.fromkeys(_caveats(layout, found, self.wanted))
-            if found.ways:
+            if found.slot_fits:
                 self._place(candidates.source, found, members)
             elif found.miss == _FRAGMENTED:
-                self._count_scraps(found, members)
+                self._count_fragments(found, members)
             elif found.miss:
                 self.misses[found.miss].add(members.names, found.idle, found.block)
                 self.misses[found.miss].labels.update(found.labels)
@@ -88,22 +88,23 @@ class Survey:
                     source=source, node=name, placements=now, placements_by_eviction=later, models=labels, idle=idle
                 )
 
-    def _count_scraps(self, found: Prospect, members: Members) -> None:
-        usable = [members.copies(s.door, s.idle, s.cpu, s.memory, found.pledged) for s in found.scraps]
+    def _count_fragments(self, found: LayoutFit, members: Members) -> None:
+        usable = [members.copies(s.slot, s.idle, s.cpu, s.memory, found.nominated) for s in found.idle_units]
         free = _summed(usable) if usable else [0] * len(members.names)
         if any(free):
-            most = max(min(max(units), scrap.block) for units, scrap in zip(usable, found.scraps, strict=True))
+            most = max(min(max(units), each.block) for units, each in zip(usable, found.idle_units, strict=True))
             self.misses[_FRAGMENTED].add(list(compress(members.names, free)), 0, most)
             self.misses[_FRAGMENTED].idle += sum(free)
         if not all(free):
             self.misses[Miss("busy")].add(list(compress(members.names, map(not_, free))), 0, 0)
 
-    def _place(self, source: str, found: Prospect, members: Members) -> None:
-        ways, names = found.ways, members.names
-        later = now = _summed(members.copies(w.door, w.copies, w.cpu, w.memory, found.pledged) for w in ways)
-        if not self.wanted.shape.backfill and any(_gains_by_eviction(way, members) for way in ways):
+    def _place(self, source: str, found: LayoutFit, members: Members) -> None:
+        slot_fits, names = found.slot_fits, members.names
+        later = now = _summed(members.copies(s.slot, s.copies, s.cpu, s.memory, found.nominated) for s in slot_fits)
+        if not self.wanted.shape.backfill and any(_gains_by_eviction(slot_fit, members) for slot_fit in slot_fits):
             later = _summed(
-                members.copies(w.door, w.copies_by_eviction, w.cpu, w.memory, found.pledged, evicted=True) for w in ways
+                members.copies(s.slot, s.copies_by_eviction, s.cpu, s.memory, found.nominated, evicted=True)
+                for s in slot_fits
             )
         self.nodes += len(later) - later.count(0)
         self.placements += sum(now)
@@ -118,39 +119,39 @@ class Survey:
         if not all(later):
             self._count_lacking(found, members, list(compress(range(len(names)), map(not_, later))))
 
-    def _count_lacking(self, found: Prospect, members: Members, places: list[int]) -> None:
+    def _count_lacking(self, found: LayoutFit, members: Members, places: list[int]) -> None:
         """What keeps the job from units that it could have, and the most of that which any node has left."""
-        way, name_at = max(found.ways, key=lambda way: way.copies), members.names.__getitem__
-        for reason, resource, needed in (("cpu", CPU, way.cpu), ("memory", MEMORY, way.memory)):
-            spare, kept = members.spare(way.door, resource), found.pledged[resource]
+        slot_fit, name_at = max(found.slot_fits, key=lambda slot_fit: slot_fit.copies), members.names.__getitem__
+        for reason, resource, needed in (("cpu", CPU, slot_fit.cpu), ("memory", MEMORY, slot_fit.memory)):
+            spare, kept = members.spare(slot_fit.slot, resource), found.nominated[resource]
             enough = kept + needed
-            if way.copies and needed and (short := [place for place in places if spare[place] < enough]):
+            if slot_fit.copies and needed and (short := [place for place in places if spare[place] < enough]):
                 most = max(0, max(map(spare.__getitem__, short)) - kept)
                 self.misses[Miss(reason)].add(list(map(name_at, short)), found.idle, most)
                 places = [place for place in places if spare[place] >= enough] if len(short) < len(places) else []
         if places:
-            self.misses[Miss("job_slots" if way.copies else "busy")].add(list(map(name_at, places)), found.idle, 0)
+            self.misses[Miss("job_slots" if slot_fit.copies else "busy")].add(list(map(name_at, places)), found.idle, 0)
 
 
-def _gains_by_eviction(way: Way, members: Members) -> bool:
-    jobs, jobs_after = members.spare(way.door, JOBS), members.spare(way.door, JOBS, evicted=True)
-    return way.copies_by_eviction != way.copies or jobs_after != jobs
+def _gains_by_eviction(slot_fit: SlotFit, members: Members) -> bool:
+    jobs, jobs_after = members.spare(slot_fit.slot, JOBS), members.spare(slot_fit.slot, JOBS, evicted=True)
+    return slot_fit.copies_by_eviction != slot_fit.copies or jobs_after != jobs
 
 
 def _summed(columns: Iterable[list[int]]) -> list[int]:
     return reduce(lambda left, right: list(map(add, left, right)), columns)
 
 
-def _caveats(layout: Layout, found: Prospect, wanted: Wanted) -> Iterator[str]:
+def _caveats(layout: Layout, found: LayoutFit, wanted: Wanted) -> Iterator[str]:
     if found.conditional:
         yield "HTCondor: some slots have a START expression that depends on the job, which was not evaluated"
-    if found.ways and any(stock.sort.driver for stock in layout.stocks):
+    if found.slot_fits and any(group.type.driver for group in layout.groups):
         yield "Kubernetes: some of these GPUs are handed out through DRA, so the pod needs a ResourceClaim"
-    if found.ways and wanted.kind != "whole" and any(stock.sort.kind == "fractional" for stock in layout.stocks):
+    if found.slot_fits and wanted.kind != "whole" and any(group.type.kind == "fractional" for group in layout.groups):
         yield "Shared GPUs: the memory left on a card, and whether one job may take several shares, were not checked"
-    if wanted.model and not found.largest and any(stock.sort.model == UNKNOWN_MODEL for stock in layout.stocks):
+    if wanted.model and not found.largest and any(group.type.model == UNKNOWN_MODEL for group in layout.groups):
         yield "GPUs of unknown model were left out"
-    if wanted.shape.min_gpu_memory and any(stock.sort.memory_gb is None for stock in layout.stocks):
+    if wanted.shape.min_gpu_memory and any(group.type.memory_gb is None for group in layout.groups):
         yield "GPUs of unknown memory were left out"
 
 
@@ -185,6 +186,6 @@ def could_ever_host(wanted: Wanted, candidates: Candidates) -> bool:
         shape.gpus <= layout.largest_slot
         and cpu <= layout.cpu
         and memory <= layout.memory
-        and prospect(layout, wanted, candidates.type, known=False).largest >= shape.gpus
+        and layout_fit(layout, wanted, candidates.type, known=False).largest >= shape.gpus
         for layout in candidates.nodes.layouts()
     )

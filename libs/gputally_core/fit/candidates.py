@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gputally import quantities
 from gputally.base import SourceType
-from gputally_core.fit.layouts import Amounts, Layout, Sort
+from gputally_core.fit.layouts import Amounts, DeviceType, Layout
 from gputally_core.fit.matching import Wanted
 from gputally_core.states.usage import rounded_up, take_counters
 
@@ -18,10 +18,10 @@ class Miss(NamedTuple):
     detail: str = ""
 
 
-class Way(NamedTuple):
-    """A door through which the job could get its units."""
+class SlotFit(NamedTuple):
+    """How many copies of the job one slot has the units for."""
 
-    door: int
+    slot: int
     copies: int
     copies_by_eviction: int
     cpu: int
@@ -29,10 +29,10 @@ class Way(NamedTuple):
     memory: int
 
 
-class Scrap(NamedTuple):
-    """Idle units behind one door. They are free only as far as the smallest job has room there."""
+class IdleUnits(NamedTuple):
+    """The idle units of one slot. They are free only as far as the smallest job has room there."""
 
-    door: int
+    slot: int
     idle: int
     block: int
     cpu: int
@@ -41,9 +41,11 @@ class Scrap(NamedTuple):
 
 
 @dataclass(slots=True)
-class Prospect:
-    ways: list[Way] = field(default_factory=list)
-    scraps: list[Scrap] = field(default_factory=list)
+class LayoutFit:
+    """What the nodes of one layout have for a job."""
+
+    slot_fits: list[SlotFit] = field(default_factory=list)
+    idle_units: list[IdleUnits] = field(default_factory=list)
     miss: Miss | None = None
     """Set if the units alone rule the job out, without eviction."""
     unknown: bool = False
@@ -55,22 +57,22 @@ class Prospect:
     """The most matching units that one job could get on the empty node."""
     labels: list[str] = field(default_factory=list)
     conditional: bool = False
-    pledged: tuple[int, int, int] = (0, 0, 0)
+    nominated: tuple[int, int, int] = (0, 0, 0)
     """CPU, memory and job slots kept for nominated pods."""
 
 
-def prospect(layout: Layout, wanted: Wanted, source_type: SourceType, *, known: bool) -> Prospect:
-    shape, stocks = wanted.shape, layout.stocks
+def layout_fit(layout: Layout, wanted: Wanted, source_type: SourceType, *, known: bool) -> LayoutFit:
+    shape, groups = wanted.shape, layout.groups
     fits_machine = wanted.matches_machine(layout.instance_type)
-    matching = [index for index, stock in enumerate(stocks) if fits_machine and wanted.matches(stock.sort)]
+    matching = [index for index, group in enumerate(groups) if fits_machine and wanted.matches(group.type)]
     if not matching:
-        return Prospect(miss=Miss("other_type"), labels=[stock.sort.label for stock in stocks])
+        return LayoutFit(miss=Miss("other_type"), labels=[group.type.label for group in groups])
     through_backfill = shape.backfill and source_type == "htcondor"
-    bars = {index: bar for index in matching if (bar := _bar(stocks[index].sort, wanted, through_backfill))}
+    bars = {index: bar for index in matching if (bar := _barred_by(groups[index].type, wanted, through_backfill))}
     allowed = [index for index in matching if index not in bars]
-    totals = [stock.total for stock in stocks]
-    result = Prospect(largest=_block(layout, matching, totals))
-    result.labels = list(dict.fromkeys(stocks[index].sort.label for index in allowed))
+    totals = [group.total for group in groups]
+    result = LayoutFit(largest=_block(layout, matching, totals))
+    result.labels = list(dict.fromkeys(groups[index].type.label for index in allowed))
     if not known:
         result.unknown = _block(layout, allowed, totals) >= shape.gpus
         barred = result.largest >= shape.gpus and bars
@@ -78,41 +80,41 @@ def prospect(layout: Layout, wanted: Wanted, source_type: SourceType, *, known: 
         return result
 
     priority = min(shape.priority, -1) if shape.backfill else shape.priority
-    pledges = [pledge for pledge in layout.pledges if pledge.priority >= priority]
-    pledged = [sum(pledge.units[index] for pledge in pledges) for index in range(len(stocks))]
-    result.pledged = sum(p.cpu for p in pledges), sum(p.memory for p in pledges), len(pledges)
+    nominations = [each for each in layout.nominations if each.priority >= priority]
+    nominated = [sum(each.units[index] for each in nominations) for index in range(len(groups))]
+    result.nominated = sum(n.cpu for n in nominations), sum(n.memory for n in nominations), len(nominations)
     cpu = layout.smallest_cpu if shape.cpu is None else quantities.milli(shape.cpu)
     memory = layout.smallest_memory if shape.memory is None else quantities.whole(shape.memory)
-    doors = [(index, door) for index, door in enumerate(layout.doors) if door.backfill == through_backfill]
+    slots = [(index, slot) for index, slot in enumerate(layout.slots) if slot.backfill == through_backfill]
     # A backfill job evicts nothing.
     counters_after = layout.counters if shape.backfill else layout.counters_after_eviction
-    for index, door in doors:
-        idle = _pools(layout, allowed, door.idle, pledged, layout.counters)
-        after = _pools(layout, allowed, door.idle if shape.backfill else door.after_eviction, pledged, counters_after)
+    for index, slot in slots:
+        idle = _pools(layout, allowed, slot.idle, nominated, layout.counters)
+        after = _pools(layout, allowed, slot.idle if shape.backfill else slot.after_eviction, nominated, counters_after)
         result.idle += sum(idle)
         result.block = max([result.block, *idle])
-        smallest = rounded_up(layout.smallest_cpu, door.cpu_step), rounded_up(layout.smallest_memory, door.memory_step)
-        result.scraps.append(Scrap(index, sum(idle), max(idle, default=0), *smallest))
+        smallest = rounded_up(layout.smallest_cpu, slot.cpu_step), rounded_up(layout.smallest_memory, slot.memory_step)
+        result.idle_units.append(IdleUnits(index, sum(idle), max(idle, default=0), *smallest))
         copies = sum(count // shape.gpus for count in idle)
         if by_eviction := max(copies, sum(count // shape.gpus for count in after)):
-            job = rounded_up(cpu, door.cpu_step), rounded_up(memory, door.memory_step)
-            result.ways.append(Way(index, copies, by_eviction, *job))
-            result.conditional |= door.conditional
-    hoped = [stock.unknown + sum(door.idle[index] for _, door in doors) for index, stock in enumerate(stocks)]
-    result.unknown = any(stocks[index].unknown for index in allowed) and _block(layout, allowed, hoped) >= shape.gpus
+            job = rounded_up(cpu, slot.cpu_step), rounded_up(memory, slot.memory_step)
+            result.slot_fits.append(SlotFit(index, copies, by_eviction, *job))
+            result.conditional |= slot.conditional
+    at_best = [group.unknown + sum(slot.idle[index] for _, slot in slots) for index, group in enumerate(groups)]
+    result.unknown = any(groups[index].unknown for index in allowed) and _block(layout, allowed, at_best) >= shape.gpus
     if result.block >= shape.gpus:
         return result
 
     def enough(among: list[int]) -> bool:
-        return any(max(_pools(layout, among, d.idle, (), layout.counters), default=0) >= shape.gpus for _, d in doors)
+        return any(max(_pools(layout, among, s.idle, (), layout.counters), default=0) >= shape.gpus for _, s in slots)
 
-    unavailable = [entry for index in matching for entry in stocks[index].unavailable]
-    in_service = [stock.total - sum(count for _, count in stock.unavailable) for stock in stocks]
+    unavailable = [entry for index in matching for entry in groups[index].unavailable]
+    in_service = [group.total - sum(count for _, count in group.unavailable) for group in groups]
     if result.unknown:
         result.miss = Miss("unknown")
-    elif result.ways:
+    elif result.slot_fits:
         result.miss = Miss("held_by_backfill")
-    elif pledges and enough(allowed):
+    elif nominations and enough(allowed):
         result.miss = Miss("promised")
     elif bars and enough(matching):
         result.miss = next(iter(bars.values()))
@@ -120,7 +122,7 @@ def prospect(layout: Layout, wanted: Wanted, source_type: SourceType, *, known: 
         result.miss = Miss("fragmented")
     elif result.largest < shape.gpus:
         result.miss = Miss("too_small")
-    elif unavailable and (not doors or _block(layout, matching, in_service) < shape.gpus):
+    elif unavailable and (not slots or _block(layout, matching, in_service) < shape.gpus):
         result.miss = Miss("unavailable", max(unavailable, key=lambda entry: entry[1])[0])
     elif through_backfill and not layout.has_backfill_slot:
         result.miss = Miss("no_backfill_slot")
@@ -129,34 +131,34 @@ def prospect(layout: Layout, wanted: Wanted, source_type: SourceType, *, known: 
     return result
 
 
-def _bar(sort: Sort, wanted: Wanted, through_backfill: bool) -> Miss | None:
-    barring = (taint for taint in sort.taints if not wanted.tolerates(*taint))
+def _barred_by(device_type: DeviceType, wanted: Wanted, through_backfill: bool) -> Miss | None:
+    barring = (taint for taint in device_type.taints if not wanted.tolerates(*taint))
     if taints := dict.fromkeys(f"{key}={value}" if value else key for key, value, _ in barring):
         return Miss("tainted", " ".join(taints))
-    if sort.owners and not through_backfill and not wanted.is_among(sort.owners):
-        return Miss("prioritized", ", ".join(sort.owners))
+    if device_type.owners and not through_backfill and not wanted.is_among(device_type.owners):
+        return Miss("prioritized", ", ".join(device_type.owners))
     return None
 
 
 def _block(layout: Layout, among: list[int], counts: Sequence[int]) -> int:
-    """The most units that one job could get, were there `counts` of each stock and no overlap."""
+    """The most units that one job could get, were there `counts` of each group and no overlap."""
     pools: dict[object, int] = {}
     for index in among:
-        pool = layout.stocks[index].sort.pool
+        pool = layout.groups[index].type.pool
         pools[pool] = pools.get(pool, 0) + counts[index]
     return max(pools.values(), default=0)
 
 
 def _pools(
-    layout: Layout, among: list[int], counts: Sequence[int], pledged: Sequence[int], counters: Amounts
+    layout: Layout, among: list[int], counts: Sequence[int], nominated: Sequence[int], counters: Amounts
 ) -> list[int]:
     """The units to be had from each pool. Overlapping DRA devices go first come first served, as in the scheduler."""
     spare = dict(counters)
     pools: dict[object, int] = {}
     for index in among:
-        sort = layout.stocks[index].sort
-        count = max(0, counts[index] - (pledged[index] if pledged else 0))
-        if sort.consumes:
-            count = sum(take_counters(spare, dict(sort.consumes)) for _ in range(count))
-        pools[sort.pool] = pools.get(sort.pool, 0) + count
+        device_type = layout.groups[index].type
+        count = max(0, counts[index] - (nominated[index] if nominated else 0))
+        if device_type.consumes:
+            count = sum(take_counters(spare, dict(device_type.consumes)) for _ in range(count))
+        pools[device_type.pool] = pools.get(device_type.pool, 0) + count
     return list(pools.values())

@@ -1,9 +1,10 @@
 """A source's nodes, arranged so that a question about thousands of them takes milliseconds."""
 
 from array import array
+from itertools import chain
 
 from gputally.availability import NodeSnapshot
-from gputally_core.fit.layouts import Layout, Room, openings
+from gputally_core.fit.layouts import Layout, Spare, layout_of
 
 CPU, MEMORY, JOBS = range(3)
 _AFTER_EVICTION = 3
@@ -13,15 +14,15 @@ _MOST = 2**63 - 1
 class Members:
     """The nodes of one layout. Their room is kept in packed columns, since chasing an object for each is slow."""
 
-    def __init__(self, doors: int) -> None:
+    def __init__(self, slots: int) -> None:
         self.names: list[str] = []
         self._places: dict[str, int] = {}
-        self._columns = [array("q") for _ in range(2 * _AFTER_EVICTION * doors)]
+        self._columns = [array("q") for _ in range(2 * _AFTER_EVICTION * slots)]
 
-    def add(self, name: str, rooms: tuple[Room, ...]) -> None:
+    def add(self, name: str, spares: tuple[Spare, ...]) -> None:
         self._places[name] = len(self.names)
         self.names.append(name)
-        for column, spare in zip(self._columns, (spare for room in rooms for spare in room), strict=True):
+        for column, spare in zip(self._columns, chain.from_iterable(spares), strict=True):
             column.append(max(-_MOST, min(spare, _MOST)))
 
     def remove(self, name: str) -> None:
@@ -33,17 +34,17 @@ class Members:
             column[place] = column[-1]
             del column[-1]
 
-    def spare(self, door: int, resource: int, *, evicted: bool = False) -> "array[int]":
-        """What each node has left of CPU, MEMORY or JOBS behind one door."""
-        return self._columns[(2 * door + evicted) * _AFTER_EVICTION + resource]
+    def spare(self, slot: int, resource: int, *, evicted: bool = False) -> "array[int]":
+        """What each node has left of CPU, MEMORY or JOBS in one slot."""
+        return self._columns[(2 * slot + evicted) * _AFTER_EVICTION + resource]
 
     def copies(
-        self, door: int, most: int, cpu: int, memory: int, pledged: tuple[int, int, int], *, evicted: bool = False
+        self, slot: int, most: int, cpu: int, memory: int, nominated: tuple[int, int, int], *, evicted: bool = False
     ) -> list[int]:
-        """How many copies of a job, up to `most`, have room behind one door of each node."""
+        """How many copies of a job, up to `most`, have room in one slot of each node."""
         counts = [most] * len(self.names)
         for resource, each in ((CPU, cpu), (MEMORY, memory), (JOBS, 1)):
-            column, kept = self.spare(door, resource, evicted=evicted), pledged[resource]
+            column, kept = self.spare(slot, resource, evicted=evicted), nominated[resource]
             for_one, for_all = kept + each, kept + most * each
             # A request of nothing fits even where the node is overcommitted.
             if each and most and min(column) < for_all:
@@ -80,7 +81,7 @@ class FitIndex:
                 if not members.names:
                     del self._members[old]
             if node and node.facts and node.facts.devices and not node.excluded:
-                layout, rooms = openings(node, node.facts)
+                layout, spares = layout_of(node, node.facts)
                 self._layout_of[name] = layout
-                (self._members.get(layout) or self._members.setdefault(layout, Members(len(rooms)))).add(name, rooms)
+                (self._members.get(layout) or self._members.setdefault(layout, Members(len(spares)))).add(name, spares)
         return self._members

@@ -14,8 +14,8 @@ from gputally_core.states.usage import UNLIMITED, DeviceUse, device_uses, spare_
 Amounts = tuple[tuple[str, int], ...]
 
 
-class Sort(NamedTuple):
-    """Units that no job could tell apart."""
+class DeviceType(NamedTuple):
+    """What a job can tell about a unit. Units of one type are interchangeable."""
 
     vendor: str
     model: str
@@ -36,24 +36,30 @@ class Sort(NamedTuple):
         return self.resource, self.driver
 
 
-class Stock(NamedTuple):
-    sort: Sort
+class DeviceGroup(NamedTuple):
+    """A node's units of one type."""
+
+    type: DeviceType
     total: int
     unknown: int
     unavailable: Amounts
 
 
-class Door(NamedTuple):
+class OpenSlot(NamedTuple):
+    """A slot that takes new jobs. A Kubernetes node has one."""
+
     backfill: bool
     cpu_step: int
     memory_step: int
     conditional: bool
     idle: tuple[int, ...]
-    """Of each stock."""
+    """Of each group."""
     after_eviction: tuple[int, ...]
 
 
-class Pledge(NamedTuple):
+class Nomination(NamedTuple):
+    """What is kept for a waiting job that the scheduler has nominated for this node."""
+
     priority: int
     cpu: int
     memory: int
@@ -68,24 +74,24 @@ class Layout(NamedTuple):
     """Of the empty node."""
     memory: int
     largest_slot: int
-    stocks: tuple[Stock, ...]
-    doors: tuple[Door, ...]
-    pledges: tuple[Pledge, ...]
+    groups: tuple[DeviceGroup, ...]
+    slots: tuple[OpenSlot, ...]
+    nominations: tuple[Nomination, ...]
     counters: Amounts
     counters_after_eviction: Amounts
     has_backfill_slot: bool
 
 
-Room = tuple[int, int, int, int, int, int]
-"""Spare CPU, memory and job slots behind one door; then the same after eviction."""
+Spare = tuple[int, int, int, int, int, int]
+"""Spare CPU, memory and job slots in one slot; then the same after eviction."""
 
 
-def openings(node: NodeSnapshot, facts: NodeFacts) -> tuple[Layout, tuple[Room, ...]]:
+def layout_of(node: NodeSnapshot, facts: NodeFacts) -> tuple[Layout, tuple[Spare, ...]]:
     uses = device_uses(facts)
-    by_sort: dict[Sort, list[DeviceUse]] = {}
+    by_type: dict[DeviceType, list[DeviceUse]] = {}
     for use in uses:
-        by_sort.setdefault(_sort_of(use), []).append(use)
-    alike = list(by_sort.values())
+        by_type.setdefault(_type_of(use), []).append(use)
+    alike = list(by_type.values())
     missing = bool(facts.silent_since) and any(units.state == "unavailable" for units in node.units)
     slots = [(index, slot) for index, slot in enumerate(facts.slots) if not slot.blocked]
     layout = Layout(
@@ -95,10 +101,10 @@ def openings(node: NodeSnapshot, facts: NodeFacts) -> tuple[Layout, tuple[Room, 
         cpu=facts.allocatable.cpu_milli if facts.allocatable else UNLIMITED,
         memory=facts.allocatable.memory_bytes if facts.allocatable else UNLIMITED,
         largest_slot=facts.largest_slot or UNLIMITED,
-        stocks=tuple(_stock(sort, same, missing) for sort, same in by_sort.items()),
-        doors=tuple(_door(index, slot, alike) for index, slot in slots),
-        pledges=tuple(
-            Pledge(
+        groups=tuple(_group(device_type, same, missing) for device_type, same in by_type.items()),
+        slots=tuple(_open_slot(index, slot, alike) for index, slot in slots),
+        nominations=tuple(
+            Nomination(
                 promise.priority,
                 promise.cpu_milli,
                 promise.memory_bytes,
@@ -110,12 +116,12 @@ def openings(node: NodeSnapshot, facts: NodeFacts) -> tuple[Layout, tuple[Room, 
         counters_after_eviction=tuple(spare_counters(facts, uses, evicting=True).items()) if facts.counters else (),
         has_backfill_slot=any(slot.backfill for slot in facts.slots),
     )
-    return layout, tuple(_room(slot, facts) for _, slot in slots)
+    return layout, tuple(_spare(slot, facts) for _, slot in slots)
 
 
-def _sort_of(use: DeviceUse) -> Sort:
+def _type_of(use: DeviceUse) -> DeviceType:
     device = use.device
-    return Sort(
+    return DeviceType(
         device.vendor,
         device.model,
         device.memory_gb,
@@ -131,24 +137,24 @@ def _sort_of(use: DeviceUse) -> Sort:
     )
 
 
-def _stock(sort: Sort, uses: list[DeviceUse], missing: bool) -> Stock:
+def _group(device_type: DeviceType, uses: list[DeviceUse], missing: bool) -> DeviceGroup:
     total = sum(use.device.count for use in uses)
     if missing:
-        return Stock(sort, total, 0, (("missing", total),))
+        return DeviceGroup(device_type, total, 0, (("missing", total),))
     unavailable: dict[str, int] = {}
     for use in uses:
         for reason, count in use.unavailable.items():
             unavailable[reason] = unavailable.get(reason, 0) + count
-    return Stock(sort, total, sum(use.unknown for use in uses), tuple(unavailable.items()))
+    return DeviceGroup(device_type, total, sum(use.unknown for use in uses), tuple(unavailable.items()))
 
 
-def _door(index: int, slot: Slot, alike: list[list[DeviceUse]]) -> Door:
+def _open_slot(index: int, slot: Slot, alike: list[list[DeviceUse]]) -> OpenSlot:
     if slot.backfill:
         idle = after = tuple(sum(_offered_to_backfill(slot, use) for use in same) for same in alike)
     else:
         idle = tuple(sum(use.idle.get(index, 0) for use in same) for same in alike)
         after = tuple(sum(use.idle.get(index, 0) + use.evictable.get(index, 0) for use in same) for same in alike)
-    return Door(slot.backfill, slot.step.cpu_milli, slot.step.memory_bytes, bool(slot.start), idle, after)
+    return OpenSlot(slot.backfill, slot.step.cpu_milli, slot.step.memory_bytes, bool(slot.start), idle, after)
 
 
 def _offered_to_backfill(slot: Slot, use: DeviceUse) -> int:
@@ -156,7 +162,7 @@ def _offered_to_backfill(slot: Slot, use: DeviceUse) -> int:
     return idle if slot.offers is None else min(idle, slot.offers.get(use.device.id, 0))
 
 
-def _room(slot: Slot, facts: NodeFacts) -> Room:
+def _spare(slot: Slot, facts: NodeFacts) -> Spare:
     cpu, memory, jobs = (UNLIMITED if n is None else n for n in (slot.cpu_milli, slot.memory_bytes, slot.jobs))
     # Work in a backfill slot has that slot's room, and frees none of a primary slot's.
     leaving = [holder for holder in facts.holders if holder.backfill and not holder.slot]
