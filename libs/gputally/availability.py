@@ -146,6 +146,9 @@ class NodeSnapshot(Message):
     groups: list[Group] = Field(default_factory=list)
     units: list[Units] = Field(default_factory=list, description="The same counts, device by device")
     findings: list[Finding] = Field(default_factory=list)
+    users: list[str] = Field(default_factory=list, description="The users who hold its units")
+    projects: list[str] = Field(default_factory=list, description="The projects that hold or own its units")
+    reasons: list[str] = Field(default_factory=list, description="Every `reason` in `units`")
     smallest_job: Resources = Field(default_factory=Resources, description="The job that `free` is measured by")
     facts: NodeFacts | None = Field(None, description="Null if it is gone, and in a list without `detail`")
 
@@ -158,7 +161,8 @@ class NodeSnapshot(Message):
             Units(device=device, tier=tier, state="unknown", count=count, reason="stale_source")
             for (device, tier), count in counts.items()
         ]
-        return self.model_copy(update={"groups": [group.expired() for group in self.groups], "units": unknown})
+        groups = [group.expired() for group in self.groups]
+        return self.model_copy(update={"groups": groups, "units": unknown, "reasons": ["stale_source"]})
 
 
 class TraceStep(Message):

@@ -73,6 +73,12 @@ class Holder(Resources):
     utilisation: float | None = Field(None, description="Measured mean use of each of its GPUs, 0 to 1")
 
 
+class OtherJob(Resources):
+    """A job that holds no units, but takes CPU or memory beside them."""
+
+    workload: str
+
+
 class Promise(Resources):
     """A nominated pod. It keeps what it needs from pods of equal or lower priority."""
 
@@ -104,6 +110,9 @@ class NodeFacts(Message):
     name: str = Field(min_length=1)
     devices: list[Device] = Field(default_factory=list)
     holders: list[Holder] = Field(default_factory=list)
+    other_jobs: list[OtherJob] = Field(
+        default_factory=list, description="The few largest, while units are idle and CPU or memory is over half taken"
+    )
     slots: list[Slot] = Field(default_factory=list)
     promises: list[Promise] = Field(default_factory=list)
     taints: list[Taint] = Field(default_factory=list)

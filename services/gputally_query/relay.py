@@ -32,6 +32,16 @@ async def placement(request: Request) -> Response:
     return await _relay(request, "/v1/placement")
 
 
+@router.get("/v1/scheduler/capabilities")
+async def capabilities(request: Request) -> Response:
+    return await _relay(request, "/v1/scheduler/capabilities")
+
+
+@router.get("/v1/scheduler/openapi.json")
+async def scheduler_openapi(request: Request) -> Response:
+    return await _relay(request, "/openapi.json")
+
+
 @router.get("/v1/scheduler/{source:path}/{product}")
 async def scheduler(request: Request, source: str, product: str) -> Response:
     return await _relay(request, f"/v1/scheduler/{path_segment(source)}/{path_segment(product)}")

@@ -10,6 +10,7 @@ from starlette.concurrency import run_in_threadpool
 
 from gputally import HttpClient
 from gputally.base import Message
+from gputally.capabilities import Capabilities
 from gputally.errors import GputallyError
 from gputally.scheduling import (
     Generated,
@@ -22,6 +23,7 @@ from gputally.scheduling import (
 )
 from gputally_runtime.settings import Settings
 from gputally_runtime.web import Refusal, create_app, json_response
+from gputally_scheduler_config.capabilities import capabilities
 from gputally_scheduler_config.documents import comments
 from gputally_scheduler_config.inventory import read_cluster
 from gputally_scheduler_config.packing.config import config
@@ -125,6 +127,15 @@ def build_app(settings: Settings) -> FastAPI:
     )
     async def scheduler_preview(source: SourceName, options: Annotated[_PreviewQuery, Query()]) -> Response:
         return json_response(await queue.run(lambda: preview(read_cluster(site, source), options)))
+
+    @app.get(
+        "/v1/scheduler/capabilities",
+        tags=["Placement"],
+        summary="The job formats of each source, and whether it can be packed",
+        response_model=Capabilities,
+    )
+    async def scheduler_capabilities() -> Response:
+        return json_response(await run_in_threadpool(capabilities, site))
 
     @app.post(
         "/v1/placement", tags=["Placement"], summary="A job description that will schedule", response_model=Placement

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gputally import quantities
 from gputally.availability import NodeSnapshot, TraceStep, Units
 from gputally.base import STATES, State
-from gputally.facts import Device, Holder, NodeFacts, Resources, Slot
+from gputally.facts import Device, Holder, NodeFacts, OtherJob, Resources, Slot
 from gputally_core.wording import counted, listed
 
 _BECAUSE: dict[str | None, str] = {
@@ -130,6 +130,10 @@ def _evidence(
     taints = [*facts.taints, *(taint for device in devices for taint in device.taints)]
     if state in ("free", "stranded") and not any(reason in device.exhausted for device in devices):
         yield f"the smallest job takes {_resources(node.smallest_job)}"
+        if reason in ("cpu", "memory"):
+            jobs: list[Holder | OtherJob] = [*facts.holders, *facts.other_jobs]
+            jobs.sort(key=lambda job: job.cpu_milli if reason == "cpu" else job.memory_bytes, reverse=True)
+            yield from (f"{job.workload} takes {_resources(job)}" for job in jobs[:3])
     elif reason == "promised":
         for promise in facts.promises:
             yield f"{promise.workload} (priority {promise.priority}) is promised {sum(promise.units.values())}"

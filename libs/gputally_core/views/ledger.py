@@ -21,7 +21,7 @@ from gputally_core.views.waiting import Queue
 
 FindingKey = tuple[str, str, str, str]
 _SUMMED = ("total", *STATES, "backfill_available")
-_UNDIGESTED = {"epoch", "sequence", "as_of", "digest"}
+_UNDIGESTED = {"epoch", "sequence", "as_of", "digest", "users", "projects", "reasons"}
 
 
 @dataclass(slots=True)
@@ -59,7 +59,8 @@ class Ledger:
                 for finding in node.findings
             ]
             node = node.model_copy(update={"findings": findings, "simulated": self.simulated})
-        node = node.model_copy(update={"digest": digest_of(node.model_dump_json(exclude=_UNDIGESTED))})
+        digest = digest_of(node.model_dump_json(exclude=_UNDIGESTED))
+        node = node.model_copy(update={"digest": digest, **_searchable(node, facts)})
         self._replace(facts.name, node)
         return node
 
@@ -175,6 +176,17 @@ class Ledger:
             total.blocks[group.largest_free_block] += sign
             if not total.counts["total"]:
                 del self._sums[group.key]
+
+
+def _searchable(node: NodeSnapshot, facts: NodeFacts) -> dict[str, list[str]]:
+    """What people search for in a list of nodes, which leaves out `facts` and `units`."""
+    holders = [holder for holder in facts.holders if holder.units]
+    owners = {owner for device in facts.devices for owner in device.owners}
+    return {
+        "users": sorted({holder.user for holder in holders if holder.user}),
+        "projects": sorted({holder.project for holder in holders if holder.project} | owners),
+        "reasons": sorted({units.reason for units in node.units if units.reason}),
+    }
 
 
 def group_order(group: Group) -> tuple[str, float, str, str, str, str]:

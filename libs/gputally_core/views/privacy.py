@@ -21,6 +21,7 @@ def hide_in_facts(facts: NodeFacts) -> NodeFacts:
     return facts.model_copy(
         update={
             "holders": holders,
+            "other_jobs": [job.model_copy(update={"workload": HIDDEN}) for job in facts.other_jobs],
             "promises": [promise.model_copy(update={"workload": HIDDEN}) for promise in facts.promises],
             # A START expression may name the machine's owner.
             "slots": [slot.model_copy(update={"start": slot.start and _unquoted(slot.start)}) for slot in facts.slots],

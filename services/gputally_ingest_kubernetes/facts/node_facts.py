@@ -1,8 +1,9 @@
 """Puts one node's records together as facts."""
 
 from collections.abc import Iterable, Mapping
+from heapq import nlargest
 
-from gputally.facts import Device, Holder, NodeFacts, Promise, Slot
+from gputally.facts import Device, Holder, NodeFacts, OtherJob, Promise, Slot
 from gputally.findings import Finding
 from gputally_ingest_kubernetes.devices.hami import SHARED_RESOURCES, exhausted
 from gputally_ingest_kubernetes.devices.resources import NEURON, NEURON_CORE, NEURON_DEVICE
@@ -16,6 +17,7 @@ from gputally_ingest_kubernetes.records.types import ClaimRecord, NodeRecord, Po
 
 _REFUSES_INCOMPLETE_POOLS = 35
 """The minor version from which the scheduler waits for all of a pool's slices."""
+_MOST_OTHER_JOBS = 3
 
 
 def node_facts(cluster: Cluster, kinds: Kinds, name: str) -> NodeFacts | None:
@@ -68,11 +70,14 @@ def node_facts(cluster: Cluster, kinds: Kinds, name: str) -> NodeFacts | None:
     units = _Units(devices, node.cores_per_neuron)
     for resource in sorted(resource for resource in held if not units.knows(resource)):
         devices += kinds.nodes.not_offered(name, node.labels, resource)
+    holders, slot = _holders(listed, dra, cluster.claims, units), _slot(name, node, pods.values())
+    idle = sum(device.count for device in devices) > sum(sum(holder.units.values()) for holder in holders)
     return NodeFacts(
         name=name,
         devices=devices,
-        holders=_holders(listed, dra, cluster.claims, units),
-        slots=[_slot(name, node, pods.values())],
+        holders=holders,
+        other_jobs=_other_jobs(node, slot, pods, holders) if idle else [],
+        slots=[slot],
         promises=[_promise(pod.holder, devices, node) for pod in listed if pod.holder and not pod.bound],
         taints=node.taints,
         counters=dra.counters,
@@ -131,6 +136,21 @@ def _slot(name: str, node: NodeRecord, pods: Iterable[PodRecord]) -> Slot:
             memory -= pod.memory_bytes
             jobs -= 1
     return Slot(name=name, cpu_milli=cpu, memory_bytes=memory, jobs=jobs)
+
+
+def _other_jobs(node: NodeRecord, slot: Slot, pods: Mapping[str, PodRecord], holders: list[Holder]) -> list[OtherJob]:
+    """The pods that may leave GPUs stranded. Each changes the slot too when it comes or goes, so they add no event."""
+    listed = {holder.id for holder in holders}
+    others = [key for key, pod in pods.items() if pod.bound and not (pod.holder and pod.holder.id in listed)]
+    largest: set[str] = set()
+    if 2 * (slot.cpu_milli or 0) < node.allocatable.cpu_milli:
+        largest.update(nlargest(_MOST_OTHER_JOBS, others, key=lambda key: (pods[key].cpu_milli, key)))
+    if 2 * (slot.memory_bytes or 0) < node.allocatable.memory_bytes:
+        largest.update(nlargest(_MOST_OTHER_JOBS, others, key=lambda key: (pods[key].memory_bytes, key)))
+    return [
+        OtherJob(workload=key, cpu_milli=pods[key].cpu_milli, memory_bytes=pods[key].memory_bytes)
+        for key in sorted(largest)
+    ]
 
 
 class _Units:
