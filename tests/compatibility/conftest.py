@@ -1,0 +1,1 @@
+from tests.compatibility.releases import release  # noqa: F401
