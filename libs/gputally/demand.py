@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from gputally.base import Count, Message, Time
+from gputally.base import Count, Message, Time, UnitType
 from gputally.fit import JobShape
 
 
@@ -28,6 +28,7 @@ class DemandGroup(Message):
     oldest: Time | None = None
     ages: dict[str, int] = Field(default_factory=dict, description="Jobs by wait: under_10m, under_1h, under_1d, older")
     reasons: dict[str, int] = Field(default_factory=dict, description="Jobs by the scheduler's commonest reasons")
+    accepts: list[UnitType] | None = Field(None, description="The source's types of unit that these jobs would take")
 
 
 class DemandSnapshot(Message):

@@ -7,7 +7,7 @@ from gputally.demand import WaitingJob
 from gputally.errors import InputError, NotFoundError
 from gputally.fit import JobShape
 from gputally_core.views import privacy
-from tests.core.builders import NOW, UNTIL, ledger_of, node, pod, site_of, tallied
+from tests.core.builders import NOW, UNTIL, ledger_of, node, pod, resource, site_of, tallied
 
 
 def test_once_a_source_expires_every_answer_is_unknown_and_keeps_the_model():
@@ -55,6 +55,24 @@ def test_waiting_jobs_are_summed_by_shape_and_age():
     [group] = demand.groups
     assert (demand.jobs, demand.gpus, group.description) == (4, 16, "4 H100")
     assert (group.ages, group.reasons) == ({"under_10m": 2, "under_1d": 2}, {"full": 4})
+
+
+@pytest.mark.parametrize(
+    ("shape", "accepts"),
+    [
+        ({"model": "H100-80GB"}, ["H100 80 GB"]),
+        ({"model": "NVIDIA H100 80GB HBM3"}, ["H100 80 GB"]),
+        ({"model": "A100"}, ["A100 40 GB", "A100 80 GB"]),
+        ({"min_gpu_memory": 41}, ["A100 80 GB", "H100 80 GB"]),
+        ({}, ["A100 40 GB", "A100 80 GB", "H100 80 GB"]),
+        ({"model": "T4"}, []),
+    ],
+)
+def test_a_waiting_job_names_each_type_of_unit_that_it_accepts(shape, accepts):
+    cards = [("H100", 80), ("A100", 80), ("A100", 40)]
+    ledger = ledger_of(*(node(f"{model}-{gb}", devices=[resource(model=model, memory_gb=gb)]) for model, gb in cards))
+    ledger.put_waiting(WaitingJob(id="a", shape=JobShape(**shape)))
+    assert [unit.label for unit in ledger.demand(NOW, UNTIL).groups[0].accepts] == accepts
 
 
 def test_hidden_names_reach_neither_facts_nor_findings_nor_the_trace():

@@ -92,7 +92,7 @@ class Ledger:
             known=known,
             jobs=self._queue.total_jobs,
             gpus=self._queue.total_gpus,
-            groups=self._queue.groups(now),
+            groups=self._queue.groups(now, self._index),
         )
 
     def demand_findings(self, now: datetime, *, degraded: bool = False) -> list[Finding]:

@@ -4,12 +4,15 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
 
+from gputally.base import UnitType
 from gputally.demand import DemandGroup, WaitingJob
 from gputally.digests import digest_of
 from gputally.findings import Finding
 from gputally_core.catalogue.models import Catalogue
 from gputally_core.fit.answer import Candidates, could_ever_host, survey
 from gputally_core.fit.candidates import Miss
+from gputally_core.fit.index import FitIndex
+from gputally_core.fit.layouts import DeviceType
 from gputally_core.fit.matching import Wanted
 from gputally_core.wording import counted
 
@@ -51,9 +54,11 @@ class Queue:
         if not self._by_shape[shape]:
             del self._by_shape[shape], self._gpus[shape]
 
-    def groups(self, now: datetime) -> list[DemandGroup]:
+    def groups(self, now: datetime, index: FitIndex) -> list[DemandGroup]:
         """The shapes that want the most GPUs."""
-        return [self._group(jobs, now) for _, jobs in self._largest()]
+        layouts = index.layouts() if self.jobs else {}
+        types = {(layout.instance_type, group.type) for layout in layouts for group in layout.groups}
+        return [self._group(jobs, now, types) for _, jobs in self._largest()]
 
     def findings(self, candidates: Candidates) -> Iterator[Finding]:
         for shape, jobs in self._largest():
@@ -95,7 +100,7 @@ class Queue:
         for shape in sorted(self._gpus, key=lambda shape: (-self._gpus[shape], shape))[:MOST_SHAPES]:
             yield shape, list(self._by_shape[shape].values())
 
-    def _group(self, jobs: list[WaitingJob], now: datetime) -> DemandGroup:
+    def _group(self, jobs: list[WaitingJob], now: datetime, types: set[tuple[str | None, DeviceType]]) -> DemandGroup:
         ages: Counter[str] = Counter()
         reasons: Counter[str] = Counter()
         for job in jobs:
@@ -105,15 +110,22 @@ class Queue:
             if job.reason:
                 reasons[job.reason[:_LONGEST_REASON]] += job.jobs
         shape, count = jobs[0].shape, sum(job.jobs for job in jobs)
+        wanted = Wanted.of(shape, self._catalogue)
+        accepts = {
+            UnitType(vendor=t.vendor, model=t.model, memory_gb=t.memory_gb, kind=t.kind, profile=t.profile)
+            for machine, t in types
+            if wanted.matches(t) and wanted.matches_machine(machine)
+        }
         return DemandGroup(
             source=self._source,
             shape=shape,
-            description=Wanted.of(shape, self._catalogue).description,
+            description=wanted.description,
             jobs=count,
             gpus=count * shape.gpus,
             oldest=min((job.since for job in jobs if job.since), default=None),
             ages=ages,
             reasons=dict(reasons.most_common(_MOST_REASONS)),
+            accepts=sorted(accepts, key=lambda unit: unit.label),
         )
 
 
