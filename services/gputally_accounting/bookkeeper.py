@@ -60,6 +60,10 @@ class Bookkeeper:
                 waits = (desk.announcer.wait_seconds() for desk in self.desks.values() if desk.started)
                 await wait_for(self.wake, min((_TICK_SECONDS, *waits)))
 
+    def catching_up(self) -> list[str]:
+        """The sources that have many events still to be recorded."""
+        return [source for source, desk in self.desks.items() if not self._is_current(desk)]
+
     async def _turn(self, writer: ThreadPoolExecutor) -> None:
         desks = list(self.desks.values())
         taken = [self._apply(desk) for desk in desks]
@@ -98,11 +102,14 @@ class Bookkeeper:
         return deliveries
 
     @staticmethod
-    def _may_speak(desk: Desk) -> bool:
-        """Far behind, most of what could be said is out of date already, and saying it would slow catching up."""
+    def _is_current(desk: Desk) -> bool:
         feed = desk.feed
-        current = feed is None or (feed.backlog < 200 if desk.started else feed.caught_up)
-        return current or time.monotonic() - desk.announced_at > max(20 if desk.account.stale else 3, desk.pause)
+        return feed is None or (feed.backlog < 200 if desk.started else feed.caught_up)
+
+    def _may_speak(self, desk: Desk) -> bool:
+        """Far behind, most of what could be said is out of date already, and saying it would slow catching up."""
+        silence = time.monotonic() - desk.announced_at
+        return self._is_current(desk) or silence > max(20 if desk.account.stale else 3, desk.pause)
 
     def _commit(self, batch: Batch, rejected: list[tuple[object, ...]]) -> None:
         with nullcontext() if batch.one_row and not rejected else transaction(self._cursor):

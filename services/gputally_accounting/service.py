@@ -74,8 +74,9 @@ async def _work(database: Database, settings: Settings, catalogue: Catalogue, re
             bookkeeper = Bookkeeper(nats, cursor, recorder, keep_bodies=not settings.hide_names)
             roster = Roster(nats, database, recorder, bookkeeper, settings, catalogue)
             readiness.obstacle = lambda: roster.obstacle if nats.is_connected else "not connected to NATS"
-            await service.together(
-                bookkeeper.run(), roster.run(), run_history(database, nats, settings), watch_memory(database)
+            history = run_history(
+                database, nats, settings, lambda: None if roster.obstacle else bookkeeper.catching_up()
             )
+            await service.together(bookkeeper.run(), roster.run(), history, watch_memory(database))
     finally:
         await bus.disconnect(nats)

@@ -24,10 +24,14 @@ class Hello(msgspec.Struct):
     database: str
     simulated: bool
     sources: list[str]
+    starting: bool = False
+    """It does not know yet how far behind its sources are."""
+    catching_up: list[str] = []
+    """Sources with events in the stream that it has not recorded yet."""
 
 
 class Extent(msgspec.Struct, tag=True):
-    """Rows: source, where its history starts, and where it ends."""
+    """Rows: source, where its history starts, where it ends, and the end of its live record if it has one."""
 
 
 class Sums(msgspec.Struct, tag=True):

@@ -1,5 +1,7 @@
 """History's part of the accounting service."""
 
+from collections.abc import Callable
+
 from nats.aio.client import Client
 
 from gputally_accounting.history.questions.readers import Readers
@@ -10,12 +12,22 @@ from gputally_runtime.messaging.history_requests import Hello
 from gputally_runtime.settings import Settings
 
 
-async def run_history(database: Database, connection: Client, settings: Settings) -> None:
-    """Answers questions and keeps the tables until cancelled. Await it before closing the database."""
+async def run_history(
+    database: Database, connection: Client, settings: Settings, catching_up: Callable[[], list[str] | None] = list
+) -> None:
+    """Answers questions and keeps the tables until cancelled. Await it before closing the database.
+
+    `catching_up` names the sources whose events are not all recorded yet, or gives None until that is known.
+    """
+
+    def hello() -> Hello:
+        behind = catching_up()
+        return Hello(database.id, database.simulated, upkeep.sources, behind is None, behind or [])
+
     readers, upkeep = Readers(database, settings), Upkeep(database, settings)
     upkeep.start()
     try:
-        await Responder(connection, readers, lambda: Hello(database.id, database.simulated, upkeep.sources)).run()
+        await Responder(connection, readers, hello).run()
     finally:
         upkeep.stop()
         readers.close()
