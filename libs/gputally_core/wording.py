@@ -1,6 +1,14 @@
 """Counts and lists as they read in a sentence."""
 
+import re
 from collections.abc import Iterable
+
+CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Control characters are spelled out, so that a terminal shows them instead of obeying them."""
+    return CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def counted(count: int, noun: str) -> str:

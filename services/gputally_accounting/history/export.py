@@ -16,6 +16,7 @@ from gputally_accounting.history.questions.windows import SourcePast, read_pasts
 from gputally_accounting.store.database import Cursor, Database
 from gputally_accounting.store.journal import fold
 from gputally_accounting.store.schema import TOPICS
+from gputally_core.csv_text import FORMULA
 from gputally_runtime.settings import Settings
 
 Format = Literal["parquet", "csv"]
@@ -28,7 +29,7 @@ _HOURS = {
     "idle_us": "idle_hours",
     "job_us": "job_hours",
 }
-_FORMULA = r"^(\s*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]|[\t\r\n])"
+_CONTROL = r"[\x00-\x1f\x7f-\x9f\x{202a}-\x{202e}\x{2066}-\x{2069}]"
 
 
 class Selection(NamedTuple):
@@ -65,9 +66,9 @@ def export(settings: Settings, folder: Path, file_format: Format, selection: Sel
 def _tables(pasts: list[SourcePast], selection: Selection, hide_names: bool) -> Iterator[tuple[str, Statement]]:
     start, end, source = selection
     for topic, columns in TOPICS.items():
-        pieces = plan(topic, pasts, [(start, end)], [], micros(utc_now())).pieces.get(None)
-        if pieces:
-            rows = rows_within(topic, None, pieces, set(columns))
+        segments = plan(topic, pasts, [(start, end)], [], micros(utc_now())).segments.get(None)
+        if segments:
+            rows = rows_within(topic, None, segments, set(columns))
             values = [f'{measures.dimension(name, hide_names)} AS "{name}"' for name in columns if name != "since"]
             values += [f"{_time('since')} AS since"] * ("since" in columns)
             values += [f"if(ended <= hi, events, 0) AS {_EVENTS[topic]}"] if topic in _EVENTS else []
@@ -93,20 +94,24 @@ def _time(column: str) -> str:
 
 
 def _write(cursor: Cursor, statement: Statement, path: Path, file_format: Format) -> int:
-    sql = statement.sql
+    sql, options = statement.sql, "FORMAT parquet, COMPRESSION zstd"
     if file_format == "csv":
         described = cursor.execute(f"DESCRIBE {sql}", statement.parameters).fetchall()
         sql = f"SELECT {', '.join(_for_a_spreadsheet(name, sql_type) for name, sql_type, *_ in described)} FROM ({sql})"
-    options = "FORMAT csv, HEADER" if file_format == "csv" else "FORMAT parquet, COMPRESSION zstd"
+        texts = ", ".join(f'"{name}"' for name, sql_type, *_ in described if sql_type == "VARCHAR")
+        options = f"FORMAT csv, HEADER, FORCE_QUOTE ({texts})"
     [(rows,)] = cursor.execute(f"COPY ({sql}) TO {quoted(path)} ({options})", statement.parameters).fetchall()
     return int(rows)
 
 
 def _for_a_spreadsheet(name: str, sql_type: str) -> str:
-    """A leading apostrophe keeps a name from being run as a formula."""
+    """As `csv_text` does it: control characters are spelled out, and an apostrophe disarms a formula."""
     column = f'"{name}"'
     if sql_type == "VARCHAR":
-        return f"if(regexp_matches({column}, '{_FORMULA}'), '''' || {column}, {column}) AS {column}"
+        spelled = r"printf(if(unicode(c) < 256, '\x%02x', '\u%04x'), unicode(c))"
+        each = f"[if(regexp_matches(c, '{_CONTROL}'), {spelled}, c) FOR c IN string_split({column}, '')]"
+        shown = f"if(regexp_matches({column}, '{_CONTROL}'), array_to_string({each}, ''), {column})"
+        return rf"regexp_replace({shown}, '{FORMULA.pattern}', '\1''\2', 'g') AS {column}"
     if sql_type.startswith("TIMESTAMP"):
         return f"strftime({column}::TIMESTAMP, '%Y-%m-%dT%H:%M:%S.%fZ') AS {column}"
     return column

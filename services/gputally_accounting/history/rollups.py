@@ -6,7 +6,7 @@ import msgspec
 
 from gputally.periods import DAY, HOUR, midnights
 from gputally_accounting.history.questions import measures
-from gputally_accounting.history.questions.segments import Piece, plan, rows_within
+from gputally_accounting.history.questions.segments import Segment, plan, rows_within
 from gputally_accounting.history.questions.windows import SourcePast, read_pasts
 from gputally_accounting.store.database import Cursor, Database, transaction
 from gputally_accounting.store.journal import fold
@@ -58,11 +58,11 @@ def roll_days(cursor: Cursor, past: SourcePast, days: list[Span]) -> None:
             )
             hourly = next((r for r in rollups if r.hourly and r != rollup and r.columns == rollup.columns), None)
             if hourly:
-                pieces = [Piece(past.name, *day, *day) for day in days]
+                segments = [Segment(past.name, *day, *day) for day in days]
             else:
-                pieces = plan(topic, [past], hours if rollup.hourly else days, [], _FAR_FUTURE).pieces.get(None, [])
-            if pieces:
-                rows = rows_within(topic, hourly, pieces, set(rollup.columns), rollup.amounts)
+                segments = plan(topic, [past], hours if rollup.hourly else days, [], _FAR_FUTURE).segments.get(None, [])
+            if segments:
+                rows = rows_within(topic, hourly, segments, set(rollup.columns), rollup.amounts)
                 columns = ", ".join(f'"{column}"' for column in rollup.columns)
                 sums = ", ".join(f"sum({amount}) AS {amount}" for amount in rollup.amounts)
                 cursor.execute(

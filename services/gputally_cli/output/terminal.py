@@ -1,7 +1,6 @@
 """Plain tables and colours for the commands. Names from a scheduler reach the terminal as text, never as controls."""
 
 import os
-import re
 import shutil
 import sys
 import textwrap
@@ -12,8 +11,8 @@ import click
 from pydantic import BaseModel
 
 from gputally.findings import Finding
+from gputally_core.wording import printable as printable
 
-_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 STATUS_COLOURS = {"fresh": "green", "degraded": "yellow", "stale": "red"}
 _SEVERITY_COLOURS = {"error": "red", "warning": "yellow", "info": "blue"}
 
@@ -28,10 +27,6 @@ Cell = str | Styled
 
 def styled(text: object, **style: Any) -> Styled:
     return Styled(str(text), style)
-
-
-def printable(text: str) -> str:
-    return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def say(*cells: Cell) -> None:

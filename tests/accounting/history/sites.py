@@ -15,6 +15,7 @@ from gputally_runtime.settings import Settings
 START = datetime(2026, 3, 7, tzinfo=UTC)
 """A Saturday. Chicago's clocks go forward 32 hours later."""
 HOSTILE = '=HYPERLINK("<script>x</script>")\'; DROP TABLE meta; --\x1b[31m'
+HOSTILE_IN_CSV = r"""'=HYPERLINK("<script>x</script>")'; DROP TABLE meta;' --\x1b[31m"""
 
 
 def at(hours):

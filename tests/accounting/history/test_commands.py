@@ -13,7 +13,7 @@ from aiosmtpd.controller import Controller
 
 from tests.accounting.history.asking import hours
 from tests.accounting.history.sampled_files import Machine, poll_of, write
-from tests.accounting.history.sites import HOSTILE, at
+from tests.accounting.history.sites import HOSTILE_IN_CSV, at
 from tests.harness import Stack, free_port, gputally
 
 DAY = ("--start", "2026-03-07", "--end", "2026-03-08")
@@ -68,7 +68,7 @@ def test_imported_history_is_served_and_reported_as_json(stack):
 
 def test_names_stay_text_in_csv_and_on_a_terminal(stack):
     rows = list(csv.DictReader(io.StringIO(report(stack, *DAY, "--by", "user", "--format", "csv"))))
-    assert rows[0] == {"kind": "whole", "user": f"'{HOSTILE}", "gpu_hours": "48.0"}
+    assert rows[0] == {"kind": "whole", "user": HOSTILE_IN_CSV, "gpu_hours": "48.0"}
     text = report(stack, *DAY)
     assert "42.8% of whole GPUs were in use: 208 of 486 known GPU-hours" in text
     assert "--\\x1b[31m" in text
@@ -134,4 +134,4 @@ def test_exported_tables_hold_the_hours_that_are_served(stack, tmp_path):
                 connection.execute(f"SELECT COLUMNS(*)::VARCHAR FROM '{tmp_path / name}'").fetchall()
             )
     with (tmp_path / "holder_intervals.csv").open() as file:
-        assert f"'{HOSTILE}" in {row["user"] for row in csv.DictReader(file)}
+        assert HOSTILE_IN_CSV in {row["user"] for row in csv.DictReader(file)}

@@ -17,7 +17,7 @@ from gputally_accounting.store import Database, Recorder
 from gputally_runtime.messaging import bus
 from gputally_runtime.service import stop
 from gputally_runtime.settings import Settings
-from tests.accounting.history.sites import HOSTILE, Past, at, job, node, recording
+from tests.accounting.history.sites import HOSTILE, HOSTILE_IN_CSV, Past, at, job, node, recording
 from tests.harness import eventually, flushed
 from tests.query.rig import Announcer, running_query
 
@@ -108,7 +108,7 @@ async def test_long_answers_are_paged_and_csv_holds_no_formula(query, monkeypatc
     table = await query.http.get("/v1/usage", params={"by": "user", "kind": "whole", "format": "csv"})
     assert list(csv.reader(io.StringIO(table.text)))[:2] == [
         ["kind", "user", "gpu_hours"],
-        ["whole", f"'{HOSTILE}", "48.0"],
+        ["whole", HOSTILE_IN_CSV, "48.0"],
     ]
 
 

@@ -44,7 +44,12 @@ class View:
     def answer(self, question: Question) -> Answer:
         match question:
             case Extent():
-                return Answer.of([[name, *past.extent(self._now)] for name, past in self._pasts.items()])
+                return Answer.of(
+                    [
+                        [name, *past.extent(self._now), past.live[-1].end if past.live else None]
+                        for name, past in self._pasts.items()
+                    ]
+                )
             case Sums():
                 return self._sums(question)
             case Observed():
@@ -70,8 +75,8 @@ class View:
         where, values = measures.condition(filters)
         parts = [
             rows_within(topic, rollup, scan, columns, amounts)
-            for rollup, pieces in planned.pieces.items()
-            for scan in scans(pieces)
+            for rollup, segments in planned.segments.items()
+            for scan in scans(segments)
         ]
         if not parts:
             return Answer(thinned=planned.thinned)
@@ -139,9 +144,9 @@ class View:
     ) -> tuple[Plan, Statement | None]:
         columns = measures.needed_columns(topic, [*names, *self._checked(filters)])
         planned = plan(topic, self._sources(filters), [(start, end)], [], self._now)
-        if not planned.pieces.get(None):
+        if not planned.segments.get(None):
             return planned, None
-        rows = rows_within(topic, None, planned.pieces[None], columns)
+        rows = rows_within(topic, None, planned.segments[None], columns)
         where, values = measures.condition(filters)
         return planned, Statement(f"SELECT * FROM ({rows.sql}) WHERE {where}", rows.parameters + values)
 

@@ -38,7 +38,7 @@ ROLLUPS: dict[str, list[Rollup]] = {
 }
 """By topic, the smallest first."""
 
-# An interval's amounts within one piece of time, `length` long, that ends at `hi`.
+# An interval's amounts within one segment of time, `length` long, that ends at `hi`.
 _EVENTS = "if(ended <= hi, events, 0)::DOUBLE"
 AMOUNTS: dict[str, dict[str, str]] = {
     "state": {"unit_us": "units * length", "offered_us": "if(blind, 0, backfill_available) * length"},
@@ -92,7 +92,7 @@ def amount_behind(measure: str) -> str:
 
 
 def stored(topic: str, column: str) -> str:
-    """A column of an interval, as it must be read in a piece of time that may be blind."""
+    """A column of an interval, as it must be read in a segment of time that may be blind."""
     if topic == "state" and column in _WHEN_BLIND:
         return f"if(blind, {_WHEN_BLIND[column]}, {column})"
     return f'"{column}"'

@@ -1,4 +1,4 @@
-"""Cuts a question's buckets into pieces of time, each answered from one table, and joins rows to those pieces."""
+"""Cuts a question's buckets into segments of time, each answered from one table, and joins rows to those segments."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
@@ -14,15 +14,15 @@ from gputally_accounting.history.questions.measures import Rollup
 from gputally_accounting.history.questions.windows import SourcePast
 from gputally_core.spans import Span, joined, overlap, without
 
-_FEW_PIECES = 3
+_FEW_SEGMENTS = 3
 _MOST_SCANS = 4
-_PIECE = {
+_SEGMENT = {
     "source": "VARCHAR", "lo": "BIGINT", "hi": "BIGINT", "bucket": "BIGINT", "bucket_end": "BIGINT",
     "imported": "BOOLEAN", "blind": "BOOLEAN", "cell": "BIGINT",
 }  # fmt: skip
 
 
-class Piece(NamedTuple):
+class Segment(NamedTuple):
     source: str
     lo: int
     hi: int
@@ -34,7 +34,7 @@ class Piece(NamedTuple):
 
 @dataclass
 class Plan:
-    pieces: dict[Rollup | None, list[Piece]] = field(default_factory=dict)
+    segments: dict[Rollup | None, list[Segment]] = field(default_factory=dict)
     """By the rollup that answers them; under None, those that need the intervals."""
     thinned: bool = False
 
@@ -71,19 +71,19 @@ def plan(topic: str, pasts: Iterable[SourcePast], buckets: list[Span], rollups: 
                     for span in overlap(left, rolled)
                     if (inner := _whole_cells(span, starts, ends, rollup.hourly))[0] < inner[1]
                 ]
-                result.pieces.setdefault(rollup, []).extend(Piece(past.name, *span, *bucket) for span in whole)
+                result.segments.setdefault(rollup, []).extend(Segment(past.name, *span, *bucket) for span in whole)
                 left = list(without(left, whole))
             for span in overlap(left, thinned):
                 result.thinned = True
                 if finest:
-                    result.pieces.setdefault(finest, []).append(Piece(past.name, *span, *bucket))
-            raw = result.pieces.setdefault(None, [])
+                    result.segments.setdefault(finest, []).append(Segment(past.name, *span, *bucket))
+            raw = result.segments.setdefault(None, [])
             for start, end in without(left, thinned):
                 for position in range(bisect_right(window_ends, start), len(windows)):
                     w = windows[position]
                     if w.start >= end:
                         break
-                    raw.append(Piece(past.name, max(start, w.start), min(end, w.end), *bucket, w.imported, w.blind))
+                    raw.append(Segment(past.name, max(start, w.start), min(end, w.end), *bucket, w.imported, w.blind))
     return result
 
 
@@ -102,20 +102,20 @@ def _whole_cells(span: Span, starts: list[int], ends: list[int], hourly: bool) -
     return start, end
 
 
-def scans(pieces: list[Piece]) -> Iterator[list[Piece]]:
-    """Pieces that lie far apart, such as the two ends of a year, are read apart, so that the rest is skipped."""
-    stretches = joined(((piece.lo, piece.hi) for piece in pieces), within=2 * DAY)
+def scans(segments: list[Segment]) -> Iterator[list[Segment]]:
+    """Segments that lie far apart, such as the two ends of a year, are read apart, so that the rest is skipped."""
+    stretches = joined(((segment.lo, segment.hi) for segment in segments), within=2 * DAY)
     if len(stretches) > _MOST_SCANS:
-        yield pieces
+        yield segments
     else:
-        yield from ([piece for piece in pieces if start <= piece.lo < end] for start, end in stretches)
+        yield from ([segment for segment in segments if start <= segment.lo < end] for start, end in stretches)
 
 
 def rows_within(
-    topic: str, rollup: Rollup | None, pieces: list[Piece], columns: set[str], amounts: Iterable[str] = ()
+    topic: str, rollup: Rollup | None, segments: list[Segment], columns: set[str], amounts: Iterable[str] = ()
 ) -> Statement:
-    """Each row's part of each piece: source, bucket, bucket_end, first, last, the columns and the amounts."""
-    low, high = min(piece.lo for piece in pieces), max(piece.hi for piece in pieces)
+    """Each row's part of each segment: source, bucket, bucket_end, first, last, the columns and the amounts."""
+    low, high = min(segment.lo for segment in segments), max(segment.hi for segment in segments)
     if rollup:
         rows = f"SELECT * FROM {rollup.table} WHERE ended > {low} AND started < {high}"
         selected = [f'"{column}"' for column in sorted(columns)]
@@ -128,20 +128,26 @@ def rows_within(
         selected += [f"{measures.AMOUNTS[topic][amount]} AS {amount}" for amount in amounts]
         selected += ["started", "ended", "hi", "r.imported", *["events"] * ("events" not in amounts)]
 
-    # A join on ranges compares every row with every piece of its source. Cells of even width make it one on equality.
-    each = len(pieces) / len({piece.source for piece in pieces})
-    width = max(1, int((high - low) / each)) if each > _FEW_PIECES else high - low
+    # A join on ranges compares every row with every segment of its source. Cells of even width make it one on equality.
+    each = len(segments) / len({segment.source for segment in segments})
+    width = max(1, int((high - low) / each)) if each > _FEW_SEGMENTS else high - low
     cells = [
-        (piece.source, max(piece.lo, low + cell * width), min(piece.hi, low + (cell + 1) * width), *piece[3:], cell)
-        for piece in pieces
-        for cell in range((piece.lo - low) // width, (piece.hi - 1 - low) // width + 1)
+        (
+            segment.source,
+            max(segment.lo, low + cell * width),
+            min(segment.hi, low + (cell + 1) * width),
+            *segment[3:],
+            cell,
+        )
+        for segment in segments
+        for cell in range((segment.lo - low) // width, (segment.hi - 1 - low) // width + 1)
     ]
     same = ["r.source = p.source", *["r.imported = p.imported"] * (not rollup)]
     if width < high - low:
         rows = f"""SELECT *, unnest(range((greatest(started, {low}) - {low}) // {width},
             (least(ended, {high}) - 1 - {low}) // {width} + 1)) AS cell FROM ({rows})"""
         same.append("r.cell = p.cell")
-    typed = ", ".join(f"item[{n}]::{sql_type} AS {name}" for n, (name, sql_type) in enumerate(_PIECE.items(), 1))
+    typed = ", ".join(f"item[{n}]::{sql_type} AS {name}" for n, (name, sql_type) in enumerate(_SEGMENT.items(), 1))
     sql = f"""SELECT r.source, bucket, bucket_end, greatest(started, lo) AS first, least(ended, hi) AS last,
             (last - first)::DOUBLE AS length, {", ".join(selected)}
         FROM ({rows}) r JOIN (SELECT {typed} FROM (SELECT unnest(from_json(?, '[["VARCHAR"]]')) AS item)) p
