@@ -88,7 +88,7 @@ class Promise(Resources):
 
 
 class Slot(Message):
-    """A door to the node's units, with the room left behind it. A Kubernetes node has one.
+    """A place where a job can start, with the room left in it. A Kubernetes node has one.
 
     In HTCondor it is each partitionable slot and each static slot that nobody has claimed.
     """
@@ -101,6 +101,7 @@ class Slot(Message):
     )
     cpu_milli: int | None = Field(None, description="Spare CPU; negative if overcommitted, null if not limited")
     memory_bytes: int | None = Field(None, description="Spare memory")
+    disk_bytes: int | None = Field(None, description="Spare scratch disk; null if not known")
     jobs: int | None = Field(None, description="How many more jobs it takes: pod slots, or 1 for a static slot")
     step: Resources = Field(default_factory=Resources, description="Requests are rounded up to multiples of this")
     start: str | None = Field(None, description="A START expression that depends on the job, and is not checked")
