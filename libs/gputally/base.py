@@ -5,7 +5,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
 
-SourceType = Literal["kubernetes", "htcondor"]
+SourceType = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$", description="The scheduler, such as kubernetes")]
 SourceStatus = Literal["fresh", "degraded", "stale"]
 Kind = Literal["whole", "partition", "fractional", "virtual"]
 Tier = Literal["prioritized", "shared"]

@@ -12,6 +12,7 @@ from gputally.errors import GputallyError, InputError, NotFoundError
 from gputally.findings import Finding, FindingPage
 from gputally.fit import FitAnswer, JobShape
 from gputally.inventory import Observation, SourceReport
+from gputally_cli.options.sources import SOURCE_FLAGS
 from gputally_cli.output.terminal import warn
 from gputally_core.views import privacy
 from gputally_core.views.ledger import Ledger
@@ -19,7 +20,8 @@ from gputally_core.views.site import Site
 from gputally_core.wording import listed
 from gputally_runtime.background import in_background
 from gputally_runtime.catalogue import load_catalogue
-from gputally_runtime.settings import Settings, SourceSpec
+from gputally_runtime.settings import Settings
+from gputally_schedulers.table import SCHEDULERS
 
 _HOLDS_FOR = timedelta(minutes=1)
 
@@ -100,11 +102,11 @@ def _observe_all(settings: Settings, only: str | None) -> tuple[list[Observation
 
         readers = gputally_demo.readers(settings)
     else:
-        readers = {spec.name: partial(_observer(spec), spec, settings) for spec in settings.sources}
+        readers = {spec.name: partial(SCHEDULERS[spec.type].observe, spec, settings) for spec in settings.sources}
     if not readers:
         raise InputError(
-            "no source was given, and neither kubectl nor condor_status is set up here; "
-            "use --kubeconfig, --collector, --from or --url, or try --demo"
+            "no source was given, and no scheduler's command is set up on this machine; "
+            f"use one of {SOURCE_FLAGS} or --url, or try --demo"
         )
     if only is not None:
         if only not in readers:
@@ -120,13 +122,3 @@ def _observe_all(settings: Settings, only: str | None) -> tuple[list[Observation
         first, *others = failed.values()
         raise type(first)("; ".join(f"{name}: {error}" for name, error in failed.items())) if others else first
     return observations, failed
-
-
-def _observer(spec: SourceSpec) -> Callable[[SourceSpec, Settings], Observation]:
-    if spec.type == "kubernetes":
-        from gputally_ingest_kubernetes import reading as kubernetes
-
-        return kubernetes.observe
-    from gputally_ingest_htcondor import reading as htcondor
-
-    return htcondor.observe

@@ -3,17 +3,16 @@
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from importlib import import_module
 
-from gputally.base import SourceType
 from gputally_runtime.logs import configure_logs, log
 from gputally_runtime.settings import Settings
+from gputally_schedulers.table import INGEST_SERVICES, SCHEDULERS
 from gputally_stack import data_directory
 
 _DEMO_PAST = timedelta(days=30)
 
 
-def _ingest(source_type: SourceType, settings: Settings) -> None:
+def _ingest(source_type: str, settings: Settings) -> None:
     from gputally_ingest import service as ingest
 
     if settings.demo:
@@ -21,7 +20,7 @@ def _ingest(source_type: SourceType, settings: Settings) -> None:
 
         followers = gputally_demo.followers(source_type, settings)
     else:
-        follower = import_module(f"gputally_ingest_{source_type}.service").follower
+        follower = SCHEDULERS[source_type].follower
         followers = {spec.name: follower(spec, settings) for spec in settings.sources if spec.type == source_type}
     if not followers:
         configure_logs(settings, f"ingest-{source_type}")
@@ -63,8 +62,7 @@ def _scheduler_config(settings: Settings) -> None:
 
 
 SERVICES: dict[str, Callable[[Settings], None]] = {
-    "ingest-kubernetes": partial(_ingest, "kubernetes"),
-    "ingest-htcondor": partial(_ingest, "htcondor"),
+    **{name: partial(_ingest, source_type) for name, source_type in INGEST_SERVICES.items()},
     "accounting": _accounting,
     "query": _query,
     "scheduler-config": _scheduler_config,

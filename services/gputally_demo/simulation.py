@@ -1,7 +1,6 @@
 """Passes the simulated objects through the real readers."""
 
 from datetime import datetime
-from importlib import import_module
 from typing import Any
 
 from gputally.base import SourceType
@@ -9,6 +8,7 @@ from gputally.facts import NodeFacts
 from gputally.inventory import Observation, SourceReport
 from gputally_demo import clusters, pool
 from gputally_runtime.settings import Settings
+from gputally_schedulers.table import SCHEDULERS
 
 SOURCES: dict[str, SourceType] = {**dict.fromkeys(clusters.CLUSTERS, "kubernetes"), pool.POOL: "htcondor"}
 
@@ -21,7 +21,7 @@ class SimulatedSource:
         self._settings = settings
         self._quick_seconds = quick_seconds
         self._scheduler: Any = clusters if SOURCES[name] == "kubernetes" else pool
-        self._read = import_module(f"gputally_ingest_{SOURCES[name]}.reading").read_objects
+        self._read = SCHEDULERS[SOURCES[name]].read_objects
         self._states: dict[str, object] = {}
         self._facts: dict[str, NodeFacts] = {}
 

@@ -48,8 +48,8 @@ def default_source() -> SourceSpec | None:
     """What kubectl would use."""
     if files := kubeconfigs.usual_files():
         context = kubeconfigs.current_context([kubeconfigs.read(path) for path in files])
-        return SourceSpec(name=_as_name(context), type="kubernetes", context=context) if context else None
-    return SourceSpec(name="kubernetes", type="kubernetes", in_cluster=True) if kubeconfigs.in_a_pod() else None
+        return SourceSpec.model_validate({"name": _as_name(context), "context": context}) if context else None
+    return SourceSpec.model_validate({"name": "kubernetes", "in_cluster": True}) if kubeconfigs.in_a_pod() else None
 
 
 def context_name(kubeconfig: str) -> str:

@@ -16,6 +16,7 @@ from gputally_runtime.messaging.permissions import SUBSCRIBER
 from gputally_runtime.settings import Settings
 from gputally_runtime.settings.loading import as_environment
 from gputally_runtime.settings.nats import NatsSettings
+from gputally_schedulers.table import INGEST_SERVICES
 from gputally_stack import addresses, nats_binary, nats_config
 from gputally_stack.addresses import Address
 from gputally_stack.child import Child
@@ -41,8 +42,8 @@ class Plan:
         if self._nats:
             wanted["--nats-port"] = self._nats
 
-        types = {"kubernetes", "htcondor"} if settings.demo else {source.type for source in settings.sources}
-        workers = ["accounting", *(f"ingest-{name}" for name in ("kubernetes", "htcondor") if name in types)]
+        types = {source.type for source in settings.sources}
+        workers = ["accounting", *(name for name, reads in INGEST_SERVICES.items() if settings.demo or reads in types)]
         if first := settings.health_port:
             if first + len(workers) > 65536:
                 raise InputError(f"setting health_port: `run` needs {len(workers)} ports from {first} up")
@@ -82,7 +83,7 @@ class Plan:
             "NATS": nats,
             "Sources": "a simulated site"
             if settings.demo
-            else sources or "none, so only history is served; add --kubeconfig, --context, --collector or --from",
+            else sources or "none, so only history is served; `gputally run --help` lists the source flags",
             "Data": str(settings.data_path),
             "Service metrics": ", ".join(f"{name} on port {address.port}" for name, address in self._health.items()),
             "Try": f"gputally status --url {base}",

@@ -1,66 +1,83 @@
-"""Saved `kubectl get` and `condor_status` output, however it was saved, as a stream of plain objects."""
+"""A scheduler's saved output, however it was saved, as a stream of plain objects."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from contextlib import contextmanager
 from pathlib import Path
 
-from gputally.base import SourceType
 from gputally.errors import InputError
-from gputally_ingest.dumps.faults import COMMANDS, DumpFault
+from gputally_ingest.dumps.faults import MOST_OBJECTS, DumpFault
 from gputally_ingest.dumps.formats import find_data
-from gputally_ingest.dumps.objects import Object, typed_objects
+from gputally_ingest.dumps.parts import DumpFormat, Object, Part
 from gputally_ingest.dumps.text import text_of
+from gputally_schedulers.table import SCHEDULERS
 
-__all__ = ["Dump", "load", "objects_of", "sniff"]
+__all__ = ["objects_of", "sniff"]
 
-
-@dataclass(frozen=True)
-class Dump:
-    path: str
-    type: SourceType
-
-    @property
-    def objects(self) -> Iterator[Object]:
-        """Reads the file afresh, one object at a time. A fault raises `InputError` only when it is reached.
-
-        A Kubernetes list is flattened, and an empty one is kept as `{"kind": "PodList", "items": []}`.
-        """
-        return (found for _, found in _read(self.path) if found is not None)
+_MOST_UNRECOGNISED = 1000
 
 
-def load(path: str | Path) -> Dump:
-    """`-` is standard input. It and other pipes can be read more than once."""
-    return Dump(str(path), sniff(path))
+def sniff(path: str | Path) -> str:
+    """Which scheduler a file is from. `-` is standard input; it and other pipes can be read more than once."""
+    formats = _formats()
+    with _refusing(str(path), formats.values()):
+        unrecognised = 0
+        for part in _parts(str(path), formats):
+            if source_type := _origin(part, formats):
+                return source_type
+            if (unrecognised := unrecognised + (part[0] == "value")) > _MOST_UNRECOGNISED:
+                break
+        raise DumpFault("holds no objects of a scheduler")
 
 
-def sniff(path: str | Path) -> SourceType:
-    """Which scheduler a file is from, by its first object."""
-    return next(_read(str(path)))[0]
-
-
-def objects_of(paths: Iterable[str], source_type: SourceType) -> Iterator[Object]:
-    """The objects in all the files of one source."""
+def objects_of(paths: Iterable[str], source_type: str) -> Iterator[Object]:
+    """The objects in all the files of one source, one at a time. A fault raises `InputError` when it is reached."""
+    formats = _formats()
     for path in paths:
-        dump = load(path)
-        if dump.type != source_type:
-            raise InputError(f"{_name(path)} is from {dump.type}, but its source is of type {source_type}")
-        yield from dump.objects
+        if (found := sniff(path)) != source_type:
+            raise InputError(f"{_name(path)} is from {found}, but its source is of type {source_type}")
+        with _refusing(path, [formats[source_type]]):
+            yield from formats[source_type].objects(_unmixed(_parts(path, formats), source_type, formats))
+
+
+def _formats() -> dict[str, DumpFormat]:
+    return {name: scheduler.dump_format() for name, scheduler in SCHEDULERS.items()}
+
+
+def _parts(path: str, formats: dict[str, DumpFormat]) -> Iterator[Part]:
+    for count, part in enumerate(find_data(text_of(path), formats.values())):
+        if count >= MOST_OBJECTS:
+            raise DumpFault(f"is too large: the limit is {MOST_OBJECTS:,} objects")
+        pending = [part]
+        while pending:
+            role, value, fields = part = pending.pop()
+            if isinstance(value, list) and value:
+                pending += [(role, member, fields) for member in reversed(value)]
+            else:
+                yield part
+
+
+def _origin(part: Part, formats: dict[str, DumpFormat]) -> str | None:
+    return next((name for name, format in formats.items() if format.recognises(part)), None)
+
+
+def _unmixed(parts: Iterator[Part], source_type: str, formats: dict[str, DumpFormat]) -> Iterator[Part]:
+    for part in parts:
+        is_foreign = isinstance(part[1], dict) and not formats[source_type].recognises(part)
+        if is_foreign and (other := _origin(part, formats)):
+            raise DumpFault(f"mixes objects of {source_type} and {other}, which need a file each")
+        yield part
 
 
 def _name(path: str) -> str:
     return "standard input" if path == "-" else path
 
 
-def _read(path: str) -> Iterator[tuple[SourceType, Object | None]]:
-    seen: SourceType | None = None
+@contextmanager
+def _refusing(path: str, formats: Iterable[DumpFormat]) -> Iterator[None]:
     try:
-        for seen, found in typed_objects(find_data(text_of(path))):
-            yield seen, found
-        if seen is None:
-            raise DumpFault("holds no objects")
+        yield
     except DumpFault as fault:
-        scheduler = fault.scheduler or seen
-        commands = COMMANDS[scheduler] if scheduler else " or ".join(COMMANDS.values())
-        raise InputError(f"{_name(path)} {fault}. Save it with {commands}") from None
+        commands = [fault.command] if fault.command else [format.command for format in formats]
+        raise InputError(f"{_name(path)} {fault}. Save it with `{'` or `'.join(commands)}`") from None
     except OSError as error:
         raise InputError(f"cannot read {_name(path)}: {error.strerror or error}") from None

@@ -1,7 +1,5 @@
 """What can be wrong with a dump, and the limits past which one is refused."""
 
-from gputally.base import SourceType
-
 MIB = 2**20
 MOST_BYTES = 8192 * MIB
 """5,000 nodes and 150,000 pods, as kubectl indents them, are about 3 GiB."""
@@ -16,22 +14,17 @@ MOST_ALIASED_VALUES = 1_000_000
 MOST_ALIAS_EXPANSION = 100
 """Beyond that allowance, how many times larger aliases may make a whole file."""
 
-COMMANDS: dict[SourceType, str] = {
-    "kubernetes": "`kubectl get nodes,pods -A -o json`",
-    "htcondor": "`condor_status -json`",
-}
-
 
 class DumpFault(Exception):
     """Its text follows the file's name, and never quotes data, which may hold secrets."""
 
-    def __init__(self, predicate: str, scheduler: SourceType | None = None) -> None:
+    def __init__(self, predicate: str, command: str | None = None) -> None:
         super().__init__(predicate)
-        self.scheduler = scheduler
+        self.command = command
 
 
-def cut_short(where: str, scheduler: SourceType | None = None) -> DumpFault:
-    return DumpFault(f"is cut short (truncated): {where}", scheduler)
+def cut_short(where: str) -> DumpFault:
+    return DumpFault(f"is cut short (truncated): {where}")
 
 
 def too_deep() -> DumpFault:

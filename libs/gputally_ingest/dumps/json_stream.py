@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from gputally_ingest.dumps.faults import MOST_OBJECT_BYTES, DumpFault, cut_short, too_deep, too_long
-from gputally_ingest.dumps.objects import Object, Part
-from gputally_ingest.dumps.stray_lines import CHATTER
+from gputally_ingest.dumps.parts import Object, Part
+from gputally_ingest.dumps.stray_lines import STRAY_LINE
 
 _SPACE = re.compile(r"\s*")
 _SEPARATOR = re.compile(r"(?:---|\.\.\.|#|//).*\n?|,")
@@ -27,7 +27,7 @@ def json_parts(pieces: Iterator[str], first_line: int) -> Iterator[Part]:
                 yield "value", cursor.value(), {}
             if empty:
                 yield "value", [], {}
-        elif not cursor.skip_chatter():
+        elif not cursor.skip_stray_line():
             raise cursor.invalid("other text follows the data")
 
 
@@ -110,10 +110,10 @@ class _Cursor:
                 self._at += end - start
                 return value
 
-    def skip_chatter(self) -> bool:
+    def skip_stray_line(self) -> bool:
         if len(self._text) - self._at < _LOOKAHEAD:
             self._widen()
-        match = CHATTER.match(self._text[self._at : self._at + _LOOKAHEAD]) or _SEPARATOR.match(self._text, self._at)
+        match = STRAY_LINE.match(self._text[self._at : self._at + _LOOKAHEAD]) or _SEPARATOR.match(self._text, self._at)
         self._at += len(match.group()) if match else 0
         return match is not None
 

@@ -2,7 +2,7 @@
 
 import re
 
-CHATTER = re.compile(
+STRAY_LINE = re.compile(
     r"""^(?:
         (?:Warning|WARNING|warning|Error|ERROR|error):[ ]
       | Error[ ]from[ ]server

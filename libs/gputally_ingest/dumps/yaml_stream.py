@@ -21,8 +21,8 @@ from gputally_ingest.dumps.faults import (
     too_deep,
     too_long,
 )
-from gputally_ingest.dumps.objects import Object, Part
-from gputally_ingest.dumps.stray_lines import CHATTER
+from gputally_ingest.dumps.parts import Object, Part
+from gputally_ingest.dumps.stray_lines import STRAY_LINE
 from gputally_ingest.dumps.text import whole_lines
 
 _WORDS = {
@@ -34,19 +34,19 @@ _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,30})(\.[0-9]+(?:[eE][-+][0-9]+)?)?")
 
 
 def yaml_parts(pieces: Iterator[str], first_line: int) -> Iterator[Part]:
-    feed = _Feed(pieces)
+    text = _Lines(pieces)
     try:
         last = None
-        for part in _Builder(feed).documents():
+        for part in _Builder(text).documents():
             last = last if part[0] == "list" else part[1]
             yield part
-        if not feed.ends_a_line and _lacks_its_end(last):
-            raise cut_short("its last object stops before its `status`", "kubernetes")
+        if not text.ends_a_line and _lacks_its_end(last):
+            raise cut_short("its last object stops before its `status`")
     except yaml.MarkedYAMLError as error:
         if "nesting" in str(error.problem):
             raise too_deep() from None
         line = error.problem_mark.line if error.problem_mark else 0
-        if not feed.read(0) and line >= feed.lines:
+        if not text.read(0) and line >= text.lines:
             raise cut_short(f"its YAML stops unfinished at line {first_line + line}") from None
         raise DumpFault(f"is not valid YAML at line {first_line + line}: {error.problem}") from None
     except yaml.YAMLError:
@@ -61,8 +61,8 @@ def _lacks_its_end(last: object) -> bool:
     return not isinstance(metadata, dict) or "uid" in metadata or not isinstance(last.get("spec"), dict)
 
 
-class _Feed:
-    """The text as a file, without chatter."""
+class _Lines:
+    """The text as a file, without stray lines."""
 
     def __init__(self, pieces: Iterator[str]) -> None:
         self._pieces = whole_lines(pieces)
@@ -72,7 +72,7 @@ class _Feed:
 
     def read(self, _size: int) -> str:
         # Text copied from a web page has no-break spaces.
-        piece = CHATTER.sub("\n", next(self._pieces, "")).replace("\xa0", " ")
+        piece = STRAY_LINE.sub("\n", next(self._pieces, "")).replace("\xa0", " ")
         self.lines += piece.count("\n")
         self.in_object += len(piece)
         self.ends_a_line = piece.endswith("\n") if piece else self.ends_a_line
@@ -82,10 +82,10 @@ class _Feed:
 
 
 class _Builder:
-    def __init__(self, feed: _Feed) -> None:
+    def __init__(self, text: _Lines) -> None:
         loader: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-        self._feed = feed
-        self._next = loader(feed).get_event
+        self._text = text
+        self._next = loader(text).get_event
         self._anchors: dict[str, tuple[Any, int]] = {}
         self._written = 0
         self._aliased = 0
@@ -120,18 +120,18 @@ class _Builder:
 
     def _ended(self, fields: Object, count: int | None) -> Part:
         """kubectl writes a List's kind after its items, so a List without one has lost its end."""
-        self._feed.in_object = 0
+        self._text.in_object = 0
         self._aliased_before = self._aliased
         kind = fields.get("kind")
         if count is not None and not (isinstance(kind, str) and kind.endswith("List")):
-            raise cut_short("its YAML list has no closing `kind: List`", "kubernetes")
+            raise cut_short("its YAML list has no closing `kind: List`")
         if count is None and "apiVersion" in fields and not (kind and fields.keys() - {"apiVersion", "kind"}):
-            raise cut_short("a YAML document stops before its `metadata`", "kubernetes")
+            raise cut_short("a YAML document stops before its `metadata`")
         return ("value", fields, {}) if count is None else ("list", count, fields)
 
     def _items(self) -> Iterator[Any]:
         while type(event := self._next()) is not SequenceEndEvent:
-            self._feed.in_object = 0
+            self._text.in_object = 0
             self._aliased_before = self._aliased
             yield self._value(event, 2)
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from gputally import subjects
+from gputally_schedulers.table import INGEST_SERVICES
 
 CLAIMS_STREAM = "GPUTALLY_CLAIMS"
 """Says which database each source belongs to."""
@@ -50,8 +51,7 @@ def _ingest(name: str) -> Permissions:
 
 
 SERVICES: dict[str, Permissions] = {
-    "ingest-kubernetes": _ingest("ingest-kubernetes"),
-    "ingest-htcondor": _ingest("ingest-htcondor"),
+    **{name: _ingest(name) for name in INGEST_SERVICES},
     "accounting": Permissions(
         publish=(
             *_PUBLIC,

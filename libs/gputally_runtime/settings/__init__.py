@@ -2,27 +2,40 @@
 
 import os
 from pathlib import Path
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, create_model, model_validator
 
 from gputally_core.rules import Rules, Section
 from gputally_runtime.settings.accounting import AccountingSettings
 from gputally_runtime.settings.dumps import DumpSettings
 from gputally_runtime.settings.history import HistorySettings
-from gputally_runtime.settings.htcondor import HtcondorSettings
 from gputally_runtime.settings.http import HttpSettings
-from gputally_runtime.settings.kubernetes import KubernetesSettings
 from gputally_runtime.settings.nats import NatsSettings
 from gputally_runtime.settings.run import RunSettings
 from gputally_runtime.settings.sources import SourceSpec
+from gputally_schedulers.table import SCHEDULERS
 
 __all__ = ["Settings", "SourceSpec"]
 
+if TYPE_CHECKING:
 
-class Settings(Section):
+    class _SchedulerSections(Section):
+        def __getattr__(self, scheduler: str) -> Any: ...
+
+else:
+    _SchedulerSections = create_model(
+        "SchedulerSections",
+        __base__=Section,
+        **{name: (each.settings, Field(default_factory=each.settings)) for name, each in SCHEDULERS.items()},
+    )
+
+
+class Settings(_SchedulerSections):
+    """Beside these, each scheduler has a section under its own name."""
+
     sources: list[SourceSpec] = Field(
-        [], description="Each `{name, type, kubeconfig, context, in_cluster, collector, files}`"
+        [], description=f"Each has some of these fields: `{', '.join(reversed(SourceSpec.model_fields))}`"
     )
     demo: bool = Field(False, description="Watch a simulated site instead of real sources")
     data_dir: Path | None = Field(None, description="Holds the database; `gputally` under `XDG_DATA_HOME` unless given")
@@ -38,8 +51,6 @@ class Settings(Section):
     log_level: Literal["debug", "info", "warning", "error"] = Field("info", description="The least that is logged")
     log_format: Literal["text", "json"] = Field("text", description="How logs are written to standard error")
     rules: Rules = Field(default_factory=Rules)
-    kubernetes: KubernetesSettings = Field(default_factory=KubernetesSettings)
-    htcondor: HtcondorSettings = Field(default_factory=HtcondorSettings)
     dumps: DumpSettings = Field(default_factory=DumpSettings)
     nats: NatsSettings = Field(default_factory=NatsSettings)
     http: HttpSettings = Field(default_factory=HttpSettings)

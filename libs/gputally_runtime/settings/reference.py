@@ -38,7 +38,7 @@ def markdown() -> str:
 
 def _tables() -> Iterator[str]:
     section = None
-    for path, field in leaves():
+    for path, field in sorted(leaves(), key=lambda leaf: leaf[0][:-1]):
         if path[:-1] != section:
             section = path[:-1]
             yield from (

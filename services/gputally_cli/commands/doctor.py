@@ -3,17 +3,17 @@
 import json
 from collections.abc import Iterator
 from dataclasses import asdict, replace
-from importlib import import_module
 
 import click
 
 from gputally.errors import GputallyError, NotFoundError
 from gputally_cli.commands.run import PORT
 from gputally_cli.doctor import machine
-from gputally_cli.options.sources import SourceFlags, source_options
+from gputally_cli.options.sources import SOURCE_FLAGS, SourceFlags, source_options
 from gputally_cli.output.terminal import say_wrapped, styled, warn
 from gputally_runtime.checks import Check
 from gputally_runtime.settings import Settings
+from gputally_schedulers.table import SCHEDULERS
 
 
 @click.command()
@@ -25,7 +25,7 @@ from gputally_runtime.settings import Settings
 def command(
     sources: SourceFlags, data_dir: str | None, nats_port: int | None, nats_url: str | None, as_json: bool
 ) -> int:
-    """Check each source's reachability and permissions, NATS, the disk and the clock, and say how to mend what fails.
+    """Check each source's reachability and permissions, NATS, the disk and the clock, and say how to fix what fails.
 
     Give it what you give `run`; or --url, to check a running stack from outside. Exits 1 if a check fails.
     """
@@ -68,14 +68,14 @@ def _sources(settings: Settings, only: str | None) -> Iterator[Check]:
     elif only and not specs:
         raise NotFoundError(f"no source is named {only!r}")
     elif not specs:
-        remedy = "Give --kubeconfig, --context, --collector or --from, or list `sources` in the config file."
-        yield Check("sources", False, "none is configured, and kubectl and condor_status have none here", remedy)
+        remedy = f"Give one of {SOURCE_FLAGS}, or list `sources` in the config file."
+        yield Check("sources", False, "none is configured, and no scheduler's command is set up here", remedy)
     for spec in specs:
         try:
-            for check in import_module(f"gputally_ingest_{spec.type}.doctor").diagnose(spec, settings):
+            for check in SCHEDULERS[spec.type].diagnose(spec, settings):
                 yield replace(check, name=f"{spec.name}: {check.name.removeprefix(f'{spec.name}: ')}")
         except GputallyError as error:
-            yield Check(spec.name, False, str(error), "Mend this source's entry in the flags or the config file.")
+            yield Check(spec.name, False, str(error), "Fix this source's entry in the flags or the config file.")
 
 
 def _show(check: Check) -> None:

@@ -11,6 +11,7 @@ import click
 from gputally_cli.options.sources import Command, SourceFlags, source_options
 from gputally_runtime.settings import Settings
 from gputally_runtime.settings.http import require_protection
+from gputally_schedulers.table import SCHEDULERS
 
 PORT = click.IntRange(1, 65535)
 local_source_options: Callable[[Command], Command] = source_options(url=False)
@@ -35,7 +36,7 @@ def command(
 ) -> None:
     """Run the whole stack in the foreground, one process a service.
 
-    With no source flag it watches the configured sources, else what kubectl and condor_status would use, and it
+    With no source flag it watches the configured sources, else what the schedulers' commands would use, and it
     starts even with none. A service that dies is started again. Ctrl-C or SIGTERM stops everything.
     """
     # Nothing has been started yet, so an early SIGTERM is a clean stop too.
@@ -65,11 +66,16 @@ def _check(settings: Settings) -> None:
     from gputally_runtime.catalogue import load_catalogue
 
     load_catalogue(settings)
-    kubeconfigs = [source.kubeconfig for source in settings.sources]
-    if kubeconfigs and all(path and not os.path.exists(os.path.expanduser(path)) for path in kubeconfigs):
-        from gputally_ingest_kubernetes.reading import context_name
-
-        context_name(str(kubeconfigs[0]))
+    # With no source that could ever be read, stop now. Naming a source from its file says what is wrong with it.
+    missing = [
+        (flag, path)
+        for source in settings.sources
+        for flag in SCHEDULERS[source.type].flags
+        if flag.metavar == "FILE" and (path := getattr(source, flag.field)) and not Path(path).expanduser().exists()
+    ]
+    if missing and len(missing) == len(settings.sources):
+        flag, path = missing[0]
+        flag.name(path)
 
 
 def _with_pipes_saved(settings: Settings) -> Settings:

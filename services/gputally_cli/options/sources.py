@@ -12,15 +12,18 @@ from pydantic import ValidationError
 from gputally.errors import InputError
 from gputally_runtime.settings import Settings, SourceSpec
 from gputally_runtime.settings.loading import load_settings
+from gputally_schedulers.protocol import SourceFlag
+from gputally_schedulers.table import SCHEDULERS
 
 Command = Callable[..., Any]
+
+_LIVE_FLAGS = [flag for scheduler in SCHEDULERS.values() for flag in scheduler.flags]
+SOURCE_FLAGS = ", ".join([*(f"--{flag.field}" for flag in _LIVE_FLAGS), "--from"])
 
 
 @dataclass(frozen=True)
 class SourceFlags:
-    kubeconfigs: tuple[str, ...] = ()
-    contexts: tuple[str, ...] = ()
-    collectors: tuple[str, ...] = ()
+    live: tuple[tuple[SourceFlag, str], ...] = ()
     files: tuple[str, ...] = ()
     config: str | None = None
     url: str | None = None
@@ -30,10 +33,10 @@ class SourceFlags:
 
     @property
     def names_sources(self) -> bool:
-        return bool(self.kubeconfigs or self.contexts or self.collectors or self.files)
+        return bool(self.live or self.files)
 
     def settings(self, flags: Mapping[str, object] | None = None) -> Settings:
-        """With `.sources` from the flags, else the configuration, else what kubectl and condor_status would use.
+        """With `.sources` from the flags, else the configuration, else what the schedulers' commands would use.
 
         A command that can ask a query service instead gets either `.url` or `.sources`, never both.
         """
@@ -55,15 +58,11 @@ class SourceFlags:
         return settings.model_copy(update={"sources": _usual_sources()})
 
     def _specs(self) -> Iterator[SourceSpec]:
-        for name, path in map(_named_file, self.kubeconfigs):
-            from gputally_ingest_kubernetes.reading import context_name
-
-            context = context_name(path)
-            yield _spec(name=name or context, kubeconfig=os.path.abspath(path))
-        for name, context in map(_named, self.contexts):
-            yield _spec(name=name or context, context=context)
-        for name, address in map(_named, self.collectors):
-            yield _spec(name=name or _host_of(address), collector=address)
+        for flag, given in self.live:
+            is_path = flag.metavar == "FILE"
+            name, value = _named_file(given) if is_path else _named(given)
+            usual_name = flag.name(value)
+            yield _spec(name=name or usual_name, **{flag.field: os.path.abspath(value) if is_path else value})
         yield from _dump_specs(self.files)
 
 
@@ -76,16 +75,15 @@ def source_options(command: Command | None = None, *, url: bool = True) -> Any:
     @functools.wraps(run)
     def with_sources(*args: Any, **given: Any) -> Any:
         chosen = {field.name: given.pop(field.name) for field in fields(SourceFlags) if field.name in given}
-        return run(*args, sources=SourceFlags(**chosen, may_use_url=url), **given)
+        live = tuple((flag, value) for flag in _LIVE_FLAGS for value in given.pop(flag.field))
+        return run(*args, sources=SourceFlags(live, **chosen, may_use_url=url), **given)
 
     def repeated(flag: str, name: str, value: str, text: str) -> Callable[[Command], Command]:
         return click.option(flag, name, multiple=True, metavar=f"[NAME=]{value}", help=text)
 
     options = [
-        repeated("--kubeconfig", "kubeconfigs", "FILE", "A live cluster: the file's current context."),
-        repeated("--context", "contexts", "CONTEXT", "A live cluster from the usual kubeconfig."),
-        repeated("--collector", "collectors", "HOST[:PORT]", "A live HTCondor pool."),
-        repeated("--from", "files", "FILE", "Saved kubectl or condor_status output; - is standard input."),
+        *(repeated(f"--{flag.field}", flag.field, flag.metavar, flag.help) for flag in _LIVE_FLAGS),
+        repeated("--from", "files", "FILE", "A scheduler's saved output; - is standard input."),
     ]
     if url:
         options += [
@@ -113,11 +111,6 @@ def _named_file(given: str) -> tuple[str | None, str]:
     return name, os.path.expanduser(path)
 
 
-def _host_of(address: str) -> str:
-    address = address.strip("<>").partition("?")[0]
-    return address[1:].partition("]")[0] if address.startswith("[") else address.partition(":")[0]
-
-
 def _spec(**given: object) -> SourceSpec:
     try:
         return SourceSpec.model_validate(given)
@@ -137,13 +130,10 @@ def _dump_specs(files: tuple[str, ...]) -> Iterator[SourceSpec]:
     for name, types in by_name.items():
         if len(set(types.values())) > 1:
             raise InputError(
-                f"the files named {name!r} mix Kubernetes and HTCondor; give each scheduler's its own name"
+                f"the files named {name!r} are from different schedulers; give each scheduler's its own name"
             )
         yield _spec(name=name, type=next(iter(types.values())), files=list(types))
 
 
 def _usual_sources() -> list[SourceSpec]:
-    from gputally_ingest_htcondor import reading as htcondor
-    from gputally_ingest_kubernetes import reading as kubernetes
-
-    return [spec for spec in (kubernetes.default_source(), htcondor.default_source()) if spec]
+    return [spec for scheduler in SCHEDULERS.values() if (spec := scheduler.default_source())]

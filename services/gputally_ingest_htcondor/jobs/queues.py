@@ -11,8 +11,8 @@ from gputally.demand import WaitingJob
 from gputally.digests import digest_of
 from gputally_ingest_htcondor.classads.attributes import Attributes, expression, flag, moment, number, seconds, text
 from gputally_ingest_htcondor.classads.expressions import evaluated
+from gputally_ingest_htcondor.settings import HtcondorSettings
 from gputally_ingest_htcondor.slots.holders import accounting_group, first_text
-from gputally_runtime.settings.htcondor import HtcondorSettings
 
 _IDLE = 1
 _AT_LEAST = r"\b{}\s*>=?\s*([0-9]{{1,9}}(?:\.[0-9]+)?)\s*(?:&&|\)|$)"

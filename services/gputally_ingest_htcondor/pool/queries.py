@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gputally_runtime.settings.htcondor import HtcondorSettings
+from gputally_ingest_htcondor.settings import HtcondorSettings
 
 Query = dict[str, Any]
 

@@ -6,7 +6,6 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
-from gputally_ingest.dumps.long_ads import UNREADABLE
 from gputally_ingest_htcondor.classads.attributes import (
     Attributes,
     expression,
@@ -18,7 +17,8 @@ from gputally_ingest_htcondor.classads.attributes import (
     words,
 )
 from gputally_ingest_htcondor.classads.expressions import UNSETTLED, Evaluation, evaluated
-from gputally_runtime.settings.htcondor import HtcondorSettings
+from gputally_ingest_htcondor.classads.long_form import UNREADABLE
+from gputally_ingest_htcondor.settings import HtcondorSettings
 
 Role = Literal["partitionable", "dynamic", "static", "daemon"]
 Ids = tuple[str, ...]

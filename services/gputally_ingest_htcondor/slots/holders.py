@@ -3,8 +3,8 @@
 from typing import Any
 
 from gputally_ingest_htcondor.classads.attributes import Attributes, moment, number, seconds, text
+from gputally_ingest_htcondor.settings import HtcondorSettings
 from gputally_ingest_htcondor.slots.ads import Ad
-from gputally_runtime.settings.htcondor import HtcondorSettings
 
 MIB = 2**20
 _UTILISATION_STEPS = 20

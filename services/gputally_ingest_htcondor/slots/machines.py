@@ -7,12 +7,12 @@ from gputally.facts import NodeFacts
 from gputally.findings import Finding
 from gputally_core.catalogue.models import Catalogue
 from gputally_ingest_htcondor.classads.attributes import flag, moment, number, text, words
+from gputally_ingest_htcondor.settings import HtcondorSettings
 from gputally_ingest_htcondor.slots import findings
 from gputally_ingest_htcondor.slots.ads import Ad, key_of
 from gputally_ingest_htcondor.slots.gpus import UNNAMED, inventory_of, unit_type
 from gputally_ingest_htcondor.slots.holders import MIB, holder_of
 from gputally_ingest_htcondor.slots.startds import Startd, startds_of
-from gputally_runtime.settings.htcondor import HtcondorSettings
 
 Units = dict[str, int]
 _TAKING_NO_JOB = frozenset({"matched", "claimed", "preempting", "shutdown", "delete"})

@@ -18,8 +18,8 @@ from gputally_ingest_kubernetes.api.identity import Identity, identify
 from gputally_ingest_kubernetes.api.listing import list_all, read_page, selection
 from gputally_ingest_kubernetes.records.kinds import NODE, Kind
 from gputally_ingest_kubernetes.records.types import Record
+from gputally_ingest_kubernetes.settings import KubernetesSettings
 from gputally_runtime.backoff import Backoff
-from gputally_runtime.settings.kubernetes import KubernetesSettings
 
 _CATCH_UP_SECONDS = 1
 _IDENTITY_SECONDS = 120

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gputally.base import Kind
 from gputally_core.catalogue.models import Catalogue
-from gputally_runtime.settings.kubernetes import KubernetesSettings
+from gputally_ingest_kubernetes.settings import KubernetesSettings
 
 MOST_UNITS = 1_000_000
 """Far above any real node. A quantity can be so much larger that sums of them would overflow the database."""

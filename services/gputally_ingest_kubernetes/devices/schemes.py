@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gputally.base import UNKNOWN_MODEL, UnitType
 from gputally_core.catalogue.models import Catalogue
-from gputally_runtime.settings.kubernetes import KubernetesSettings
+from gputally_ingest_kubernetes.settings import KubernetesSettings
 
 Labels = Mapping[str, str]
 

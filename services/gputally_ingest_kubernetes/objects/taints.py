@@ -6,7 +6,7 @@ from typing import Literal
 
 from gputally.facts import Taint
 from gputally_ingest_kubernetes.objects import schema
-from gputally_runtime.settings.kubernetes import KubernetesSettings
+from gputally_ingest_kubernetes.settings import KubernetesSettings
 
 Sort = Literal["ordinary", "blocking", "dedicating"]
 

@@ -11,7 +11,7 @@ from gputally_ingest_kubernetes.objects import schema
 from gputally_ingest_kubernetes.objects.malformed import list_at, text_at, value_at
 from gputally_ingest_kubernetes.objects.taints import TaintSorter
 from gputally_ingest_kubernetes.records.types import ClaimRecord, DraDevice, Held, RuleRecord, SliceRecord, moment
-from gputally_runtime.settings.kubernetes import KubernetesSettings
+from gputally_ingest_kubernetes.settings import KubernetesSettings
 
 UNATTACHED = "pool:"
 """Begins the name under which devices are listed that belong to no one node."""

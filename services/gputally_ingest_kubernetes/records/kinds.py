@@ -17,7 +17,7 @@ from gputally_ingest_kubernetes.records.nodes import NodeReader
 from gputally_ingest_kubernetes.records.pods import PodReader
 from gputally_ingest_kubernetes.records.types import Record
 from gputally_ingest_kubernetes.records.waiting import ShapeReader
-from gputally_runtime.settings.kubernetes import KubernetesSettings
+from gputally_ingest_kubernetes.settings import KubernetesSettings
 
 NODE, POD, SLICE, CLAIM, RULE = "Node", "Pod", "ResourceSlice", "ResourceClaim", "DeviceTaintRule"
 Item = TypeVar("Item")

@@ -14,7 +14,7 @@ from gputally_ingest_kubernetes.objects.malformed import text_at
 from gputally_ingest_kubernetes.objects.pod_requests import RequestAdder, conditions_of
 from gputally_ingest_kubernetes.records.types import PodRecord, moment
 from gputally_ingest_kubernetes.records.waiting import ShapeReader
-from gputally_runtime.settings.kubernetes import KubernetesSettings
+from gputally_ingest_kubernetes.settings import KubernetesSettings
 
 FINISHED = ("Succeeded", "Failed")
 _LABELS = msgspec.json.Decoder(dict[str, schema.Scalar] | None)

@@ -3,10 +3,10 @@
 import math
 import re
 from collections.abc import Iterable
+from typing import Any
 
 from gputally import quantities
 from gputally.errors import InputError
-from gputally_runtime.settings.htcondor import HtcondorSettings
 from gputally_scheduler_config import names
 from gputally_scheduler_config.placement.description import Description
 from gputally_scheduler_config.placement.job import Job
@@ -18,7 +18,7 @@ _PLAIN = r"[-A-Za-z0-9 _.,:/@+()]"
 _PLACEHOLDER = ["/bin/sh", "-c", "printenv CUDA_VISIBLE_DEVICES; sleep 10"]
 
 
-def describe_submit_file(target: Target, job: Job, settings: HtcondorSettings) -> Description:
+def describe_submit_file(target: Target, job: Job, settings: Any) -> Description:
     request, shape, notes = job.request, job.shape, []
     if shape.machine_type or shape.resource:
         raise InputError("an HTCondor pool has no machine types or extended resources; choose by --model instead")
@@ -119,7 +119,7 @@ def _constraints(target: Target) -> tuple[list[str], list[str]]:
     return on_gpus, on_machines
 
 
-def _not_kept_for_others(target: Target, settings: HtcondorSettings) -> list[str]:
+def _not_kept_for_others(target: Target, settings: Any) -> list[str]:
     """Keeps off other projects' machines, unless only they could run it: then the pool's own policy decides."""
     open_to_it = [is_open(offer, target.wanted) for offer in target.large_enough]
     if all(open_to_it) or not any(open_to_it):

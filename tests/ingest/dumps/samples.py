@@ -72,4 +72,8 @@ AD_JSON = json.dumps(ADS, indent=2).replace("/", "\\/") + "\n"
 def read(folder, content):
     path = folder / "dump"
     path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return list(dumps.load(path).objects)
+    return list(objects_in(path))
+
+
+def objects_in(path):
+    return dumps.objects_of([str(path)], dumps.sniff(path))

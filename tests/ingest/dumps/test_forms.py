@@ -12,8 +12,21 @@ import yaml
 
 from gputally_ingest import dumps
 from gputally_ingest.dumps import text
-from gputally_ingest.dumps.long_ads import UNREADABLE
-from tests.ingest.dumps.samples import AD_JSON, ADS, JSON, LONG, NODE, OBJECTS, POD, YAML, listing, raw_list, read
+from gputally_ingest_htcondor.classads.long_form import UNREADABLE
+from tests.ingest.dumps.samples import (
+    AD_JSON,
+    ADS,
+    JSON,
+    LONG,
+    NODE,
+    OBJECTS,
+    POD,
+    YAML,
+    listing,
+    objects_in,
+    raw_list,
+    read,
+)
 
 WARNING = "Warning: v1 ComponentStatus is deprecated in v1.19+\n"
 KLOG = 'E1225 10:00:00.123456   12345 memcache.go:287] "couldn\'t get resource list" err="[x]"\n'
@@ -129,7 +142,7 @@ def test_a_string_may_end_in_a_backslash(tmp_path):
 def test_standard_input_can_be_read_twice(monkeypatch):
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(JSON.encode()))))
     assert dumps.sniff("-") == "kubernetes"
-    assert list(dumps.load("-").objects) == list(dumps.load("-").objects) == OBJECTS
+    assert list(objects_in("-")) == list(objects_in("-")) == OBJECTS
 
 
 def test_a_named_pipe_is_read_once_and_kept(tmp_path):
@@ -138,7 +151,7 @@ def test_a_named_pipe_is_read_once_and_kept(tmp_path):
     writer.start()
     assert dumps.sniff(pipe) == "htcondor"
     writer.join()
-    assert list(dumps.load(pipe).objects) == ADS
+    assert list(objects_in(pipe)) == ADS
 
 
 @pytest.mark.parametrize("format", ["json", "yaml"])
@@ -151,7 +164,7 @@ def test_a_long_list_is_never_held_whole(tmp_path, format):
     (path := tmp_path / "dump").write_text(content)
     tracemalloc.start()
     try:
-        assert sum(1 for _ in dumps.load(path).objects) == 200
+        assert sum(1 for _ in objects_in(path)) == 200
         assert tracemalloc.get_traced_memory()[1] < len(content) / 3
     finally:
         tracemalloc.stop()

@@ -30,7 +30,7 @@ REFUSED = {
     "a saved refusal": (json.dumps({"kind": "Status", "code": 403}), "403", KUBECTL),
     "empty": (" \n", "empty", KUBECTL),
     "prose": ("hello there\n", "not JSON, YAML", CONDOR),
-    "other JSON": ('{"a": 1}', "neither", KUBECTL),
+    "other JSON": ('{"a": 1}', "no objects of a scheduler", KUBECTL),
     "a kubeconfig": ("apiVersion: v1\nclusters: []\nkind: Config\n", "kubeconfig", KUBECTL),
     "both schedulers": (JSON + AD_JSON, "mixes", KUBECTL),
     "binary": (bytes(range(256)), "binary", KUBECTL),
@@ -95,7 +95,7 @@ def test_a_file_over_the_size_limit_is_refused_unread(tmp_path):
     with (path := tmp_path / "dump").open("wb") as file:
         file.truncate(faults.MOST_BYTES + 1)
     with pytest.raises(InputError, match="8 GiB"):
-        dumps.load(path)
+        dumps.sniff(path)
 
 
 @pytest.mark.parametrize("opening", ['{"kind": "Node", "a": "', "kind: Node\na: ", 'Machine = "'])
@@ -114,7 +114,7 @@ def test_a_refusal_never_quotes_the_data(tmp_path):
 def test_a_missing_file_and_a_folder_are_named(tmp_path):
     for path in (tmp_path / "nothing", tmp_path):
         with pytest.raises(InputError, match=f"cannot read {path}"):
-            dumps.load(path)
+            dumps.sniff(path)
 
 
 def test_a_file_of_the_other_scheduler_is_refused(tmp_path):

@@ -44,3 +44,7 @@ class HtcondorSettings(Section):
     )
     backfill_job_attribute: Attribute = Field("WantBackfill", description="The job attribute that asks for backfill")
     job_project_attribute: Attribute = Field("ProjectName", description="The job attribute that names its project")
+
+
+class PoolAddress(Section):
+    collector: str | None = Field(None, description="HOST[:PORT]; the HTCondor configuration's unless given")

@@ -66,3 +66,9 @@ class KubernetesSettings(Section):
         {}, description="More extended resources to count, each with its kind: `{example.com/gpu: whole}`"
     )
     extra_drivers: list[str] = Field([], description="More DRA drivers whose devices are GPUs")
+
+
+class ClusterAddress(Section):
+    kubeconfig: str | None = Field(None, description="A kubeconfig file; the usual one unless given")
+    context: str | None = Field(None, description="A context in it; the current one unless given")
+    in_cluster: bool = Field(False, description="Use the pod's own service account")

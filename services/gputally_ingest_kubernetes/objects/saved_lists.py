@@ -1,22 +1,12 @@
-"""From the parts of documents to the schedulers' objects: lists are flattened, and each item gets its kind."""
+"""Recognises saved `kubectl get` output. Lists are flattened, and each item gets its kind."""
 
 import unicodedata
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 
-from gputally.base import SourceType
-from gputally_ingest.dumps.faults import MOST_OBJECTS, DumpFault, cut_short
+from gputally_ingest.dumps.faults import DumpFault, cut_short
+from gputally_ingest.dumps.parts import DumpFormat, Object, Part
 
-Object = dict[str, Any]
-Part = tuple[Literal["item", "list", "value"], Any, Object]
-"""What a parser yields, so that a long list is never held whole.
-
-("item", x, fields) is one of a document's `items`, with the document's fields so far; ("list", count, fields) ends
-such a document; ("value", x, {}) is any other document, or an element of a top-level array.
-"""
-
-_AD_NAMES = frozenset({"mytype", "machine", "slottype", "detectedgpus", "assignedgpus", "jobstatus", "activity"})
-_MOST_STRAYS = 1000
 _KINDS = {
     (name + plural).lower(): name + plural
     for name in ("", "Node", "Pod", "ResourceSlice", "ResourceClaim", "DeviceClass")
@@ -24,46 +14,20 @@ _KINDS = {
 }
 
 
-def typed_objects(parts: Iterator[Part]) -> Iterator[tuple[SourceType, Object | None]]:
-    """Each object with its scheduler. None stands for an empty array, which is how a pool without ads is saved."""
-    scheduler: SourceType | None = None
-    strays: list[Object] = []
-    stray_count = 0
-    for count, found in enumerate(_flattened(parts)):
-        if count >= MOST_OBJECTS:
-            raise DumpFault(f"is too large: the limit is {MOST_OBJECTS:,} objects")
-        if found == []:
-            yield scheduler or "htcondor", None
-            continue
-        found = found if isinstance(found, dict) else {}
-        origin = _scheduler_of(found)
-        if origin and scheduler and origin != scheduler:
-            raise DumpFault("mixes Kubernetes objects and ClassAds, which need a file each")
-        scheduler = scheduler or origin
-        if origin is None:
-            # The source's reader reports these as malformed, once it is known whose they are.
-            strays.append(found)
-            if (stray_count := stray_count + 1) > _MOST_STRAYS:
-                raise _foreign()
-        if scheduler and origin:
-            yield scheduler, found
-        while scheduler and strays:
-            stray = strays.pop()
-            yield scheduler, {**stray, "kind": ""} if scheduler == "kubernetes" else stray
-    if strays:
-        raise _foreign()
+def _is_an_object(part: Part) -> bool:
+    role, value, fields = part
+    if not isinstance(value, dict):
+        return role == "list"
+    return "MyType" not in value and bool(_kind(value) or _kind(fields).removesuffix("List") or _kind_by_shape(value))
 
 
-def _foreign() -> DumpFault:
-    return DumpFault("holds neither Kubernetes objects nor ClassAds")
-
-
-def _scheduler_of(found: Object) -> SourceType | None:
-    if isinstance(found.get("kind"), str) and "MyType" not in found:
-        return "kubernetes"
-    if "MyType" in found or any(name.lower() in _AD_NAMES for name in found):
-        return "htcondor"
-    return None
+def _objects(parts: Iterator[Part]) -> Iterator[Object]:
+    """An empty list is kept as `{"kind": "PodList", "items": []}`. The reader reports what has no kind."""
+    for found in _flattened(parts):
+        if isinstance(found, dict):
+            yield found if isinstance(found.get("kind"), str) else {**found, "kind": ""}
+        elif found != []:
+            yield {"kind": ""}
 
 
 def _flattened(parts: Iterator[Part]) -> Iterator[Any]:
@@ -79,13 +43,11 @@ def _flattened(parts: Iterator[Part]) -> Iterator[Any]:
             yield from _list_ended(value, fields, unfinished)
         elif "kind" in fields or (isinstance(value, dict) and "kind" in value):
             yield from _expanded(value, fields, unfinished)
-        elif len(unnamed) < MOST_OBJECTS:
+        else:
             # With sorted keys, a NodeList says what it is only after its items.
             unnamed.append(value)
-        else:
-            raise DumpFault(f"is too large: the limit is {MOST_OBJECTS:,} objects")
     if kind := next((kind for kind, more in unfinished.items() if more), None):
-        raise cut_short(f"it holds only the first pages of a {kind[:40]!r}", "kubernetes")
+        raise cut_short(f"it holds only the first pages of a {kind[:40]!r}")
 
 
 def _expanded(value: Any, parent: Object, unfinished: dict[str, bool]) -> Iterator[Any]:
@@ -122,14 +84,14 @@ def _list_ended(count: int, fields: Object, unfinished: dict[str, bool]) -> Iter
 def _with_kind(found: Object, parent: Object) -> Object:
     kind = _kind(found)
     if kind == "Table":
-        raise DumpFault("is the API server's table output, which does not hold what is needed", "kubernetes")
+        raise DumpFault("is the API server's table output, which does not hold what is needed")
     if kind == "Config":
-        raise DumpFault("is a kubeconfig, which goes after --kubeconfig, and not a dump", "kubernetes")
+        raise DumpFault("is a kubeconfig, which goes after --kubeconfig, and not a dump")
     if kind == "Status":
         code = found.get("code")
-        raise DumpFault(f"holds the API server's refusal ({code if isinstance(code, int) else 'Status'})", "kubernetes")
+        raise DumpFault(f"holds the API server's refusal ({code if isinstance(code, int) else 'Status'})")
     if kind.endswith("List") and "items" in found:
-        raise DumpFault("holds a List whose `items` is not a list", "kubernetes")
+        raise DumpFault("holds a List whose `items` is not a list")
     if kind:
         return found if kind == found["kind"] else {**found, "kind": kind}
     if kind := _kind(parent).removesuffix("List"):
@@ -149,3 +111,15 @@ def _kind_by_shape(found: Object) -> str:
     if isinstance(spec.get("devices"), dict):
         return "ResourceClaim"
     return "Node" if "allocatable" in status or "nodeInfo" in status else ""
+
+
+DUMP_FORMAT = DumpFormat(
+    command="kubectl get nodes,pods -A -o json",
+    recognises=_is_an_object,
+    objects=_objects,
+    unusable={
+        r"(?:NAMESPACE|NAME)(?:[ \t]+[A-Z]|[ \t]*$)|(?:node|pod)/\S+[ \t]*$": "kubectl's table output",
+        r"\S+ {2,}(?:\S+ {2,})?(?:Ready|NotReady|\d+/\d+)\b": "kubectl's table output",
+        r"Name:[ \t]+\S": "`kubectl describe` output",
+    },
+)

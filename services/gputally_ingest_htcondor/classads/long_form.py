@@ -7,8 +7,8 @@ from itertools import pairwise
 from typing import Any
 
 from gputally_ingest.dumps.faults import MOST_DEPTH, MOST_OBJECT_BYTES, cut_short, too_deep, too_long
-from gputally_ingest.dumps.objects import Object, Part
-from gputally_ingest.dumps.stray_lines import CHATTER
+from gputally_ingest.dumps.parts import Object, Part
+from gputally_ingest.dumps.stray_lines import STRAY_LINE
 from gputally_ingest.dumps.text import whole_lines
 
 UNREADABLE = "gputally unreadable"
@@ -36,7 +36,7 @@ def long_parts(pieces: Iterator[str]) -> Iterator[Part]:
         ad |= {attribute[0]: attribute for attribute in block}
         ended = block_ended
     if not ended and _is_cut(ad, always.get(_type(ad), set())):
-        raise cut_short("its last ad stops unfinished", "htcondor")
+        raise cut_short("its last ad stops unfinished")
     yield _part(ad)
 
 
@@ -114,7 +114,7 @@ def _parse(line: str) -> Attribute | None:
             return name.lower(), name, _value(text, 0)
         except ValueError:
             pass
-    elif not line.strip() or line.lstrip().startswith(("#", "---", "***")) or CHATTER.match(line):
+    elif not line.strip() or line.lstrip().startswith(("#", "---", "***")) or STRAY_LINE.match(line):
         return None
     return UNREADABLE, UNREADABLE, True
 

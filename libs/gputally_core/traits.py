@@ -1,0 +1,17 @@
+"""How one scheduler differs from another, as far as the rules need to know."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Traits:
+    name: str
+    """The `type` of its sources."""
+    title: str
+    """Its name in a sentence."""
+    whole_cores: bool = False
+    """Jobs take whole cores, so the smallest has `rules.smallest_cores` and not `rules.smallest_cpu`."""
+    missing_nodes_stay: bool = False
+    """A node that is no longer listed may only be silent. It turns unknown, then unavailable, and is dropped later."""
+    backfill_slots: bool = False
+    """Backfill jobs start only in slots of their own. Otherwise they are ordinary jobs of low priority."""

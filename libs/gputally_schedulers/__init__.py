@@ -1,0 +1,1 @@
+"""What a scheduler's package provides, and the one table of schedulers."""

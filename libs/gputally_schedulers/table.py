@@ -1,0 +1,14 @@
+"""The one table of schedulers. Each package in it has a module `scheduler`, whose `SCHEDULER` follows the protocol."""
+
+from importlib import import_module
+
+from gputally_schedulers.protocol import Scheduler
+
+_PACKAGES = ("gputally_ingest_kubernetes", "gputally_ingest_htcondor")
+_ALL: list[Scheduler] = [import_module(f"{package}.scheduler").SCHEDULER for package in _PACKAGES]
+
+SCHEDULERS = {scheduler.traits.name: scheduler for scheduler in _ALL}
+"""By source type."""
+TRAITS = {name: scheduler.traits for name, scheduler in SCHEDULERS.items()}
+INGEST_SERVICES = {f"ingest-{name}": name for name in SCHEDULERS}
+"""The source type of each ingest service."""
