@@ -6,6 +6,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from gputally import quantities
 from gputally.base import Kind, Message, Time
+from gputally.errors import InputError
 
 
 def _checked(quantity: str) -> str:
@@ -17,7 +18,12 @@ def _number_as_text(value: object) -> object:
     return str(value) if isinstance(value, int | float) and not isinstance(value, bool) else value
 
 
+def _checked_size(size: str) -> str:
+    return _checked(quantities.size(size))
+
+
 Quantity = Annotated[str, BeforeValidator(_number_as_text), AfterValidator(_checked)]
+Size = Annotated[str, BeforeValidator(_number_as_text), AfterValidator(_checked_size)]
 Name = Annotated[str, Field(min_length=1, max_length=400)]
 
 
@@ -25,7 +31,7 @@ class JobShape(Message):
     """What one job needs, within one node or slot. The fields are named as the flags of `gputally fit`."""
 
     gpus: int = Field(1, ge=1, le=1_000_000, description="Units on one node")
-    model: Name | None = Field(None, description="Any spelling; A100-80GB also fixes the memory")
+    model: Name | None = Field(None, description="Any spelling; A100-80GB also fixes the memory; A100,H100 is either")
     min_gpu_memory: float | None = Field(None, ge=0, le=1_000_000, description="Marketed GB of each unit")
     kind: Kind = "whole"
     profile: Name | None = Field(None, description="A partition's profile, such as 1g.10gb")
@@ -34,13 +40,24 @@ class JobShape(Message):
     machine_type: Name | None = Field(None, description="The node's cloud instance type")
     min_capability: float | None = Field(None, ge=0, le=1000, description="CUDA compute capability")
     cpu: Quantity | None = Field(None, description="The smallest job's unless given")
-    memory: Quantity | None = Field(None, description="The smallest job's unless given")
+    memory: Size | None = Field(None, description="Such as 64Gi or 64GB; the smallest job's unless given")
+    disk: Size | None = Field(None, description="Scratch space, such as 100Gi")
     toleration: list[Name] = Field(
         default_factory=list, max_length=100, description="KEY=VALUE, or KEY for any value and effect"
     )
     project: Name | None = Field(None, description="May use the HTCondor machines that prioritize this project")
     priority: int = Field(0, ge=-(2**31), lt=2**31, description="The pod's priority")
     backfill: bool = Field(False, description="Submitted as backfill")
+
+    def check_units(self) -> None:
+        """Refuses a size that is surely a slip: `64` is 64 bytes, and `64m` less than one."""
+        for name, size, least in (("memory", self.memory, 2**24), ("disk", self.disk, 2**30)):
+            if not size or not 0 < quantities.whole(size) < least:
+                continue
+            if size[-1] in "mun":
+                raise InputError(f"`{name}={size}` is a fraction of a byte. Did you mean {size[:-1]}Mi?")
+            if not size[-1].isalpha():
+                raise InputError(f"`{name}={size}` has no unit. Did you mean {size}Gi or {size}Mi?")
 
 
 class NodeFit(Message):
@@ -71,3 +88,4 @@ class FitAnswer(Message):
     as_of: Time | None = None
     valid_until: Time | None = Field(None, description="When the first of the sources behind the answer expires")
     simulated: bool = False
+    job: str = Field("", description="The job that this answer is about, in words")

@@ -14,6 +14,7 @@ _SUFFIXES: dict[str, Fraction] = {
     **{f"{suffix}i": Fraction(1024**power) for power, suffix in enumerate("KMGTPE", 1)},
 }
 _QUANTITY = re.compile(r"([+-]?(?:[0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30}))(?:[eE]([+-]?[0-9]{1,2})|([A-Za-z]{0,2}))")
+_SIZE = re.compile(r"([0-9.]{1,30}) ?([KMGTP])(i?b?)", re.IGNORECASE)
 _LARGEST = 2**63 - 1
 
 
@@ -36,6 +37,15 @@ def whole(quantity: str | int | float) -> int:
 def milli(quantity: str | int | float) -> int:
     """Thousandths, rounded up as the scheduler does."""
     return _scaled(quantity, 1000)
+
+
+def size(text: str) -> str:
+    """A size as people type it (`64GB`, `64 GiB`, `64g`), as a quantity. GB is 1024 MB here, as in HTCondor."""
+    match = _SIZE.fullmatch(text.strip())
+    if not match:
+        return text
+    suffix = match[2] + match[3]
+    return match[1] + (suffix if suffix in _SUFFIXES else f"{match[2].upper()}i")
 
 
 def cpu_text(cpu_milli: int) -> str:

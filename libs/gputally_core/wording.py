@@ -11,6 +11,26 @@ def printable(text: str) -> str:
     return CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
+_UNAVAILABLE = {
+    "start_false": "on a machine that refuses new jobs",
+    "owner": "on a machine that its owner is using",
+    "not_ready": "on a node that is not Ready",
+    "tainted": "on a node whose taint blocks all jobs",
+    "absent": "on a machine that is marked absent",
+    "missing": "on a machine that has stopped reporting",
+    "in_no_slot": "not assigned to any slot",
+    "backfill_only": "assigned only to a backfill slot",
+    "broken": "in a broken slot",
+    "resource_conflict": "in a slot whose resources another slot is using",
+    "overlapped": "sharing hardware with a device in use",
+}
+
+
+def unavailable_because(reason: str) -> str:
+    """A reason's code as words that follow a number of GPUs: "2 cordoned", "1 in a broken slot"."""
+    return _UNAVAILABLE.get(reason) or reason.replace("_", " ")
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
@@ -21,6 +41,14 @@ def listed(names: Iterable[str], most: int = 4) -> str:
     if len(names) > most:
         names[most:] = [f"{len(names) - most} more"]
     return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
+
+
+def size(amount: int) -> str:
+    """Bytes, as "512 MiB" or "1.5 TiB"."""
+    for power, unit in ((4, "TiB"), (3, "GiB"), (2, "MiB"), (1, "KiB")):
+        if amount >= 1024**power:
+            return f"{amount / 1024**power:.4g} {unit}"
+    return counted(amount, "byte")
 
 
 def duration(seconds: float) -> str:

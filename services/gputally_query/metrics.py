@@ -109,13 +109,15 @@ def _sum_waiting(site: Site, availability: Availability, demand: Demand) -> _Wai
     models = {group.model for group in availability.groups}
     blocks = [(g.source, g.largest_free_block, _as_device(g)) for g in availability.groups if g.largest_free_block]
     for group in demand.groups:
-        # Groups record neither the resource's name nor the compute capability.
-        shape = group.shape.model_copy(update={"resource": None, "min_capability": None})
+        # Groups do not record the resource's name.
+        shape = group.shape.model_copy(update={"resource": None})
         wanted = Wanted.of(shape, site.catalogue, any_kind=bool(group.shape.resource))
         # A job may name any model that it likes, so only those at the site become labels.
         model = "any" if wanted.model is None else wanted.model if wanted.model in models else "other"
         key = group.source, model, wanted.kind or shape.kind
-        fits = any(source == group.source and size >= shape.gpus and wanted.matches(d) for source, size, d in blocks)
+        fits = any(
+            source == group.source and size >= shape.gpus and wanted.doubt(d) is not None for source, size, d in blocks
+        )
         sums.jobs[key] += group.jobs
         sums.gpus[key] += group.gpus
         sums.jobs_short_of_gpus[key] += 0 if fits else group.jobs

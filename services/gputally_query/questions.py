@@ -29,7 +29,7 @@ class Question(BaseModel):
 
 
 class GroupsQuestion(Question):
-    model: Name | None = Field(None, description="Any spelling; A100-80GB also fixes the memory")
+    model: Name | None = Field(None, description="Any spelling; A100-80GB also fixes the memory; A100,H100 is either")
     kind: Kind | None = Field(None, description="Only this kind of unit")
     tier: Tier | None = Field(None, description="Only this tier")
 

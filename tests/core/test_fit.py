@@ -22,7 +22,7 @@ def test_stranded_gpus_are_not_called_free_in_the_explanation():
 
 def test_a_dedicating_taint_needs_its_toleration():
     tainted = node(taints=[Taint(key="team", value="x")])
-    assert why(fit(tainted)) == ["1 node is tainted team=x: add this toleration (--toleration team=x) if meant for you"]
+    assert why(fit(tainted)) == ["1 node is tainted team=x: add this toleration (`toleration=team=x`) if meant for you"]
     given = ("team", "team=x", "team=x:NoSchedule", "team=y")
     assert [fit(tainted, toleration=[one]).placements for one in given] == [8, 8, 8, 0]
 

@@ -1,6 +1,7 @@
 """One spelling of each GPU model, with its marketed memory. The data is in `models.toml`."""
 
 import math
+import re
 from collections.abc import Mapping
 from functools import lru_cache
 
@@ -22,6 +23,7 @@ class _Model(Section):
     vendor: str
     memory_gb: tuple[Gigabytes, ...] = ()
     usual: Gigabytes | None = None
+    capability: float | None = None
     aliases: tuple[str, ...] = ()
 
     @property
@@ -75,6 +77,17 @@ class Catalogue:
 
     def knows(self, model: str) -> bool:
         return model in self._models
+
+    def capability(self, model: str) -> float | None:
+        return entry.capability if (entry := self._models.get(model)) else None
+
+    def split(self, models: str) -> list[str]:
+        """The names in "A100,H100" or "A100 or H100". A space or slash may be part of one name, as in "RTX 4090"."""
+        names = []
+        for name in filter(None, map(str.strip, re.split(r"[,;|]|\sor\s", models, flags=re.IGNORECASE))):
+            parts = re.split(r"[\s/+]+", name)
+            names += parts if all(self.knows(self.identify(part).model) for part in parts) else [name]
+        return list(dict.fromkeys(names)) or [models]
 
     def named_memory(self, product: str) -> int | None:
         """The size of one unit, where the name itself settles it. The 480GB of a GH200 is its CPU's."""

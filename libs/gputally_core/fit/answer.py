@@ -12,14 +12,15 @@ from gputally import quantities
 from gputally.base import UNKNOWN_MODEL, SourceType
 from gputally.fit import FitAnswer, NodeFit
 from gputally_core.fit.candidates import LayoutFit, Miss, SlotFit, layout_fit
-from gputally_core.fit.index import CPU, JOBS, MEMORY, FitIndex, Members
+from gputally_core.fit.index import CPU, DISK, JOBS, MEMORY, FitIndex, Members
 from gputally_core.fit.layouts import Layout
 from gputally_core.fit.matching import Wanted
 from gputally_core.fit.why_not import Missed, why_not
+from gputally_core.wording import counted, size
 
 _CAVEATS: dict[SourceType, str] = {
-    "kubernetes": "Kubernetes: quotas, queues, admission policies, affinity, volumes and disk were not checked",
-    "htcondor": "HTCondor: fair share, group quotas, concurrency limits and disk were not checked",
+    "kubernetes": "Kubernetes: quotas, queues, admission policies, affinity and volumes were not checked",
+    "htcondor": "HTCondor: fair share, group quotas and concurrency limits were not checked",
 }
 _FRAGMENTED = Miss("fragmented")
 
@@ -73,6 +74,8 @@ class Survey:
             self.caveats |= dict.fromkeys(_caveats(layout, found, self.wanted))
             if found.slot_fits:
                 self._place(candidates.source, found, members)
+            elif not found.unknown and self._count_doubtful(layout, members, candidates):
+                continue
             elif found.miss == _FRAGMENTED:
                 self._count_fragments(found, members)
             elif found.miss:
@@ -88,6 +91,19 @@ class Survey:
                     source=source, node=name, placements=now, placements_by_eviction=later, models=labels, idle=idle
                 )
 
+    def _count_doubtful(self, layout: Layout, members: Members, candidates: Candidates) -> bool:
+        """Counts the nodes that could take the job if their GPUs proved good enough. False if there are none."""
+        if not (doubt := next(filter(None, (self.wanted.doubt(group.type) for group in layout.groups)), None)):
+            return False
+        found = layout_fit(layout, self.wanted, candidates.type, known=candidates.known, at_best=True)
+        names = members.names if found.unknown else []
+        if found.slot_fits and not found.unknown:
+            names = list(compress(members.names, _copies(found, members)))
+        if names:
+            self.unknown_nodes += len(names)
+            self.misses[Miss("unknown", doubt)].add(names, 0, 0)
+        return bool(names)
+
     def _count_fragments(self, found: LayoutFit, members: Members) -> None:
         usable = [members.copies(s.slot, s.idle, s.cpu, s.memory, found.nominated) for s in found.idle_units]
         free = _summed(usable) if usable else [0] * len(members.names)
@@ -100,12 +116,9 @@ class Survey:
 
     def _place(self, source: str, found: LayoutFit, members: Members) -> None:
         slot_fits, names = found.slot_fits, members.names
-        later = now = _summed(members.copies(s.slot, s.copies, s.cpu, s.memory, found.nominated) for s in slot_fits)
+        later = now = _copies(found, members)
         if not self.wanted.shape.backfill and any(_gains_by_eviction(slot_fit, members) for slot_fit in slot_fits):
-            later = _summed(
-                members.copies(s.slot, s.copies_by_eviction, s.cpu, s.memory, found.nominated, evicted=True)
-                for s in slot_fits
-            )
+            later = _copies(found, members, evicted=True)
         self.nodes += len(later) - later.count(0)
         self.placements += sum(now)
         self.placements_by_eviction += sum(later)
@@ -122,7 +135,11 @@ class Survey:
     def _count_lacking(self, found: LayoutFit, members: Members, places: list[int]) -> None:
         """What keeps the job from units that it could have, and the most of that which any node has left."""
         slot_fit, name_at = max(found.slot_fits, key=lambda slot_fit: slot_fit.copies), members.names.__getitem__
-        for reason, resource, needed in (("cpu", CPU, slot_fit.cpu), ("memory", MEMORY, slot_fit.memory)):
+        for reason, resource, needed in (
+            ("cpu", CPU, slot_fit.cpu),
+            ("memory", MEMORY, slot_fit.memory),
+            ("disk", DISK, slot_fit.disk),
+        ):
             spare, kept = members.spare(slot_fit.slot, resource), found.nominated[resource]
             enough = kept + needed
             if slot_fit.copies and needed and (short := [place for place in places if spare[place] < enough]):
@@ -138,6 +155,22 @@ def _gains_by_eviction(slot_fit: SlotFit, members: Members) -> bool:
     return slot_fit.copies_by_eviction != slot_fit.copies or jobs_after != jobs
 
 
+def _copies(found: LayoutFit, members: Members, *, evicted: bool = False) -> list[int]:
+    """How many copies of the job each node takes."""
+    return _summed(
+        members.copies(
+            s.slot,
+            s.copies_by_eviction if evicted else s.copies,
+            s.cpu,
+            s.memory,
+            found.nominated,
+            disk=s.disk,
+            evicted=evicted,
+        )
+        for s in found.slot_fits
+    )
+
+
 def _summed(columns: Iterable[list[int]]) -> list[int]:
     return reduce(lambda left, right: list(map(add, left, right)), columns)
 
@@ -149,6 +182,8 @@ def _caveats(layout: Layout, found: LayoutFit, wanted: Wanted) -> Iterator[str]:
         yield "Kubernetes: some of these GPUs are handed out through DRA, so the pod needs a ResourceClaim"
     if found.slot_fits and wanted.kind != "whole" and any(group.type.kind == "fractional" for group in layout.groups):
         yield "Shared GPUs: the memory left on a card, and whether one job may take several shares, were not checked"
+    if wanted.shape.disk and found.slot_fits and not all(slot.knows_disk for slot in layout.slots):
+        yield "Some of these nodes do not report their disk, so it was not checked there"
     if wanted.model and not found.largest and any(group.type.model == UNKNOWN_MODEL for group in layout.groups):
         yield "GPUs of unknown model were left out"
     if wanted.shape.min_gpu_memory and any(group.type.memory_gb is None for group in layout.groups):
@@ -175,17 +210,27 @@ def fit(wanted: Wanted, sources: list[Candidates], limit: int) -> FitAnswer:
         why_not=why_not(found.misses, wanted, found.largest),
         verdict="yes" if placements else "unknown" if found.unknown_nodes or blind else "no",
         total_nodes=found.nodes,
+        job=wanted.full_description,
     )
 
 
-def could_ever_host(wanted: Wanted, candidates: Candidates) -> bool:
-    """Whether any node could take the job if it were empty, healthy and open to it."""
+def why_never(wanted: Wanted, candidates: Candidates) -> str | None:
+    """Why no node could take the job even if it were empty, healthy and open to it. None if one could."""
+    if candidates.blind:
+        return None
     shape = wanted.shape
-    cpu, memory = quantities.milli(shape.cpu or 0), quantities.whole(shape.memory or 0)
-    return candidates.blind or any(
-        shape.gpus <= layout.largest_slot
-        and cpu <= layout.cpu
-        and memory <= layout.memory
-        and layout_fit(layout, wanted, candidates.type, known=False).largest >= shape.gpus
+    units = {
+        layout: min(layout.largest_slot, layout_fit(layout, wanted, candidates.type, known=False, at_best=True).largest)
         for layout in candidates.nodes.layouts()
-    )
+    }
+    if not (largest := max(units.values(), default=0)):
+        return "no node has such GPUs"
+    if largest < shape.gpus:
+        return f"a job must fit on one node, and the largest has {counted(largest, 'such GPU')}"
+    hosts = [layout for layout in units if units[layout] >= shape.gpus]
+    cpu, memory = quantities.milli(shape.cpu or 0), quantities.whole(shape.memory or 0)
+    if (most := max(layout.cpu for layout in hosts)) < cpu:
+        return f"the largest node with these GPUs has {most / 1000:g} CPU"
+    if (most := max(layout.memory for layout in hosts if layout.cpu >= cpu)) < memory:
+        return f"the largest node with these GPUs has {size(most)} of memory"
+    return None

@@ -27,6 +27,7 @@ class SlotFit(NamedTuple):
     cpu: int
     """What one copy takes."""
     memory: int
+    disk: int
 
 
 class IdleUnits(NamedTuple):
@@ -57,14 +58,18 @@ class LayoutFit:
     """The most matching units that one job could get on the empty node."""
     labels: list[str] = field(default_factory=list)
     conditional: bool = False
-    nominated: tuple[int, int, int] = (0, 0, 0)
-    """CPU, memory and job slots kept for nominated pods."""
+    nominated: tuple[int, int, int, int] = (0, 0, 0, 0)
+    """CPU, memory, job slots and disk kept for nominated pods."""
 
 
-def layout_fit(layout: Layout, wanted: Wanted, source_type: SourceType, *, known: bool) -> LayoutFit:
+def layout_fit(
+    layout: Layout, wanted: Wanted, source_type: SourceType, *, known: bool, at_best: bool = False
+) -> LayoutFit:
+    """`at_best` also takes the units that may match, but whose memory or capability is not known."""
     shape, groups = wanted.shape, layout.groups
     fits_machine = wanted.matches_machine(layout.instance_type)
-    matching = [index for index, group in enumerate(groups) if fits_machine and wanted.matches(group.type)]
+    doubts = [wanted.doubt(group.type) if fits_machine else None for group in groups]
+    matching = [index for index, doubt in enumerate(doubts) if doubt == "" or (doubt and at_best)]
     if not matching:
         return LayoutFit(miss=Miss("other_type"), labels=[group.type.label for group in groups])
     through_backfill = shape.backfill and source_type == "htcondor"
@@ -82,7 +87,7 @@ def layout_fit(layout: Layout, wanted: Wanted, source_type: SourceType, *, known
     priority = min(shape.priority, -1) if shape.backfill else shape.priority
     nominations = [each for each in layout.nominations if each.priority >= priority]
     nominated = [sum(each.units[index] for each in nominations) for index in range(len(groups))]
-    result.nominated = sum(n.cpu for n in nominations), sum(n.memory for n in nominations), len(nominations)
+    result.nominated = sum(n.cpu for n in nominations), sum(n.memory for n in nominations), len(nominations), 0
     cpu = layout.smallest_cpu if shape.cpu is None else quantities.milli(shape.cpu)
     memory = layout.smallest_memory if shape.memory is None else quantities.whole(shape.memory)
     slots = [(index, slot) for index, slot in enumerate(layout.slots) if slot.backfill == through_backfill]
@@ -98,10 +103,12 @@ def layout_fit(layout: Layout, wanted: Wanted, source_type: SourceType, *, known
         copies = sum(count // shape.gpus for count in idle)
         if by_eviction := max(copies, sum(count // shape.gpus for count in after)):
             job = rounded_up(cpu, slot.cpu_step), rounded_up(memory, slot.memory_step)
-            result.slot_fits.append(SlotFit(index, copies, by_eviction, *job))
+            result.slot_fits.append(SlotFit(index, copies, by_eviction, *job, quantities.whole(shape.disk or 0)))
             result.conditional |= slot.conditional
-    at_best = [group.unknown + sum(slot.idle[index] for _, slot in slots) for index, group in enumerate(groups)]
-    result.unknown = any(groups[index].unknown for index in allowed) and _block(layout, allowed, at_best) >= shape.gpus
+    maybe_idle = [group.unknown + sum(slot.idle[index] for _, slot in slots) for index, group in enumerate(groups)]
+    result.unknown = (
+        any(groups[index].unknown for index in allowed) and _block(layout, allowed, maybe_idle) >= shape.gpus
+    )
     if result.block >= shape.gpus:
         return result
 

@@ -6,8 +6,8 @@ from itertools import chain
 from gputally.availability import NodeSnapshot
 from gputally_core.fit.layouts import Layout, Spare, layout_of
 
-CPU, MEMORY, JOBS = range(3)
-_AFTER_EVICTION = 3
+CPU, MEMORY, JOBS, DISK = range(4)
+_AFTER_EVICTION = 4
 _MOST = 2**63 - 1
 
 
@@ -35,15 +35,23 @@ class Members:
             del column[-1]
 
     def spare(self, slot: int, resource: int, *, evicted: bool = False) -> "array[int]":
-        """What each node has left of CPU, MEMORY or JOBS in one slot."""
+        """What each node has left of CPU, MEMORY, JOBS or DISK in one slot."""
         return self._columns[(2 * slot + evicted) * _AFTER_EVICTION + resource]
 
     def copies(
-        self, slot: int, most: int, cpu: int, memory: int, nominated: tuple[int, int, int], *, evicted: bool = False
+        self,
+        slot: int,
+        most: int,
+        cpu: int,
+        memory: int,
+        nominated: tuple[int, ...],
+        *,
+        disk: int = 0,
+        evicted: bool = False,
     ) -> list[int]:
         """How many copies of a job, up to `most`, have room in one slot of each node."""
         counts = [most] * len(self.names)
-        for resource, each in ((CPU, cpu), (MEMORY, memory), (JOBS, 1)):
+        for resource, each in ((CPU, cpu), (MEMORY, memory), (JOBS, 1), (DISK, disk)):
             column, kept = self.spare(slot, resource, evicted=evicted), nominated[resource]
             for_one, for_all = kept + each, kept + most * each
             # A request of nothing fits even where the node is overcommitted.

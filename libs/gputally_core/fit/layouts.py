@@ -52,6 +52,7 @@ class OpenSlot(NamedTuple):
     cpu_step: int
     memory_step: int
     conditional: bool
+    knows_disk: bool
     idle: tuple[int, ...]
     """Of each group."""
     after_eviction: tuple[int, ...]
@@ -82,8 +83,8 @@ class Layout(NamedTuple):
     has_backfill_slot: bool
 
 
-Spare = tuple[int, int, int, int, int, int]
-"""Spare CPU, memory and job slots in one slot; then the same after eviction."""
+Spare = tuple[int, int, int, int, int, int, int, int]
+"""The CPU, memory, number of jobs and disk that one slot has left; then the same after eviction."""
 
 
 def layout_of(node: NodeSnapshot, facts: NodeFacts) -> tuple[Layout, tuple[Spare, ...]]:
@@ -154,7 +155,15 @@ def _open_slot(index: int, slot: Slot, alike: list[list[DeviceUse]]) -> OpenSlot
     else:
         idle = tuple(sum(use.idle.get(index, 0) for use in same) for same in alike)
         after = tuple(sum(use.idle.get(index, 0) + use.evictable.get(index, 0) for use in same) for same in alike)
-    return OpenSlot(slot.backfill, slot.step.cpu_milli, slot.step.memory_bytes, bool(slot.start), idle, after)
+    return OpenSlot(
+        slot.backfill,
+        slot.step.cpu_milli,
+        slot.step.memory_bytes,
+        bool(slot.start),
+        slot.disk_bytes is not None,
+        idle,
+        after,
+    )
 
 
 def _offered_to_backfill(slot: Slot, use: DeviceUse) -> int:
@@ -163,14 +172,17 @@ def _offered_to_backfill(slot: Slot, use: DeviceUse) -> int:
 
 
 def _spare(slot: Slot, facts: NodeFacts) -> Spare:
-    cpu, memory, jobs = (UNLIMITED if n is None else n for n in (slot.cpu_milli, slot.memory_bytes, slot.jobs))
+    amounts = slot.cpu_milli, slot.memory_bytes, slot.jobs, slot.disk_bytes
+    cpu, memory, jobs, disk = (UNLIMITED if amount is None else amount for amount in amounts)
     # Work in a backfill slot has that slot's room, and frees none of a primary slot's.
     leaving = [holder for holder in facts.holders if holder.backfill and not holder.slot]
     return (
         cpu,
         memory,
         jobs,
+        disk,
         cpu + sum(holder.cpu_milli for holder in leaving),
         memory + sum(holder.memory_bytes for holder in leaving),
         jobs + len(leaving),
+        disk,
     )

@@ -1,21 +1,19 @@
 """Puts the reasons why nodes cannot take a job into plain words."""
 
-import shlex
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import islice
 
-from gputally import quantities
 from gputally.fit import WhyNot
 from gputally_core.fit.candidates import Miss
 from gputally_core.fit.matching import Wanted
-from gputally_core.wording import counted, listed
+from gputally_core.wording import counted, listed, size, unavailable_because
 
 _EXAMPLES = 3
 _MOST_REASONS = 20
 # The nearest miss first.
 _ORDER = (
-    *("held_by_backfill", "tainted", "prioritized", "cpu", "memory", "job_slots", "fragmented", "promised"),
+    *("held_by_backfill", "tainted", "prioritized", "cpu", "memory", "disk", "job_slots", "fragmented", "promised"),
     *("unknown", "busy", "no_backfill_slot", "unavailable", "too_small", "other_type"),
 )
 
@@ -62,15 +60,17 @@ def _message(miss: Miss, missed: Missed, wanted: Wanted, largest: int) -> str:
             return f"{nodes} would have {need} if backfill work were evicted"
         case "tainted":
             taints = miss.detail.split()
-            flags = " ".join(f"--toleration {shlex.quote(taint)}" for taint in taints)
+            fields = " ".join(f"`toleration={taint}`" for taint in taints)
             these = "this toleration" if len(taints) == 1 else "these tolerations"
-            return f"{nodes} {are} tainted {listed(taints)}: add {these} ({flags}) if meant for you"
+            return f"{nodes} {are} tainted {listed(taints)}: add {these} ({fields}) if meant for you"
         case "prioritized":
-            return f"{nodes} {are} kept for {miss.detail}: name the project (--project), or submit as backfill"
+            return f"{nodes} {are} kept for {miss.detail}: name the project (`project`), or submit as backfill"
         case "cpu":
-            return f"{nodes} {has} {need} idle, but at most {quantities.cpu_text(missed.most)} CPU to spare"
-        case "memory":
-            return f"{nodes} {has} {need} idle, but at most {missed.most / 2**30:.3g} GiB of memory to spare"
+            left = f"at most {missed.most / 1000:g}" if missed.most else "no"
+            return f"{nodes} {has} {need} idle, but {left} CPU is left"
+        case "memory" | "disk":
+            left = f"at most {size(missed.most)} of" if missed.most else "no"
+            return f"{nodes} {has} {need} idle, but {left} {miss.reason} is left"
         case "job_slots":
             return f"{nodes} {has} {need} idle, but no room for another pod"
         case "fragmented":
@@ -80,6 +80,8 @@ def _message(miss: Miss, missed: Missed, wanted: Wanted, largest: int) -> str:
             return f"{wanted.units(missed.idle)} {free}, but at most {missed.most} on one node"
         case "promised":
             return f"On {nodes} the idle {wanted.noun} are promised to a waiting pod of equal or higher priority"
+        case "unknown" if miss.detail:
+            return f"{nodes} might have {need}, but the {miss.detail} of the GPUs there is not known"
         case "unknown":
             return f"{nodes} might have {need}, but there is no current evidence of what is idle there"
         case "busy":
@@ -87,7 +89,7 @@ def _message(miss: Miss, missed: Missed, wanted: Wanted, largest: int) -> str:
         case "no_backfill_slot":
             return f"{nodes} {has} no backfill slot"
         case "unavailable":
-            return f"{nodes} {has} GPUs unavailable: {miss.detail.replace('_', ' ')}"
+            return f"{nodes} {has} GPUs unavailable: {unavailable_because(miss.detail)}"
         case "too_small":
             return f"{nodes} {has} fewer than {need} in all"
     others = listed(sorted(missed.labels), 8) or "none that is usable"

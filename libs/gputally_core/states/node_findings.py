@@ -105,7 +105,7 @@ def _overcommitted(facts: NodeFacts, uses: list[DeviceUse]) -> Iterator[Finding]
                     f"Pods on {facts.name} hold {requested} {device.label}, but only {use.in_service} "
                     f"of its {device.count} are allocatable"
                 ),
-                remedy="Mend the unhealthy GPUs or move the pods. If none is unhealthy, two schedulers may be racing.",
+                remedy="Fix the unhealthy GPUs or move the pods. If none is unhealthy, two schedulers may be racing.",
                 evidence={
                     "device": device.id,
                     "capacity": device.count,
@@ -145,12 +145,12 @@ def _double_booked(facts: NodeFacts, uses: list[DeviceUse]) -> Iterator[Finding]
 
 
 def _backfill_offers(facts: NodeFacts, uses: list[DeviceUse], rules: Rules) -> Iterator[Finding]:
-    doors = [slot for slot in facts.slots if slot.backfill and not slot.blocked and slot.offers]
-    if not doors or facts.blocked:
+    offering = [slot for slot in facts.slots if slot.backfill and not slot.blocked and slot.offers]
+    if not offering or facts.blocked:
         return
-    offered = {use.device.id: sum((door.offers or {}).get(use.device.id, 0) for door in doors) for use in uses}
+    offered = {use.device.id: sum((slot.offers or {}).get(use.device.id, 0) for slot in offering) for use in uses}
     idle = {use.device.id: max(0, use.in_service - use.allocated - use.backfill) for use in uses}
-    slots: JsonValue = [door.name for door in doors[:_MOST_NAMES]]
+    slots: JsonValue = [slot.name for slot in offering[:_MOST_NAMES]]
     if phantom := [device_id for device_id, count in offered.items() if count > idle[device_id]]:
         yield Finding(
             code="phantom_backfill",

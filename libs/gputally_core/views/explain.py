@@ -6,7 +6,7 @@ from gputally import quantities
 from gputally.availability import NodeSnapshot, TraceStep, Units
 from gputally.base import STATES, State
 from gputally.facts import Device, Holder, NodeFacts, OtherJob, Resources, Slot
-from gputally_core.wording import counted, listed
+from gputally_core.wording import counted, listed, size
 
 _BECAUSE: dict[str | None, str] = {
     "unhealthy": "the device plugin or driver reports them unhealthy, as when allocatable is below capacity",
@@ -21,8 +21,8 @@ _BECAUSE: dict[str | None, str] = {
     "draining": "the machine is draining",
     "absent": "the collector marks the machine absent",
     "owner": "the slot is in the Owner state",
-    "start_false": "the slot's Start is false for every job",
-    "missing": "the machine has long been silent",
+    "start_false": "the slot refuses new jobs, because its START or Requirements is never true",
+    "missing": "the machine has stopped reporting",
     "overlapped": "a device that shares the hardware is in use",
     "silent": "the machine's ads are overdue",
     "stale_source": "the source is stale",
@@ -48,7 +48,7 @@ def trace(node: NodeSnapshot) -> list[TraceStep]:
     facts = node.facts
     if facts is None:
         return []
-    steps = [*_about_node(node, facts), *_about_devices(facts), *(_about_slot(slot) for slot in facts.slots)]
+    steps = [*_about_node(node, facts), *_about_devices(facts), *(_about_slot(slot, facts) for slot in facts.slots)]
     devices = {device.id: device for device in facts.devices}
     alike: dict[tuple[State, str | None, str], list[Units]] = {}
     for units in sorted(node.units, key=lambda units: STATES.index(units.state)):
@@ -99,14 +99,20 @@ def _device_line(device: Device) -> str:
     )
 
 
-def _about_slot(slot: Slot) -> TraceStep:
+def _about_slot(slot: Slot, facts: NodeFacts) -> TraceStep:
     spare = [
         None if slot.cpu_milli is None else f"{slot.cpu_milli / 1000:g} CPU",
         None if slot.memory_bytes is None else f"{slot.memory_bytes / 2**30:.4g} GiB of memory",
+        None if slot.disk_bytes is None else f"{size(slot.disk_bytes)} of disk",
         None if slot.jobs is None else f"room for {counted(slot.jobs, 'job')}",
     ]
     name = f"{slot.name} (backfill)" if slot.backfill else slot.name
-    state = f"starts no job ({slot.blocked.replace('_', ' ')})" if slot.blocked else "is open"
+    tainted = any(taint.sort == "blocking" for taint in facts.taints)
+    blocked = facts.blocked or slot.blocked or ("tainted" if tainted else None)
+    if blocked:
+        state = f"starts no job ({_BECAUSE.get(blocked) or blocked.replace('_', ' ')})"
+    else:
+        state = "may take jobs" if facts.silent_since or facts.unreadable else "takes jobs"
     left = listed(filter(None, spare))
     evidence = [] if slot.offers is None else [f"offers {', '.join(slot.offers) or 'no GPU'}"]
     if slot.start:

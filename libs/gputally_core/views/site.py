@@ -173,6 +173,7 @@ class Site:
         )
 
     def fit(self, now: datetime, shape: JobShape, *, source: str | None = None, limit: int = 100) -> FitAnswer:
+        shape.check_units()
         chosen = self._chosen(source)
         candidates = [
             Candidates(s.source, s.type, self._known(s, now), self._nodes_of(s.source).index, s.status == "degraded")
@@ -202,11 +203,10 @@ class Site:
         return [self.sources[source]]
 
     def _group_filter(self, model: str | None, kind: Kind | None, tier: Tier | None) -> Callable[[Group], bool]:
-        name = self.catalogue.identify(model).model if model else None
-        memory = self.catalogue.named_memory(model) if model else None
+        names = self.catalogue.split(model) if model else []
+        models = {(self.catalogue.identify(name).model, self.catalogue.named_memory(name)) for name in names}
         return lambda group: (
-            name in (None, group.model)
-            and memory in (None, group.memory_gb)
+            (not models or not models.isdisjoint(((group.model, None), (group.model, group.memory_gb))))
             and kind in (None, group.kind)
             and tier in (None, group.tier)
         )

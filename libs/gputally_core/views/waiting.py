@@ -9,7 +9,7 @@ from gputally.demand import DemandGroup, WaitingJob
 from gputally.digests import digest_of
 from gputally.findings import Finding
 from gputally_core.catalogue.models import Catalogue
-from gputally_core.fit.answer import Candidates, could_ever_host, survey
+from gputally_core.fit.answer import Candidates, survey, why_never
 from gputally_core.fit.candidates import Miss
 from gputally_core.fit.index import FitIndex
 from gputally_core.fit.layouts import DeviceType
@@ -66,10 +66,10 @@ class Queue:
             wanted = Wanted.of(jobs[0].shape, self._catalogue, any_kind=True)
             count = sum(job.jobs for job in jobs)
             waits = f"{counted(count, 'job')} {'waits' if count == 1 else 'wait'} for {wanted.description}"
-            if not could_ever_host(wanted, candidates):
+            if never := why_never(wanted, candidates):
                 code, message = (
                     "unschedulable_demand",
-                    f"{waits}, which no node of {self._source} could host even empty",
+                    f"{waits}, but {never}",
                 )
                 remedy = "Ask for less on one node or for another model, unless an autoscaler can add such a node."
             elif (spread := _scattered(wanted, candidates)) is not None:

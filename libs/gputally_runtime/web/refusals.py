@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
 from gputally.errors import GputallyError, InputError, NotFoundError
+from gputally_runtime.validation import plain_words
 
 _LONGEST_MESSAGE = 2000
 _CODES = {
@@ -82,4 +83,4 @@ def _describe(error: RequestValidationError) -> str:
     place, *path = fault["loc"]
     # A name that a model lacks is part of the path, so this also names a mistyped field.
     name = ".".join(str(part) for part in path) or place
-    return f"{name}: {fault['msg'].removeprefix('Value error, ')}"
+    return f"{name}: {plain_words(fault)}"

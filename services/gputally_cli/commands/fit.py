@@ -5,6 +5,7 @@ import click
 
 from gputally.errors import InputError, UnreachableError
 from gputally.fit import FitAnswer, JobShape
+from gputally_cli.options.flags import as_flags
 from gputally_cli.options.shape import shape_options
 from gputally_cli.options.sources import SourceFlags, source_options
 from gputally_cli.output.terminal import say, say_json, say_table, say_wrapped, styled, warn
@@ -44,7 +45,7 @@ def command(
     limit = limit or (100 if as_json else _SHOWN)
     answer = open_reader(sources, settings).fit(shape, source=sources.source, limit=limit)
     if wait and not answer.placements:
-        warn(f"waiting: {answer.why_not[0].message}")
+        warn(f"waiting: {as_flags(answer.why_not[0].message)}")
         answer = _wait(sources, settings, shape, limit, answer, math.inf if timeout is None else timeout)
     if as_json:
         say_json(answer)
@@ -83,11 +84,13 @@ def _say_answer(answer: FitAnswer) -> None:
     else:
         say(
             styled("Cannot tell", bold=True, fg="yellow"),
-            ": it fits nowhere that is known, but part of the site is not.",
+            ": this job may fit, but not enough is known about some nodes.",
         )
+    if answer.job:
+        say_wrapped("Job: ", answer.job)
     evicting = answer.placements_by_eviction > answer.placements
     if evicting:
-        say(f"{answer.placements_by_eviction:,} could start if backfill work made way.")
+        say(f"{answer.placements_by_eviction:,} could start if backfill jobs were evicted.")
     if answer.nodes:
         say()
         headings = ["SOURCE", "NODE", "GPUS", "COPIES", "WITH EVICTION"][: 4 + evicting]
@@ -102,7 +105,7 @@ def _say_answer(answer: FitAnswer) -> None:
         say()
         say("Why not:")
         for reason in answer.why_not:
-            say_wrapped("  - ", f"{reason.message}.")
+            say_wrapped("  - ", f"{as_flags(reason.message)}.")
     say()
     for caveat in answer.caveats:
         say_wrapped("", f"{caveat}.", dim=True)

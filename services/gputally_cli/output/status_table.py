@@ -6,9 +6,9 @@ from gputally.availability import Availability, Group, Source
 from gputally.base import KINDS, STATES
 from gputally.demand import Demand
 from gputally_cli.output.terminal import STATUS_COLOURS, Cell, say, say_finding, say_table, say_wrapped, styled
-from gputally_core.wording import counted, duration
+from gputally_core.wording import counted, duration, unavailable_because
 
-_HEADINGS = {"allocated": "IN USE", "unavailable": "UNAVAIL"}
+_HEADINGS = {"allocated": "IN USE", "unavailable": "UNAVAIL", "backfill_available": "BACKFILL OK"}
 _WORST = 5
 
 
@@ -51,12 +51,14 @@ def _say_groups(groups: list[Group], by_source: bool) -> None:
         counts += [sum(getattr(group, name) for group in alike) for name in columns]
         cells: list[Cell] = [f"{count:,}" if count else styled("-", dim=True) for count in counts]
         table.append([*key, styled(f"{free:,}", bold=True, fg="green" if free else None), *cells])
-    headings = [heading.replace("BACKFILL_AVAILABLE", "BF OFFER") for heading in headings]
     say_table(headings, table, numeric=range(len(names), len(headings)))
+    if "backfill_available" in columns:
+        say()
+        say_wrapped("BACKFILL OK: ", "free or reserved GPUs that a backfill job could take", dim=True)
     reasons = sum((Counter(group.reasons) for group in groups), Counter[str]())
     if reasons:
         say()
-        say_wrapped("Unavailable: ", ", ".join(f"{n} {why.replace('_', ' ')}" for why, n in reasons.most_common()))
+        say_wrapped("Unavailable: ", ", ".join(f"{n} {unavailable_because(why)}" for why, n in reasons.most_common()))
 
 
 def _source_row(source: Source, answer: Availability) -> list[Cell]:
