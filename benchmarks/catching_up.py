@@ -24,10 +24,10 @@ from gputally_accounting.messaging.decoding import event_adapter
 from gputally_accounting.messaging.jetstream import ensure_streams
 from gputally_ingest.publisher import Publisher
 from gputally_ingest_kubernetes.reading import read_objects
-from gputally_runtime import service
 from gputally_runtime.logs import configure_logs
 from gputally_runtime.messaging import bus
 from gputally_runtime.settings import Settings
+from gputally_runtime.tasks import stop
 from tests.harness import GPUTALLY, NatsServer, Process, environment, eventually, free_port
 
 SOURCE = "bench"
@@ -68,7 +68,7 @@ async def fill(settings: Settings, nodes: int, changes: int) -> tuple[int, int]:
     delivering = asyncio.create_task(publisher.outbox.deliver(connection))
     for _ in tell(publisher, nodes, changes):
         await eventually(lambda: not publisher.outbox)
-    await service.stop(delivering)
+    await stop(delivering)
     state = (await connection.jetstream().stream_info(subjects.INVENTORY_STREAM)).state
     await connection.close()
     return state.messages, state.bytes // state.messages

@@ -9,15 +9,16 @@ from nats.aio.client import Client
 
 from gputally_runtime.backoff import Backoff
 from gputally_runtime.logs import describe, log
-from gputally_runtime.messaging.acknowledgements import InFlight, wait_for
+from gputally_runtime.messaging.acknowledgements import InFlight
 from gputally_runtime.messaging.bus import TROUBLE
 from gputally_runtime.metrics import BACKLOG, ERRORS, EVENTS, LAG, LATENCY
+from gputally_runtime.tasks import wait_for
 
 WINDOW = 256
 _QUIET_FAILURES = 4
 
 
-class Letter(NamedTuple):
+class QueuedEvent(NamedTuple):
     subject: str
     body: bytes
     written_at: float
@@ -26,8 +27,8 @@ class Letter(NamedTuple):
 class Outbox:
     def __init__(self, source: str) -> None:
         self._source = source
-        self._waiting: deque[Letter] = deque()
-        self._in_flight: InFlight[Letter] | None = None
+        self._waiting: deque[QueuedEvent] = deque()
+        self._in_flight: InFlight[QueuedEvent] | None = None
         self._wake = asyncio.Event()
         self.size = 0
         """Bytes that are not known to be stored."""
@@ -36,21 +37,21 @@ class Outbox:
         return len(self._waiting) + len(self._in_flight or ())
 
     def put(self, subject: str, body: bytes) -> None:
-        self._waiting.append(Letter(subject, body, time.monotonic()))
+        self._waiting.append(QueuedEvent(subject, body, time.monotonic()))
         self.size += len(body)
         self._wake.set()
 
     async def deliver(self, bus: Client) -> None:
         """Runs for ever. After a loss it repeats everything from the first lost event, so that the order holds."""
-        in_flight = self._in_flight = InFlight[Letter](bus, self._wake.set)
+        in_flight = self._in_flight = InFlight[QueuedEvent](bus, self._wake.set)
         backoff, failures = Backoff(0.1, 2), 0
         latency, events = LATENCY.labels("publish"), EVENTS.labels(self._source)
         BACKLOG.labels(self._source).set_function(self.__len__)
         LAG.labels(self._source).set_function(self._lag)
         while True:
-            for letter in in_flight.settle():
-                self.size -= len(letter.body)
-                latency.observe(time.monotonic() - letter.written_at)
+            for event in in_flight.settle():
+                self.size -= len(event.body)
+                latency.observe(time.monotonic() - event.written_at)
                 events.inc()
                 if failures:
                     if failures >= _QUIET_FAILURES:
@@ -68,17 +69,17 @@ class Outbox:
             else:
                 await wait_for(self._wake, 0.5)
 
-    async def _send(self, bus: Client, in_flight: InFlight[Letter], window: int) -> str | None:
+    async def _send(self, bus: Client, in_flight: InFlight[QueuedEvent], window: int) -> str | None:
         try:
             while self._waiting and len(in_flight) < window and bus.is_connected:
-                letter = self._waiting.popleft()
-                if len(letter.body) > bus.max_payload:
+                event = self._waiting.popleft()
+                if len(event.body) > bus.max_payload:
                     # Accounting sees the gap, and takes the source as unknown.
-                    self.size -= len(letter.body)
+                    self.size -= len(event.body)
                     ERRORS.labels("oversized").inc()
                     log.error("an event exceeds NATS's max_payload; raise that to 1 MB", source=self._source)
                 else:
-                    await in_flight.send(letter.subject, letter.body, letter)
+                    await in_flight.send(event.subject, event.body, event)
         except TROUBLE as error:
             return describe(error)
         return None

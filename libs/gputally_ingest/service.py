@@ -20,6 +20,7 @@ from gputally_runtime.health import Readiness
 from gputally_runtime.logs import describe, log
 from gputally_runtime.messaging import bus
 from gputally_runtime.settings import Settings
+from gputally_runtime.tasks import start_task, stop
 
 Follower = Callable[[Publisher], Awaitable[None]]
 """Tells a publisher about one source for ever. If it raises or returns, it is called again after a pause."""
@@ -38,22 +39,22 @@ async def ingest(
 ) -> None:
     """Sources are followed from the start, so that what happens before NATS is up is kept too."""
     publishers = [Publisher(name, source_type, settings) for name in followers]
-    tasks = [asyncio.create_task(_follow(followers[publisher.source], publisher)) for publisher in publishers]
+    tasks = [start_task(_follow(followers[publisher.source], publisher)) for publisher in publishers]
     readiness.obstacle = lambda: "not connected to NATS"
     connection = None
     try:
         connection = nats = await bus.connect(settings, service_name)
         for publisher in publishers:
             await nats.subscribe(subjects.resend(publisher.source), cb=partial(_resend, publisher))
-            tasks.append(asyncio.create_task(publisher.outbox.deliver(nats)))
+            tasks.append(start_task(publisher.outbox.deliver(nats)))
         readiness.obstacle = lambda: None if nats.is_connected else "not connected to NATS"
         log.info("started", sources=len(publishers))
-        await asyncio.gather(*map(asyncio.shield, tasks), asyncio.Event().wait())
+        await asyncio.Event().wait()
     finally:
-        await service.stop(*tasks[: len(publishers)])
+        await stop(*tasks[: len(publishers)])
         if connection:
             await _drain(publishers, connection)
-            await service.stop(*tasks)
+            await stop(*tasks)
             await bus.disconnect(connection)
 
 

@@ -1,4 +1,4 @@
-"""Keeps NATS's streams in being, and opens a desk for each source that this database takes."""
+"""Creates NATS's streams, and opens a pipeline for each source that belongs to this database."""
 
 import asyncio
 import json
@@ -10,50 +10,49 @@ from nats.aio.msg import Msg
 
 from gputally import subjects
 from gputally.base import SourceType, utc_now
-from gputally_accounting.announcer import Announcer
-from gputally_accounting.bookkeeper import Bookkeeper, Desk
 from gputally_accounting.messaging.claims import ClaimedError, Claims
-from gputally_accounting.messaging.consumer import Feed, delete_consumer
+from gputally_accounting.messaging.consumer import InventoryConsumer, delete_consumer
 from gputally_accounting.messaging.decoding import decode
 from gputally_accounting.messaging.jetstream import Json, ask, ensure_streams, stored, subjects_in
-from gputally_accounting.sources.account import Account
+from gputally_accounting.processor import EventProcessor, SourcePipeline
+from gputally_accounting.snapshots import SnapshotPublisher
 from gputally_accounting.sources.saved_state import SavedState, saved_sources
+from gputally_accounting.sources.tracker import SourceTracker
 from gputally_accounting.store import Database, Recorder
 from gputally_core.catalogue.models import Catalogue
 from gputally_runtime.logs import describe, log
-from gputally_runtime.messaging.acknowledgements import wait_for
 from gputally_runtime.messaging.bus import TROUBLE, Bus
 from gputally_runtime.metrics import ERRORS
-from gputally_runtime.service import stop
 from gputally_runtime.settings import Settings
+from gputally_runtime.tasks import start_task, stop, wait_for
 
 _LAST = subjects.AVAILABILITY_STREAM
 _SIGNS_OF_LIFE = ("listing_started", "heartbeat", "contact_failed")
-_ROUND_SECONDS = 2
+_CHECK_SECONDS = 2
 _TOMBSTONE_SECONDS = 3600
 
 
-class Roster:
+class SourceRegistry:
     def __init__(
         self,
         bus: Bus,
         database: Database,
         recorder: Recorder,
-        bookkeeper: Bookkeeper,
+        processor: EventProcessor,
         settings: Settings,
         catalogue: Catalogue,
     ) -> None:
-        self._bus, self._database, self._recorder, self._bookkeeper = bus, database, recorder, bookkeeper
+        self._bus, self._database, self._recorder, self._processor = bus, database, recorder, processor
         self._settings, self._catalogue = settings, catalogue
         self._claims = Claims(bus, database.id, database.path, settings.accounting.take_over)
-        self._desks = bookkeeper.desks
+        self._pipelines = processor.pipelines
         self._seen: dict[str, SourceType | None] = {source.name: source.type for source in settings.sources}
         with database.cursor() as cursor:
             self._seen |= dict.fromkeys(saved_sources(cursor))
         self._foreign: dict[str, float] = {}
         """Sources that appeared while we ran and are another database's, each with when we last tried."""
         self._generation: object = None
-        self._feeds: list[asyncio.Task[None]] = []
+        self._consuming: list[asyncio.Task[None]] = []
         self._wake = asyncio.Event()
         self.obstacle: str | None = "NATS has not answered yet"
 
@@ -61,34 +60,31 @@ class Roster:
         try:
             await self._run()
         finally:
-            await stop(*self._feeds)
+            await stop(*self._consuming)
 
     async def _run(self) -> None:
         for sign in _SIGNS_OF_LIFE:
-            await self._bus.subscribe(f"{subjects.PREFIX}.inventory.*.{sign}", cb=self._overhear)
+            await self._bus.subscribe(f"{subjects.PREFIX}.inventory.*.{sign}", cb=self._notice_source)
         while True:
-            for feed in self._feeds:
-                if feed.done():
-                    feed.result()
             try:
-                await self._round()
+                await self._check_streams()
             except TROUBLE as error:
                 ERRORS.labels("jetstream").inc()
                 if self.obstacle != describe(error) and self._bus.is_connected:
                     log.warning("waiting for JetStream", cause=describe(error))
                 self.obstacle = describe(error)
-            await wait_for(self._wake, 0.5 if self.obstacle else _ROUND_SECONDS)
+            await wait_for(self._wake, 0.5 if self.obstacle else _CHECK_SECONDS)
 
-    async def _round(self) -> None:
+    async def _check_streams(self) -> None:
         starting, reconnects = self._generation is None, self._bus.reconnects
         streams = await ensure_streams(self._bus, self._settings.nats, update=starting)
         generation = reconnects, [info["created"] for info in streams.values()]
         if generation != self._generation or self._was_emptied(streams[_LAST]):
             await self._discover()
-            for source, desk in self._desks.items():
+            for source, pipeline in self._pipelines.items():
                 await self._claims.claim(source)
-                await self._repeat(desk)
-        opening = [name for name in self._seen if name not in self._desks and self._is_ours(name)]
+                await self._repeat(pipeline)
+        opening = [name for name in self._seen if name not in self._pipelines and self._is_ours(name)]
         # A second claimant must refuse before it has taken anything that is not contested.
         for source in {*opening, *self._settings.accounting.sources} if starting else ():
             await self._claims.check(source)
@@ -97,18 +93,18 @@ class Roster:
         for source in opening:
             await self._open(source)
         if starting:
-            log.info("started", database=str(self._database.path), sources=len(self._desks))
+            log.info("started", database=str(self._database.path), sources=len(self._pipelines))
         self._generation, self.obstacle = generation, None
-        await self._sweep()
+        await self._purge_tombstones()
 
     def _was_emptied(self, last_values: Json) -> bool:
-        return not last_values["state"]["messages"] and any(desk.started for desk in self._desks.values())
+        return not last_values["state"]["messages"] and any(pipeline.started for pipeline in self._pipelines.values())
 
     def _is_ours(self, source: str) -> bool:
         chosen = self._settings.accounting.sources
         return (not chosen or source in chosen) and time.monotonic() - self._foreign.get(source, -60) >= 60
 
-    async def _overhear(self, message: Msg) -> None:
+    async def _notice_source(self, message: Msg) -> None:
         source = subjects.name_of(message.subject.split(".")[3])
         if source not in self._seen:
             self._see(source, message.data)
@@ -142,27 +138,29 @@ class Roster:
             await delete_consumer(self._bus, source)
         least_epoch = max(time.time_ns() // 10**6, await self._published_epoch(source) + 1)
         last_values = await self._last_values(source)
-        account = self._restore(source)
+        tracker = self._restore(source)
         if retired:
-            account.retire(utc_now())
-        epoch, refresh_seconds = account.begin_epoch(least_epoch), self._settings.accounting.refresh_seconds
-        announcer = Announcer(self._bus, account, self._database.id, epoch, refresh_seconds)
-        announcer.repeat(last_values)
-        feed = None if retired else Feed(self._bus, source, account.place.mark, self._bookkeeper.wake.set)
-        # The recorder has the account's rows already, so nothing may be awaited before the bookkeeper has it too.
-        self._desks[source] = Desk(account, announcer, feed)
-        if feed:
-            self._feeds.append(asyncio.create_task(feed.run()))
+            tracker.retire(utc_now())
+        epoch, refresh_seconds = tracker.begin_epoch(least_epoch), self._settings.accounting.refresh_seconds
+        publisher = SnapshotPublisher(self._bus, tracker, self._database.id, epoch, refresh_seconds)
+        publisher.repeat(last_values)
+        consumer = (
+            None if retired else InventoryConsumer(self._bus, source, tracker.progress.mark, self._processor.wake.set)
+        )
+        # The recorder has the tracker's rows already, so nothing may be awaited before the processor has it too.
+        self._pipelines[source] = SourcePipeline(tracker, publisher, consumer)
+        if consumer:
+            self._consuming.append(start_task(consumer.run()))
 
-    def _restore(self, source: str) -> Account:
+    def _restore(self, source: str) -> SourceTracker:
         saved, now = SavedState(source), utc_now()
         with self._database.cursor() as cursor:
             entries = saved.load(cursor)
         source_type = cast(SourceType, entries["standing", ""]["type"] if entries else self._seen[source])
-        account = Account(source, source_type, self._recorder, saved, self._settings, self._catalogue, now)
+        tracker = SourceTracker(source, source_type, self._recorder, saved, self._settings, self._catalogue, now)
         if entries:
-            account.restore(entries, now)
-        return account
+            tracker.restore(entries, now)
+        return tracker
 
     async def _published_epoch(self, source: str) -> int:
         """Our clock, or our database, may have been set back since."""
@@ -176,14 +174,14 @@ class Roster:
         nodes = await subjects_in(self._bus, _LAST, f"{prefix}.node.{token}.*")
         return nodes + await subjects_in(self._bus, _LAST, f"{prefix}.model.*.{token}")
 
-    async def _repeat(self, desk: Desk) -> None:
-        desk.announcer.repeat(await self._last_values(desk.account.source))
-        self._bookkeeper.wake.set()
+    async def _repeat(self, pipeline: SourcePipeline) -> None:
+        pipeline.publisher.repeat(await self._last_values(pipeline.tracker.source))
+        self._processor.wake.set()
 
-    async def _sweep(self) -> None:
+    async def _purge_tombstones(self) -> None:
         """An autoscaled cluster would otherwise fill the stream with nodes that are long gone."""
-        for desk in self._desks.values():
-            tombstones = desk.announcer.tombstones
+        for pipeline in self._pipelines.values():
+            tombstones = pipeline.publisher.tombstones
             old = [subject for subject, sent in tombstones.items() if time.monotonic() - sent > _TOMBSTONE_SECONDS]
             for subject in old[:20]:
                 last = await stored(self._bus, _LAST, last_by_subj=subject)

@@ -8,10 +8,10 @@ from functools import partial
 import duckdb
 
 from gputally.errors import GputallyError
-from gputally_accounting.bookkeeper import Bookkeeper
 from gputally_accounting.history.service import run_history
 from gputally_accounting.memory import watch_memory
-from gputally_accounting.registry import Roster
+from gputally_accounting.processor import EventProcessor
+from gputally_accounting.registry import SourceRegistry
 from gputally_accounting.store import Database, Recorder
 from gputally_core.catalogue.models import Catalogue
 from gputally_runtime import service
@@ -22,15 +22,16 @@ from gputally_runtime.logs import describe, log
 from gputally_runtime.messaging import bus
 from gputally_runtime.metrics import ERRORS
 from gputally_runtime.settings import Settings
+from gputally_runtime.tasks import together
 
 
 def serve(settings: Settings) -> None:
     # Snapshots hold no cycles, and walking them all would make a large cluster's events cost more than a small one's.
     gc.set_threshold(50_000, 20, 100)
-    service.run("accounting", settings, partial(keep_accounts, settings))
+    service.run("accounting", settings, partial(run_accounting, settings))
 
 
-async def keep_accounts(settings: Settings, readiness: Readiness) -> None:
+async def run_accounting(settings: Settings, readiness: Readiness) -> None:
     """After a failed commit, memory is ahead of the record. So everything is dropped, and loaded again from there."""
     catalogue, backoff = load_catalogue(settings), Backoff(0.5, 15)
     database = Database.open(settings.data_path, settings)
@@ -71,12 +72,12 @@ async def _work(database: Database, settings: Settings, catalogue: Catalogue, re
     nats = await bus.connect(settings, "accounting")
     try:
         with database.cursor() as cursor:
-            bookkeeper = Bookkeeper(nats, cursor, recorder, keep_bodies=not settings.hide_names)
-            roster = Roster(nats, database, recorder, bookkeeper, settings, catalogue)
-            readiness.obstacle = lambda: roster.obstacle if nats.is_connected else "not connected to NATS"
+            processor = EventProcessor(nats, cursor, recorder, keep_bodies=not settings.hide_names)
+            registry = SourceRegistry(nats, database, recorder, processor, settings, catalogue)
+            readiness.obstacle = lambda: registry.obstacle if nats.is_connected else "not connected to NATS"
             history = run_history(
-                database, nats, settings, lambda: None if roster.obstacle else bookkeeper.catching_up()
+                database, nats, settings, lambda: None if registry.obstacle else processor.catching_up()
             )
-            await service.together(bookkeeper.run(), roster.run(), history, watch_memory(database))
+            await together(processor.run(), registry.run(), history, watch_memory(database))
     finally:
         await bus.disconnect(nats)

@@ -13,10 +13,10 @@ from gputally_ingest.service import Follower
 from gputally_ingest_htcondor.pool.collector import Collector
 from gputally_ingest_htcondor.pool.schedds import Schedds
 from gputally_ingest_htcondor.reading import observe
-from gputally_runtime import service
 from gputally_runtime.backoff import Backoff
 from gputally_runtime.metrics import LATENCY
 from gputally_runtime.settings import Settings, SourceSpec
+from gputally_runtime.tasks import together
 
 _LONGEST_BACKOFF_SECONDS = 15
 
@@ -29,15 +29,9 @@ def follower(spec: SourceSpec, settings: Settings) -> Follower:
 
 async def _follow(spec: SourceSpec, settings: Settings, publisher: Publisher) -> None:
     collector, schedds = Collector(spec, settings), Schedds(spec, settings)
-    tasks = [
-        asyncio.create_task(_follow_slots(collector, schedds, settings, publisher)),
-        asyncio.create_task(_follow_queues(schedds, settings)),
-    ]
     try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        await done.pop()
+        await together(_follow_slots(collector, schedds, settings, publisher), _follow_queues(schedds, settings))
     finally:
-        await service.stop(*tasks)
         await collector.close()
         await schedds.close()
 

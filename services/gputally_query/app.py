@@ -8,7 +8,7 @@ from fastapi import FastAPI
 from gputally_core.views.site import Site
 from gputally_query import dashboard, history, relay, routes
 from gputally_query.live.events import Events
-from gputally_query.live.subscription import Feed
+from gputally_query.live.subscription import Subscription
 from gputally_query.metrics import SiteCollector
 from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings import Settings
@@ -16,13 +16,13 @@ from gputally_runtime.web import create_app
 
 
 def build_app(settings: Settings) -> FastAPI:
-    """Does no I/O. It answers once `app.state.feed.run()` and `app.state.events.run()` are running."""
-    feed = Feed(settings, Site(load_catalogue(settings)))
-    events = Events(feed, settings.http.max_event_streams)
+    """Does no I/O. It answers once `app.state.subscription.run()` and `app.state.events.run()` are running."""
+    subscription = Subscription(settings, Site(load_catalogue(settings)))
+    events = Events(subscription, settings.http.max_event_streams)
     scheduler = relay.scheduler_client(settings)
 
     async def not_ready() -> str | None:
-        return feed.not_ready()
+        return subscription.not_ready()
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -37,8 +37,8 @@ def build_app(settings: Settings) -> FastAPI:
         not_ready=not_ready,
         lifespan=lifespan,
     )
-    app.state.feed, app.state.events, app.state.scheduler = feed, events, scheduler
-    app.state.registry.register(SiteCollector(feed, events))
+    app.state.subscription, app.state.events, app.state.scheduler = subscription, events, scheduler
+    app.state.registry.register(SiteCollector(subscription, events))
     for router in (routes.router, relay.router, history.router, dashboard.router):
         app.include_router(router)
     return app

@@ -16,7 +16,7 @@ from gputally.findings import SEVERITIES
 from gputally_core.fit.matching import Wanted
 from gputally_core.views.site import Site
 from gputally_query.live.events import Events
-from gputally_query.live.subscription import Feed
+from gputally_query.live.subscription import Subscription
 
 _GROUP = ("source", "vendor", "model", "memory_gb", "kind", "profile", "tier")
 _WAITING = ("source", "model", "kind")
@@ -32,21 +32,21 @@ class _Waiting(NamedTuple):
 
 
 class SiteCollector(Collector):
-    def __init__(self, feed: Feed, events: Events) -> None:
-        self._feed = feed
+    def __init__(self, subscription: Subscription, events: Events) -> None:
+        self._subscription = subscription
         self._events = events
 
     def collect(self) -> Iterator[Metric]:
-        site, now = self._feed.mirror.site, utc_now()
+        site, now = self._subscription.cache.site, utc_now()
         availability = site.availability(now)
         yield from _units(availability.groups)
         yield from _sources(availability.sources, now)
         yield from _demand(site, availability, site.demand(now))
         findings = Counter((f.source, f.code, f.severity) for f in site.all_findings(now))
         yield _gauge("findings", "Open findings", ("source", "code", "severity"), findings)
-        yield _gauge("query_nats_connected", "1 while connected to NATS", (), {(): self._feed.connected})
+        yield _gauge("query_nats_connected", "1 while connected to NATS", (), {(): self._subscription.connected})
         yield _gauge("query_event_streams", "Open event streams", (), {(): len(self._events.streams)})
-        doubted: dict[Labels, float] = {(name,): name in self._feed.mirror.doubted for name in site.sources}
+        doubted: dict[Labels, float] = {(name,): name in self._subscription.cache.doubted for name in site.sources}
         yield _gauge("query_nodes_doubted", "1 while a node's message is known to be lost", ("source",), doubted)
 
 

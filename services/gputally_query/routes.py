@@ -19,7 +19,7 @@ router = APIRouter(tags=["Availability"])
 
 
 def _site(request: Request) -> Site:
-    site: Site = request.app.state.feed.site
+    site: Site = request.app.state.subscription.site
     return site
 
 

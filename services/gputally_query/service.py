@@ -13,5 +13,5 @@ def serve(settings: Settings) -> None:
     # Snapshots hold no cycles, and walking thousands of them would stall every answer.
     gc.set_threshold(50_000, 20, 100)
     app = build_app(settings)
-    feed, events = app.state.feed, app.state.events
-    serve_http(app, settings, settings.port, beside=(feed.run, events.run), on_stop=events.end_all)
+    subscription, events = app.state.subscription, app.state.events
+    serve_http(app, settings, settings.port, beside=(subscription.run, events.run), on_stop=events.end_all)

@@ -99,9 +99,9 @@ def tamper_with(publisher) -> None:
 
 def run_accounting() -> None:
     gputally.base.utc_now = lambda: datetime.fromtimestamp(time.time(), UTC)
-    from gputally_accounting import bookkeeper, service
+    from gputally_accounting import processor, service
 
-    commit = bookkeeper.Bookkeeper._commit
+    commit = processor.EventProcessor._commit
 
     def commit_or_die(*arguments):
         if ordered("die-before-commit"):
@@ -110,7 +110,7 @@ def run_accounting() -> None:
         if ordered("die-after-commit"):
             os.kill(os.getpid(), signal.SIGKILL)
 
-    bookkeeper.Bookkeeper._commit = commit_or_die
+    processor.EventProcessor._commit = commit_or_die
     service.serve(settings())
 
 

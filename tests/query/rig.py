@@ -19,8 +19,8 @@ from gputally.inventory import SourceReport
 from gputally_core.views.ledger import Ledger
 from gputally_query.app import build_app
 from gputally_runtime.catalogue import load_catalogue
-from gputally_runtime.service import stop
 from gputally_runtime.settings import Settings
+from gputally_runtime.tasks import stop, supervised
 from tests.harness import eventually
 
 
@@ -161,11 +161,11 @@ class Query:
 @asynccontextmanager
 async def running_query(nats_url, *, port=0, ready=True, **settings):
     app = build_app(Settings(nats={"url": nats_url}, **settings))
-    jobs = [asyncio.create_task(app.state.feed.run()), asyncio.create_task(app.state.events.run())]
+    jobs = [asyncio.create_task(supervised(app.state.subscription.run(), app.state.events.run()))]
     try:
         async with served(app, port) as url, httpx.AsyncClient(base_url=url, timeout=90, verify=False) as http:
             if ready:
-                await eventually(lambda: app.state.feed.not_ready() is None, "the query service to be ready")
+                await eventually(lambda: app.state.subscription.not_ready() is None, "the query service to be ready")
             try:
                 yield Query(app, url, http)
             finally:

@@ -86,7 +86,7 @@ async def test_events_carry_changes_nodes_and_expiry(prod, query):
     async with query.events(nodes=True) as event, query.events() as plain:
         assert (await event("availability"))["groups"][0]["free"] == 8
         assert (await event("tick"))["connected"]
-        await eventually(lambda: not query.app.state.feed.mirror.changed.is_set())
+        await eventually(lambda: not query.app.state.subscription.cache.changed.is_set())
         await prod.show(facts("a\u2028b", held=9))
         [node] = (await event("nodes"))["nodes"]
         assert (node["node"], node["groups"][0]["free"], node["facts"]) == ("a\u2028b", 0, None)

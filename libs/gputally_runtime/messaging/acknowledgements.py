@@ -1,6 +1,5 @@
 """Publishing to a stream with many messages in flight, at less cost than a future for each."""
 
-import asyncio
 import time
 from collections import deque
 from collections.abc import Callable
@@ -77,16 +76,3 @@ class InFlight(Generic[Item]):
         elif b'"seq"' in answer.data:
             self._stored.add(int(serial))
         self._on_answer()
-
-
-async def wait_for(event: asyncio.Event, seconds: float) -> None:
-    """Until the event is set or the time is up; it is then cleared."""
-    if event.is_set():
-        await asyncio.sleep(0)
-    else:
-        alarm = asyncio.get_running_loop().call_later(seconds, event.set)
-        try:
-            await event.wait()
-        finally:
-            alarm.cancel()
-    event.clear()

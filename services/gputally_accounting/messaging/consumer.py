@@ -16,9 +16,9 @@ from gputally.digests import digest_of
 from gputally_accounting.messaging.jetstream import Json, Refusal, ask, stored
 from gputally_runtime.backoff import Backoff
 from gputally_runtime.logs import describe, log
-from gputally_runtime.messaging.acknowledgements import wait_for
 from gputally_runtime.messaging.bus import TROUBLE
 from gputally_runtime.metrics import ERRORS
+from gputally_runtime.tasks import wait_for
 
 STREAM = subjects.INVENTORY_STREAM
 BATCH = 1000
@@ -57,7 +57,7 @@ async def delete_consumer(bus: Client, source: str) -> None:
         await ask(bus, f"$JS.API.CONSUMER.DELETE.{STREAM}.{consumer_name(source)}")
 
 
-class Feed:
+class InventoryConsumer:
     """The durable consumer is made anew from our own mark at each start and after any doubt.
 
     Left to itself, JetStream would deliver newer messages before those that were not acknowledged at a crash.

@@ -30,21 +30,21 @@ class _Silent(NamedTuple):
     """0 while unknown, 1 once missing, 2 once retired."""
 
 
-class Inventory:
+class SourceInventory:
     def __init__(self, ledger: Ledger, recorder: Recorder, saved: SavedState, settings: Settings) -> None:
         self.ledger = ledger
         self.digests = DigestSet()
         self.changed_nodes: set[str] = set()
         self.changed_findings: list[FindingChanged] = []
         self.changed_demand = False
-        self.hurried = False
+        self.catching_up = False
         """Far behind, each change is recorded, but only a node's last is worth a digest and a place in the sums."""
         self._deferred: dict[str, tuple[NodeFacts, datetime]] = {}
         self._source, self._recorder, self._saved = ledger.source, recorder, saved
         self._rules, self._hide_names = settings.rules, settings.hide_names
-        self._told_nodes: dict[str, tuple[int, int]] = {}
+        self._reported_nodes: dict[str, tuple[int, int]] = {}
         """What the ingest vouches for, with the (epoch, sequence) that last told of it."""
-        self._told_jobs: dict[str, tuple[int, int]] = {}
+        self._reported_jobs: dict[str, tuple[int, int]] = {}
         self._silent: dict[str, _Silent] = {}
         self._report = SourceReport()
 
@@ -68,14 +68,14 @@ class Inventory:
 
     def observe_node(self, event: NodeObserved, body: bytes, at: datetime) -> None:
         name = event.facts.name
-        if name in self._silent and name not in self._told_nodes:
+        if name in self._silent and name not in self._reported_nodes:
             self._saved.put(("missing", name), None)
         self._take_node(event, len(body), at)
         self._saved.put(("node", name), body)
 
     def remove_node(self, name: str, at: datetime) -> None:
         """A Kubernetes node is gone at once. An HTCondor machine may only have lost its collector, so it lingers."""
-        if self._told_nodes.pop(name, None) is None:
+        if self._reported_nodes.pop(name, None) is None:
             return
         self.digests.discard(node_key(name))
         self._saved.put(("node", name), None)
@@ -95,7 +95,7 @@ class Inventory:
         self._saved.put(("job", event.job.id), body)
 
     def remove_job(self, job_id: str, at: datetime) -> None:
-        if self._told_jobs.pop(job_id, None) is None:
+        if self._reported_jobs.pop(job_id, None) is None:
             return
         self.digests.discard(job_key(job_id))
         self._saved.put(("job", job_id), None)
@@ -106,9 +106,9 @@ class Inventory:
 
     def end_listing(self, started: tuple[int, int], at: datetime) -> None:
         """What was not told again since the listing started is gone, and so is whatever else history holds open."""
-        for name in [name for name, told in self._told_nodes.items() if told < started]:
+        for name in [name for name, told in self._reported_nodes.items() if told < started]:
             self.remove_node(name, at)
-        for job_id in [job_id for job_id, told in self._told_jobs.items() if told < started]:
+        for job_id in [job_id for job_id, told in self._reported_jobs.items() if told < started]:
             self.remove_job(job_id, at)
         self._close_strays(at)
 
@@ -119,21 +119,21 @@ class Inventory:
                 self._tally(silent.facts, at)
 
     def settle(self) -> None:
-        """Brings the ledger up to date after a hurry."""
+        """Brings the ledger up to date after catching up."""
         while self._deferred:
             name, (facts, at) = self._deferred.popitem()
             self.ledger.put(facts, at)
             self.changed_nodes.add(name)
 
     def clear(self, at: datetime) -> None:
-        for job_id in list(self._told_jobs):
+        for job_id in list(self._reported_jobs):
             self.remove_job(job_id, at)
-        for name in {*self._told_nodes, *self._silent}:
+        for name in {*self._reported_nodes, *self._silent}:
             self.digests.discard(node_key(name))
             self._saved.put(("node", name), None)
             self._saved.put(("missing", name), None)
             self._drop(name, at)
-        self._told_nodes.clear()
+        self._reported_nodes.clear()
         self._silent.clear()
         self._close_strays(at)
 
@@ -153,7 +153,7 @@ class Inventory:
     ) -> None:
         facts = event.facts
         key = node_key(facts.name)
-        self._told_nodes[facts.name] = event.epoch, event.sequence
+        self._reported_nodes[facts.name] = event.epoch, event.sequence
         if self.digests.get(key) != event.digest:
             facts = cut_facts(facts, size) if size > MOST_FACTS_BYTES + _ENVELOPE_BYTES else facts
             self._tally(hide_in_facts(facts) if self._hide_names else facts, at, since)
@@ -161,7 +161,7 @@ class Inventory:
 
     def _take_job(self, event: WaitingObserved, at: datetime) -> None:
         key = job_key(event.job.id)
-        self._told_jobs[event.job.id] = event.epoch, event.sequence
+        self._reported_jobs[event.job.id] = event.epoch, event.sequence
         if self.digests.get(key) != event.digest:
             job = hide_in_job(event.job) if self._hide_names else event.job
             self.ledger.put_waiting(job)
@@ -174,7 +174,7 @@ class Inventory:
         self._silent.pop(name, None)
         if facts.silent_since:
             stage = self._stage(name, facts.silent_since, at)
-            if stage < 2 or name in self._told_nodes:
+            if stage < 2 or name in self._reported_nodes:
                 self._silent[name] = _Silent(facts, facts.silent_since, stage)
             else:
                 self._saved.put(("missing", name), None)
@@ -182,7 +182,7 @@ class Inventory:
                 self._drop(name, at)
                 return
         old = self.ledger.nodes.get(name)
-        if self.hurried and old and not old.findings and not facts.silent_since:
+        if self.catching_up and old and not old.findings and not facts.silent_since:
             node = tally(self._source, self.ledger.source_type, facts, self._rules, at)
             if not node.findings:
                 self._recorder.node(node, at)
@@ -216,11 +216,11 @@ class Inventory:
 
     def _judged_at(self, name: str, at: datetime) -> datetime:
         """A dump is judged as of its own time, however old it is."""
-        return self._report.dump_time or at if name in self._told_nodes else at
+        return self._report.dump_time or at if name in self._reported_nodes else at
 
     def _stage(self, name: str, since: datetime, at: datetime) -> int:
         silence = (self._judged_at(name, at) - since).total_seconds()
-        in_a_dump = self._report.from_dump and name in self._told_nodes
+        in_a_dump = self._report.from_dump and name in self._reported_nodes
         if silence >= self._rules.retire_after_seconds and not in_a_dump:
             return 2
         return int(silence >= self._rules.missing_after_seconds)

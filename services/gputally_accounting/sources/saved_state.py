@@ -9,7 +9,7 @@ from gputally_accounting.store.database import Cursor
 from gputally_accounting.store.journal import Page
 
 Key = tuple[str, str]
-"""A part (`node`, `job`, `standing`, `place`) and a name."""
+"""A part (`node`, `job`, `standing` for the SourceState, `place` for the Progress) and a name."""
 
 _SLACK_BYTES = 4 * 2**20
 _PAGES = "SELECT * FROM saved_state UNION ALL SELECT source, serial, body FROM journal WHERE body IS NOT NULL"

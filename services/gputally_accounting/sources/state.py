@@ -10,7 +10,7 @@ from gputally.inventory import SourceReport
 from gputally_accounting.messaging.consumer import Mark
 
 
-class Place(BaseModel):
+class Progress(BaseModel):
     """How far the source's events have been applied. This is the small part, which every event changes."""
 
     model_config = ConfigDict(defer_build=True)
@@ -21,7 +21,9 @@ class Place(BaseModel):
     mark: Mark | None = None
 
 
-class Standing(BaseModel):
+class SourceState(BaseModel):
+    """Whether the source's figures hold, and why not."""
+
     model_config = ConfigDict(defer_build=True)
 
     type: SourceType
@@ -33,7 +35,7 @@ class Standing(BaseModel):
     listing: tuple[int, int] | None = Field(None, description="Where the listing that is under way started")
     handover: tuple[datetime, str] | None = Field(None, description="The last epoch's last moment, and its digest")
     doubt: str | None = Field(None, description="Why the figures cannot be believed until a heartbeat is verified")
-    failure: str | None = Field(None, description="The ingest's own word on why it is out of touch")
+    failure: str | None = Field(None, description="Why the ingest cannot read the source")
     findings: list[Finding] = Field(default_factory=list, description="Those open about the whole source")
     snapshot_epoch: int = 0
     retired: bool = False

@@ -6,6 +6,7 @@ from gputally.inventory import Observation
 from gputally_ingest_htcondor.pool.collector import Collector, Poll
 from gputally_ingest_htcondor.pool.schedds import Schedds
 from gputally_runtime.settings import Settings, SourceSpec
+from gputally_runtime.tasks import start_task
 
 
 def observe_live(spec: SourceSpec, settings: Settings) -> Observation:
@@ -22,7 +23,7 @@ def observe_live(spec: SourceSpec, settings: Settings) -> Observation:
 def poll_once(spec: SourceSpec, settings: Settings) -> tuple[Poll, Schedds]:
     async def both() -> tuple[Poll, Schedds]:
         collector, schedds = Collector(spec, settings), Schedds(spec, settings)
-        queues = asyncio.create_task(schedds.poll())
+        queues = start_task(schedds.poll())
         try:
             poll = await collector.poll()
             await queues

@@ -118,7 +118,7 @@ async def _inquiry(request: Request, scope: Scope, usual_days: int | None) -> In
     directory: Directory = state.history_directory
     deadline = state.settings.history.deadline_seconds
     return await scope.settle(
-        await directory.convene(state.feed.connection, state.feed.databases(), deadline), usual_days
+        await directory.convene(state.subscription.connection, state.subscription.databases(), deadline), usual_days
     )
 
 

@@ -10,9 +10,10 @@ from starlette.types import Receive, Scope, Send
 
 from gputally.availability import NodeSnapshot
 from gputally.base import Message, Time, utc_now
-from gputally_query.live.mirror import Changes
-from gputally_query.live.subscription import Feed
+from gputally_query.live.cache import Changes
+from gputally_query.live.subscription import Subscription
 from gputally_runtime.metrics import LATENCY
+from gputally_runtime.tasks import start_task
 from gputally_runtime.web import Refusal
 
 _WORST_FINDINGS = 10
@@ -73,19 +74,19 @@ class _Stream:
 
 
 class Events:
-    def __init__(self, feed: Feed, most_streams: int) -> None:
+    def __init__(self, subscription: Subscription, most_streams: int) -> None:
         self.streams: set[_Stream] = set()
-        self._feed = feed
+        self._subscription = subscription
         self._most_streams = most_streams
 
     async def run(self) -> None:
-        mirror = self._feed.mirror
+        cache = self._subscription.cache
         next_tick = 0.0
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(next_tick - time.monotonic()):
-                    await mirror.changed.wait()
-            changes = mirror.take_changes()
+                    await cache.changed.wait()
+            changes = cache.take_changes()
             if tick := time.monotonic() >= next_tick:
                 next_tick = time.monotonic() + _TICK_SECONDS
             if self.streams:
@@ -116,7 +117,7 @@ class Events:
             stream.offer(frames, nodes, resync)
 
     def _frames(self, changes: Changes, tick: bool) -> dict[str, bytes]:
-        site, now = self._feed.site, utc_now()
+        site, now = self._subscription.site, utc_now()
         bodies: dict[str, Message] = {}
         if changes.availability:
             whole = site.availability(now)
@@ -126,12 +127,12 @@ class Events:
         if changes.findings:
             bodies["findings"] = Notice(as_of=now)
         if tick:
-            bodies["tick"] = Tick(as_of=now, connected=self._feed.connected)
+            bodies["tick"] = Tick(as_of=now, connected=self._subscription.connected)
         return {name: _frame(name, body) for name, body in bodies.items()}
 
     def _node_frame(self, changes: Changes) -> bytes:
-        mirror, now = self._feed.mirror, utc_now()
-        known = {name for name, snapshot in mirror.site.sources.items() if snapshot.holds_at(now)} - mirror.doubted
+        cache, now = self._subscription.cache, utc_now()
+        known = {name for name, snapshot in cache.site.sources.items() if snapshot.holds_at(now)} - cache.doubted
         nodes = [
             (node if node.source in known else node.expired()).model_copy(update={"facts": None, "units": []})
             for node in changes.nodes.values()
@@ -158,7 +159,7 @@ class EventResponse(Response):
                 pass
             stream.end()
 
-        watcher = asyncio.create_task(notice_departure())
+        watcher = start_task(notice_departure())
         try:
             await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
             with suppress(TimeoutError):

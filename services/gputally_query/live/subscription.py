@@ -1,4 +1,4 @@
-"""Keeps the mirror fed from NATS: changes as they come, and last values whenever some may have been missed."""
+"""Fills the cache from NATS: changes as they come, and last values whenever some may have been missed."""
 
 import asyncio
 from contextlib import aclosing, suppress
@@ -14,14 +14,14 @@ from gputally.base import utc_now
 from gputally.demand import DemandSnapshot
 from gputally.errors import UnreachableError
 from gputally_core.views.site import Site
+from gputally_query.live.cache import SnapshotCache
 from gputally_query.live.last_values import last_values
-from gputally_query.live.mirror import Mirror
 from gputally_runtime.backoff import Backoff
 from gputally_runtime.logs import describe, log
 from gputally_runtime.messaging import bus
 from gputally_runtime.metrics import ERRORS, EVENTS, LAG, LATENCY
-from gputally_runtime.service import stop
 from gputally_runtime.settings import Settings
+from gputally_runtime.tasks import start_task, stop
 
 _SOURCE = subjects.source("")
 _NODE = subjects.ALL_NODES.removesuffix("*.*")
@@ -29,9 +29,9 @@ _DEMAND = subjects.demand("")
 _CLOCK_CHECK_SECONDS = 1.0
 
 
-class Feed:
+class Subscription:
     def __init__(self, settings: Settings, site: Site) -> None:
-        self.mirror = Mirror(site)
+        self.cache = SnapshotCache(site)
         self._settings = settings
         self._bus: Client | None = None
         self._loaded = False
@@ -40,14 +40,14 @@ class Feed:
         self._needed = asyncio.Event()
         self._heard: dict[str, dict[str, NodeSnapshot]] | None = None
         """While last values are read: the newest of each node's messages since the reading began."""
-        self.mirror.on_doubt = self._needed.set
+        self.cache.on_doubt = self._needed.set
 
     @property
     def site(self) -> Site:
         """Refuses until the first reading, when an answer would wrongly say that there are no GPUs."""
         if not self._loaded:
             raise UnreachableError(f"the query service has no figures yet: {self.not_ready()}")
-        return self.mirror.site
+        return self.cache.site
 
     @property
     def connected(self) -> bool:
@@ -61,7 +61,7 @@ class Feed:
 
     def databases(self) -> dict[str, str | None]:
         """The accounting database that holds each source's history."""
-        return {name: snapshot.database for name, snapshot in self.mirror.site.sources.items()}
+        return {name: snapshot.database for name, snapshot in self.cache.site.sources.items()}
 
     def not_ready(self) -> str | None:
         if not self.connected:
@@ -70,12 +70,12 @@ class Feed:
 
     async def run(self) -> None:
         self._bus = await bus.connect(self._settings, "query", on_reconnect=self._miss, on_error=self._on_error)
-        clock = asyncio.create_task(self._tend_for_ever())
+        clock = start_task(self._expire_for_ever())
         try:
             # One subscription carries nodes and sources, because only that keeps them in the order sent.
             await self._bus.subscribe(subjects.ALL_AVAILABILITY, cb=self._on_change)
             await self._bus.subscribe(subjects.ALL_DEMAND, cb=self._on_change)
-            await self._mend_for_ever(self._bus)
+            await self._reload_for_ever(self._bus)
         finally:
             await stop(clock)
             await bus.disconnect(self._bus)
@@ -86,32 +86,32 @@ class Feed:
 
     def _on_error(self, error: Exception) -> None:
         if isinstance(error, SlowConsumerError) and not self._missed:
-            self.mirror.doubt_all()
+            self.cache.doubt_all()
             self._miss()
 
-    async def _tend_for_ever(self) -> None:
+    async def _expire_for_ever(self) -> None:
         while True:
-            self.mirror.site.settle()
-            await asyncio.sleep(min(self.mirror.expire(), _CLOCK_CHECK_SECONDS))
+            self.cache.site.settle()
+            await asyncio.sleep(min(self.cache.expire(), _CLOCK_CHECK_SECONDS))
 
-    async def _mend_for_ever(self, connection: Client) -> None:
+    async def _reload_for_ever(self, connection: Client) -> None:
         backoff = Backoff(0.1, 10)
         while True:
-            if not (self._missed or self.mirror.doubted):
+            if not (self._missed or self.cache.doubted):
                 backoff.reset()
                 self._needed.clear()
                 await self._needed.wait()
             if not connection.is_connected:
                 await asyncio.sleep(0.1)
                 continue
-            await self._mend(connection)
-            if self._missed or self.mirror.doubted:
+            await self._reload(connection)
+            if self._missed or self.cache.doubted:
                 self._needed.clear()
                 with suppress(TimeoutError):
                     async with asyncio.timeout(backoff.next()):
                         await self._needed.wait()
 
-    async def _mend(self, connection: Client) -> None:
+    async def _reload(self, connection: Client) -> None:
         everything, self._missed = self._missed, False
         try:
             with LATENCY.labels("last_values").time():
@@ -119,8 +119,8 @@ class Feed:
                     await self._read(connection, None)
                 else:
                     # A stale source's nodes are unknown anyway, and nobody may be there to complete them.
-                    sources = self.mirror.site.sources
-                    for source in [name for name in self.mirror.doubted if sources[name].status != "stale"]:
+                    sources = self.cache.site.sources
+                    for source in [name for name in self.cache.doubted if sources[name].status != "stale"]:
                         log.info("a node's message was lost; reading its source again", source=source)
                         ERRORS.labels("lost_message").inc()
                         await self._read(connection, f"{_NODE}{subjects.token(source)}.*")
@@ -146,8 +146,8 @@ class Feed:
                         self._apply(message)
             for message in sources:
                 self._apply(message)
-            for source in self.mirror.doubted & heard.keys():
-                self.mirror.adopt(source, heard[source].values())
+            for source in self.cache.doubted & heard.keys():
+                self.cache.adopt(source, heard[source].values())
         finally:
             self._heard = None
 
@@ -162,15 +162,15 @@ class Feed:
             if message.subject.startswith(_NODE):
                 node = NodeSnapshot.model_validate_json(message.data)
                 self._note(node)
-                self.mirror.put_node(node)
+                self.cache.put_node(node)
                 return node
             if message.subject.startswith(_SOURCE):
                 snapshot = SourceSnapshot.model_validate_json(message.data)
-                self.mirror.put_source(snapshot)
+                self.cache.put_source(snapshot)
                 return snapshot
             if message.subject.startswith(_DEMAND):
                 demand = DemandSnapshot.model_validate_json(message.data)
-                self.mirror.put_demand(demand)
+                self.cache.put_demand(demand)
                 return demand
         except ValidationError as error:
             ERRORS.labels("malformed_message").inc()

@@ -15,8 +15,8 @@ from gputally_accounting.history.rollups import thin
 from gputally_accounting.history.service import run_history
 from gputally_accounting.store import Database, Recorder
 from gputally_runtime.messaging import bus
-from gputally_runtime.service import stop
 from gputally_runtime.settings import Settings
+from gputally_runtime.tasks import stop
 from tests.accounting.history.sites import HOSTILE, HOSTILE_IN_CSV, Past, at, job, node, recording
 from tests.harness import eventually, flushed
 from tests.query.rig import Announcer, running_query

@@ -15,8 +15,8 @@ from gputally.inventory import (
     WaitingObserved,
 )
 from gputally_accounting.messaging.consumer import Delivery
-from gputally_accounting.sources.account import Account
 from gputally_accounting.sources.saved_state import SavedState
+from gputally_accounting.sources.tracker import SourceTracker
 from gputally_accounting.store import Database, Recorder
 from gputally_accounting.store.database import transaction
 from gputally_accounting.store.journal import fold
@@ -90,9 +90,11 @@ class Books:
         settings, saved = Settings(**settings), SavedState("prod")
         self.recorder = Recorder(self.database)
         entries = saved.load(self.cursor)
-        self.account = Account("prod", self._type, self.recorder, saved, settings, load_catalogue(settings), self.now)
+        self.tracker = SourceTracker(
+            "prod", self._type, self.recorder, saved, settings, load_catalogue(settings), self.now
+        )
         if entries:
-            self.account.restore(entries, self.now)
+            self.tracker.restore(entries, self.now)
 
     def receive(self, *events, arriving=None):
         """Each arrives at its own date, unless `arriving` gives the true time."""
@@ -100,16 +102,16 @@ class Books:
             raw = isinstance(event, bytes)
             self.now = at(arriving) if arriving is not None else self.now if raw else max(self.now, event.at)
             body = event if raw else event.model_dump_json().encode()
-            self.account.receive(Delivery("subject", body, 1, self.now.timestamp()), self.now)
+            self.tracker.receive(Delivery("subject", body, 1, self.now.timestamp()), self.now)
         return self.snapshot()
 
     def snapshot(self, second=None):
         self.now = self.now if second is None else at(second)
-        self.account.review(self.now)
+        self.tracker.review(self.now)
         with transaction(self.cursor):
-            page = self.account.save()
+            page = self.tracker.save()
             self.recorder.take([page] if page else []).write(self.cursor)
-        return self.account.snapshot(self.now)
+        return self.tracker.snapshot(self.now)
 
     def covered(self) -> list[tuple[float, float]]:
         """The stretches of history that are not unknown, in seconds."""
@@ -118,7 +120,7 @@ class Books:
         return [tuple(time / 1e6 - START.timestamp() for time in row) for row in rows]
 
     def finding_changes(self) -> list[tuple[str, str]]:
-        changes, self.account.inventory.changed_findings = self.account.inventory.changed_findings, []
+        changes, self.tracker.inventory.changed_findings = self.tracker.inventory.changed_findings, []
         return [(change.code, change.change) for change in changes]
 
 

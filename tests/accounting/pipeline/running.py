@@ -7,12 +7,12 @@ from gputally import subjects
 from gputally.availability import SourceSnapshot
 from gputally.inventory import SourceReport
 from gputally_accounting.messaging import jetstream
-from gputally_accounting.service import keep_accounts
+from gputally_accounting.service import run_accounting
 from gputally_ingest import service as ingest
-from gputally_runtime import service
 from gputally_runtime.health import Readiness
 from gputally_runtime.messaging import bus
 from gputally_runtime.settings import Settings
+from gputally_runtime.tasks import stop, supervised
 from tests.accounting.pipeline.books import counts
 from tests.harness import eventually, flushed
 
@@ -31,7 +31,7 @@ class Pipeline:
         return self
 
     async def __aexit__(self, *_):
-        await service.stop(*self.tasks, patience=10)
+        await stop(*self.tasks, patience=10)
         await bus.disconnect(self.client)
         for task in self.tasks:
             assert task.cancelled() or not task.exception()
@@ -42,14 +42,14 @@ class Pipeline:
     async def accounting(self, **settings) -> asyncio.Task:
         """Returns once it is ready, or raises why it will not start."""
         readiness = Readiness()
-        task = asyncio.create_task(keep_accounts(self.settings(**settings), readiness))
+        task = asyncio.create_task(supervised(run_accounting(self.settings(**settings), readiness)))
         await eventually(lambda: task.result() if task.done() else not readiness.obstacle(), "accounting")
         self.tasks.append(task)
         return task
 
     def ingest(self, followers, **settings) -> asyncio.Task:
         work = ingest.ingest("ingest-kubernetes", "kubernetes", followers, self.settings(**settings), Readiness())
-        self.tasks.append(task := asyncio.create_task(work))
+        self.tasks.append(task := asyncio.create_task(supervised(work)))
         return task
 
     async def publisher(self, *nodes, source="prod", **settings):

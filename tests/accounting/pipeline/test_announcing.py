@@ -14,7 +14,7 @@ from gputally.fit import JobShape
 from gputally.inventory import SourceReport
 from gputally_accounting import registry
 from gputally_accounting.messaging import jetstream
-from gputally_runtime import service
+from gputally_runtime.tasks import stop
 from tests.accounting.pipeline.books import node
 from tests.harness import eventually
 
@@ -88,7 +88,7 @@ async def test_a_new_database_learns_a_source_whose_listing_has_aged_out(pipelin
     first = await pipeline.accounting()
     publisher = await pipeline.publisher(node(), node("b"))
     before = await pipeline.wait_for(free=16)
-    await service.stop(first)
+    await stop(first)
     shutil.rmtree(pipeline.directory / "data")
     publisher.remove_node("b")
     await eventually(lambda: not publisher.outbox)
@@ -153,7 +153,7 @@ async def test_a_malformed_event_is_kept_with_its_reason_and_makes_no_source(pip
     await pipeline.client.publish(subjects.inventory("prod", "heartbeat"), b'{"cut')
     await pipeline.publisher(node())
     await pipeline.wait_for(free=8)
-    await service.stop(accounting)
+    await stop(accounting)
     with duckdb.connect(pipeline.directory / "data/gputally.duckdb") as database:
         [(source, reason, body)] = database.execute("SELECT source, reason, body FROM rejected_events").fetchall()
     assert (source, body) == ("prod", '{"cut') and "Invalid JSON" in reason
@@ -166,7 +166,7 @@ async def test_a_second_claimant_refuses_to_start_even_while_the_first_is_down(p
     before = await pipeline.wait_for(free=8)
     with pytest.raises(InputError, match="prod is taken by"):
         await pipeline.accounting(database="second", accounting={"take_over": ["prod"]})
-    await service.stop(first)
+    await stop(first)
     with pytest.raises(InputError, match="prod belongs to the database"):
         await pipeline.accounting(database="second")
     await pipeline.accounting(database="second", accounting={"take_over": ["prod"]})
@@ -177,7 +177,7 @@ async def test_a_retired_source_is_withdrawn_and_its_tombstones_are_swept(pipeli
     first = await pipeline.accounting()
     await pipeline.publisher(node())
     await pipeline.wait_for(free=8)
-    await service.stop(first)
+    await stop(first)
     monkeypatch.setattr(registry, "_TOMBSTONE_SECONDS", 0)
     await pipeline.accounting(accounting={"retired": ["prod"]})
     assert (await pipeline.wait_for()).retired
@@ -190,7 +190,7 @@ async def test_a_retired_source_is_withdrawn_and_its_tombstones_are_swept(pipeli
 
 
 async def test_changed_stream_settings_are_applied_at_a_restart(pipeline):
-    await service.stop(await pipeline.accounting())
+    await stop(await pipeline.accounting())
     await pipeline.accounting(nats={"retention_seconds": 3600, "max_inventory_bytes": 2**22})
     config = (await pipeline.client.jetstream().stream_info(subjects.INVENTORY_STREAM)).config
     assert (config.max_age, config.max_bytes) == (3600, 2**22)
@@ -199,7 +199,7 @@ async def test_changed_stream_settings_are_applied_at_a_restart(pipeline):
 async def test_a_nats_with_little_room_gets_a_smaller_stream(pipeline):
     small = f'jetstream {{ store_dir: "{pipeline.nats.store}", max_file_store: 100MB }}'
     await asyncio.to_thread(pipeline.nats.restart, config=small)
-    await service.stop(await pipeline.accounting())
+    await stop(await pipeline.accounting())
     await pipeline.accounting()
     await pipeline.publisher(node())
     await pipeline.last_value(subjects.source("prod"), lambda source: source["status"] == "fresh")

@@ -35,7 +35,7 @@ def test_only_a_heartbeat_extends_valid_until(books, ingest):
     assert books.snapshot(LIMIT - 1).status == "fresh"
     stale = books.snapshot(LIMIT)
     assert (stale.status, counts(stale), finding(stale, "stale_source").since) == ("stale", {"unknown": 16}, at(LIMIT))
-    assert not books.account.demand(books.now).known
+    assert not books.tracker.demand(books.now).known
     assert books.receive(ingest.beat(100)).valid_until == at(100 + LIMIT)
 
 
@@ -68,13 +68,13 @@ def test_a_backlog_makes_no_gap(books, ingest):
 def test_repeated_events_change_nothing(books, ingest):
     first, second = ingest.put(1, node("a", 8)), ingest.put(2, node("a", 0))
     assert counts(books.receive(first, second, first, ingest.beat(3), first)) == {"free": 16}
-    assert books.account.resend_wanted() is None
+    assert books.tracker.resend_wanted() is None
 
 
 def test_an_early_event_makes_all_unknown_until_the_missing_one_comes_even_across_a_restart(books, ingest):
     first, second = ingest.put(1, node("a", 8)), ingest.put(2, node("b", 8))
     assert counts(books.receive(second)) == {"unknown": 16}
-    assert books.account.resend_wanted()
+    assert books.tracker.resend_wanted()
     books.restart()
     assert counts(books.receive(second, first)) == {"allocated": 16}
     assert books.covered() == [(0, LIMIT)]
@@ -85,7 +85,7 @@ def test_a_lost_event_is_unknown_until_a_listing(books, ingest):
     ingest.remove(6, "a")
     stale = books.receive(ingest.beat(10), ingest.beat(30))
     assert (counts(stale), stale.valid_until) == ({"unknown": 16}, at(30))
-    assert books.account.resend_wanted()
+    assert books.tracker.resend_wanted()
     assert counts(books.receive(*ingest.listing(31, node("b", 1)))) == {"free": 7, "allocated": 1}
     assert books.covered() == [(31, 31 + LIMIT)]
 
@@ -100,7 +100,7 @@ def test_a_loss_deep_in_a_backlog_heals_without_a_listing_once_it_is_superseded(
 def test_a_heartbeat_with_another_digest_is_not_believed(books, ingest):
     ingest.digests.put("node/c", "1")
     assert counts(books.receive(ingest.beat(10))) == {"unknown": 16}
-    assert books.account.resend_wanted()
+    assert books.tracker.resend_wanted()
 
 
 def test_a_node_deleted_while_ingest_was_down_is_gone_even_if_we_restart_during_the_listing(books, ingest):
@@ -119,14 +119,14 @@ def test_a_short_restart_of_ingest_is_a_gap_only_if_something_changed(books, ing
 def test_the_highest_epoch_is_followed_until_it_falls_silent(books, ingest):
     books.receive(*Ingest(epoch=2000).listing(10, node("a", 8)))
     assert counts(books.receive(ingest.put(11, node("a", 0)), ingest.beat(12))) == {"allocated": 8}
-    assert books.account.resend_wanted() is None
+    assert books.tracker.resend_wanted() is None
     books.receive(ingest.beat(11 + LIMIT / 2))
-    assert books.account.resend_wanted().min_epoch == 2001
+    assert books.tracker.resend_wanted().min_epoch == 2001
 
 
 def test_an_ingest_that_starts_with_a_lower_epoch_is_told_at_once(books, ingest):
     books.receive(*Ingest(epoch=5).listing(1, node()))
-    assert books.account.resend_wanted().min_epoch == 1001
+    assert books.tracker.resend_wanted().min_epoch == 1001
 
 
 def test_a_newer_ingest_that_cannot_reach_the_scheduler_displaces_nobody(books, ingest):
@@ -173,7 +173,7 @@ def test_a_malformed_event_is_set_aside_and_the_stream_goes_on(books, ingest, ch
     bad = json.dumps(Ingest(epoch=2000).listing(1)[0].model_dump(mode="json") | change).encode()
     snapshot = books.receive(bad, b"\xff", ingest.put(2, node("a", 8)))
     assert counts(snapshot) == {"free": 8, "allocated": 8}
-    assert [rejected.delivery.body for rejected in books.account.rejected] == [bad, b"\xff"]
+    assert [rejected.delivery.body for rejected in books.tracker.rejected] == [bad, b"\xff"]
     assert finding(snapshot, "rejected_events").evidence["events"] == 2
 
 
@@ -192,9 +192,9 @@ def test_a_failure_shows_before_the_figures_expire_and_goes_with_the_next_heartb
 
 def test_an_event_that_trips_a_bug_is_set_aside_and_its_node_is_not_believed(books, ingest, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(books.account.inventory.ledger, "put", lambda *_: 1 / 0)
+        patch.setattr(books.tracker.inventory.ledger, "put", lambda *_: 1 / 0)
         assert books.receive(ingest.put(1, node("b", 8)), ingest.beat(2)).status == "stale"
-    assert "ZeroDivisionError" in books.account.rejected[0].reason
+    assert "ZeroDivisionError" in books.tracker.rejected[0].reason
     assert counts(books.receive(*ingest.listing(3, node("b", 8)))) == {"allocated": 8}
 
 
@@ -210,10 +210,10 @@ def test_no_mangled_event_stops_accounting_or_its_next_start(books, seed):
             body = b'{"extra":1,' + event.model_dump_json().encode()[1:]
             value = chance.choice(list(re.finditer(rb'(?<=":)("[^"]*"|[\w.]+)', body)))
             mangled = body[: value.start()] + chance.choice(odd) + body[value.end() :]
-            books.account.receive(Delivery("", chance.choice([body, mangled]), 1, at(turn).timestamp()), at(turn))
+            books.tracker.receive(Delivery("", chance.choice([body, mangled]), 1, at(turn).timestamp()), at(turn))
         if turn % 25 == 0:
             books.snapshot(turn).model_dump_json()
-            books.account.demand(at(turn)).model_dump_json()
+            books.tracker.demand(at(turn)).model_dump_json()
             books.restart()
     assert counts(books.receive(*Ingest(epoch=2**51).listing(200, node()))) == {"free": 8}
     assert books.covered()[-1][1] == 200 + LIMIT

@@ -140,7 +140,7 @@ async def test_a_service_with_no_source_waits_for_nats_logs_no_secret_and_stops_
             metrics = http.get("/metrics", headers={"Authorization": "Bearer a-token-of-some-length"})
             assert 'gputally_service_errors_total{kind="nats"}' in metrics.text
             taken = await asyncio.to_thread(gputally, "serve", "ingest-htcondor", env=variables)
-            assert taken.returncode == 2 and f"127.0.0.1:{port}" in taken.stderr
+            assert taken.returncode == 2 and f"port {port} on 127.0.0.1 is taken" in taken.stderr
             server.restart(config=config % "hunter2")
             ingest.wait_until(lambda: http.get("/readyz").is_success, "it was ready")
             assert ingest.stop(signal.SIGINT) == 0

@@ -69,11 +69,11 @@ def test_waiting_jobs_survive_a_restart_and_hidden_names_stay_hidden(books):
     books.receive(*ingest.listing(0, node(held=1)), ingest.wait(1, job), ingest.beat(2))
     books.restart(hide_names=True)
     assert finding(books.snapshot(), "unschedulable_demand").since == at(2)
-    assert books.account.demand(books.now).gpus == 16
-    ledger = books.account.inventory.ledger
+    assert books.tracker.demand(books.now).gpus == 16
+    ledger = books.tracker.inventory.ledger
     assert not any(word in f"{ledger.nodes} {ledger.waiting} {books.snapshot()}" for word in ("secret", "'ada'"))
     books.receive(ingest.start(3, job.id))
-    assert books.account.demand(books.now).gpus == 0
+    assert books.tracker.demand(books.now).gpus == 0
 
 
 def test_no_job_is_called_unschedulable_where_the_nodes_could_not_be_read(books):
@@ -88,7 +88,7 @@ def test_no_job_is_called_unschedulable_where_the_nodes_could_not_be_read(books)
 def test_a_retired_source_has_no_units_and_no_findings_and_keeps_its_history(books):
     ingest = Ingest()
     books.receive(*ingest.listing(0, node(held=9)), ingest.beat(30))
-    books.account.retire(at(1000))
+    books.tracker.retire(at(1000))
     snapshot = books.snapshot(1000)
     assert (snapshot.retired, snapshot.groups, snapshot.findings) == (True, [], [])
     assert books.covered() == [(0, 30)]
@@ -134,12 +134,12 @@ def test_a_hurry_changes_neither_the_history_nor_the_last_word(tmp_path, source_
         else:
             events.append(ingest.put(second, node(name, chance.randrange(10))))
 
-    def outcome(hurried):
-        books = Books(tmp_path / str(hurried), source_type)
+    def outcome(catching_up):
+        books = Books(tmp_path / str(catching_up), source_type)
         with books.database:
-            books.account.inventory.hurried = hurried
+            books.tracker.inventory.catching_up = catching_up
             snapshot = books.receive(*events)
             rows = books.covered(), books.cursor.execute("FROM state_intervals ORDER BY ALL").fetchall()
-            return snapshot, books.account.inventory.ledger.nodes, books.finding_changes(), rows
+            return snapshot, books.tracker.inventory.ledger.nodes, books.finding_changes(), rows
 
     assert outcome(True) == outcome(False)

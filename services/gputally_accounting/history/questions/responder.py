@@ -12,9 +12,9 @@ from nats.aio.msg import Msg
 
 from gputally import subjects
 from gputally_accounting.history.questions.readers import Readers, refusal
-from gputally_runtime import service
 from gputally_runtime.messaging import bus
 from gputally_runtime.messaging.history_requests import ASK, EVERY_DATABASE, HELLO, MORE, PAGE, Hello, Reply, Request
+from gputally_runtime.tasks import start_task, stop
 
 _PAGE_BYTES = 900_000
 _KEPT_SECONDS = 60
@@ -37,7 +37,7 @@ class Responder:
             for subscription in subscriptions:
                 with suppress(*bus.TROUBLE):
                     await subscription.unsubscribe()
-            await service.stop(*self._answering)
+            await stop(*self._answering)
 
     async def _take(self, message: Msg) -> None:
         verb = message.subject.rpartition(".")[2]
@@ -49,7 +49,7 @@ class Responder:
             rest = self._rests.pop(message.data.decode(errors="replace"), None)
             await self._send(message, rest[1] if rest else b"")
         elif verb == ASK:
-            task = asyncio.create_task(self._answer(message))
+            task = start_task(self._answer(message))
             self._answering.add(task)
             task.add_done_callback(self._answering.discard)
 

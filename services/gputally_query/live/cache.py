@@ -26,7 +26,7 @@ class Changes:
     nodes: dict[tuple[str, str], NodeSnapshot] = field(default_factory=dict)
 
 
-class Mirror:
+class SnapshotCache:
     def __init__(self, site: Site) -> None:
         self.site = site
         self.doubted: set[str] = set()
@@ -70,7 +70,7 @@ class Mirror:
     def adopt(self, source: str, nodes: Iterable[NodeSnapshot]) -> None:
         """Takes these as all the source's nodes, whatever their order, if its snapshot's digest proves them so.
 
-        Only this can remove a node of which the last word was lost, and is no longer in the stream.
+        Only this can remove a node whose deletion message was lost, and is no longer in the stream.
         """
         present = {node.node: node for node in nodes if not node.gone}
         digests = DigestSet()

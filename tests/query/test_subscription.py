@@ -59,7 +59,7 @@ async def test_an_old_message_that_comes_again_changes_nothing(prod, query):
     await prod.send(subjects.source("prod"), old_snapshot)
     async with Announcer(prod.url, "later") as later:
         await later.show(facts("z", gpus=1))
-    await eventually(lambda: "later" in query.app.state.feed.site.sources)
+    await eventually(lambda: "later" in query.app.state.subscription.site.sources)
     assert await query.counts() == (1, 1)
 
 
@@ -97,8 +97,8 @@ async def test_nodes_are_unknown_while_a_message_is_lost_and_right_once_it_comes
 async def test_a_message_that_only_this_reader_lost_is_fetched_from_the_stream(prod, query, monkeypatch):
     await prod.show(facts("a"), facts("b"))
     await query.reaches(16)
-    mirror = query.app.state.feed.mirror
-    monkeypatch.setattr(mirror, "put_node", lambda _: monkeypatch.undo())
+    cache = query.app.state.subscription.cache
+    monkeypatch.setattr(cache, "put_node", lambda _: monkeypatch.undo())
     await prod.show(facts("a", held=8))
     await query.reaches(8)
 
@@ -106,7 +106,7 @@ async def test_a_message_that_only_this_reader_lost_is_fetched_from_the_stream(p
 async def test_messages_that_the_nats_client_drops_are_read_again(prod, query):
     await prod.show(facts("a"))
     await query.reaches(8)
-    subscriptions = query.app.state.feed.connection._subs.values()
+    subscriptions = query.app.state.subscription.connection._subs.values()
     [changes] = (each for each in subscriptions if each.subject == subjects.ALL_AVAILABILITY)
     changes._pending_bytes_limit = 1
     await prod.show(facts("a", held=5))
@@ -138,7 +138,7 @@ async def test_it_is_rebuilt_after_nats_restarts(nats, prod, query, wipe):
     await prod.show(facts("a"), facts("b"))
     await query.reaches(16)
     await asyncio.to_thread(nats.stop)
-    await eventually(lambda: not query.app.state.feed.connected)
+    await eventually(lambda: not query.app.state.subscription.connected)
     assert (await query.http.get("/readyz")).status_code == 503
     assert await query.counts() == (16, 16), "what is still valid is still served"
     await asyncio.to_thread(nats.restart, wipe=wipe)

@@ -11,16 +11,16 @@ from nats.aio.client import Client
 
 from gputally import subjects
 from gputally.base import utc_now
-from gputally_accounting.announcer import Announcer
-from gputally_accounting.messaging.consumer import BATCH, Delivery, Feed
-from gputally_accounting.sources.account import Account, Rejected
+from gputally_accounting.messaging.consumer import BATCH, Delivery, InventoryConsumer
+from gputally_accounting.snapshots import SnapshotPublisher
+from gputally_accounting.sources.tracker import Rejected, SourceTracker
 from gputally_accounting.store import Batch, Recorder
 from gputally_accounting.store.database import Cursor, transaction
 from gputally_runtime.backoff import Backoff
 from gputally_runtime.logs import describe, log
-from gputally_runtime.messaging.acknowledgements import wait_for
 from gputally_runtime.messaging.bus import TROUBLE
 from gputally_runtime.metrics import BACKLOG, ERRORS, EVENTS, LAG, LATENCY
+from gputally_runtime.tasks import wait_for
 
 _TICK_SECONDS = 0.25
 _KEPT_REJECTED = 1000
@@ -28,25 +28,25 @@ _KEPT_BYTES = 4096
 
 
 @dataclass
-class Desk:
-    """Everything that works on one source. A retired source has no feed."""
+class SourcePipeline:
+    """Everything that works on one source. A retired source has no consumer."""
 
-    account: Account
-    announcer: Announcer
-    feed: Feed | None
+    tracker: SourceTracker
+    publisher: SnapshotPublisher
+    consumer: InventoryConsumer | None
     resends: Backoff = field(default_factory=lambda: Backoff(2, 30))
     resend_after: float = 0
-    announced_at: float = field(default_factory=time.monotonic)
+    published_at: float = field(default_factory=time.monotonic)
     pause: float = 0
-    """Far behind, speaking gets a tenth of the time at most."""
+    """Far behind, publishing gets a tenth of the time at most."""
     started: bool = False
 
 
-class Bookkeeper:
+class EventProcessor:
     """Whatever arrives during one commit shares the next, so load makes batches larger instead of slower."""
 
     def __init__(self, bus: Client, cursor: Cursor, recorder: Recorder, *, keep_bodies: bool) -> None:
-        self.desks: dict[str, Desk] = {}
+        self.pipelines: dict[str, SourcePipeline] = {}
         self.wake = asyncio.Event()
         self._bus, self._cursor, self._recorder, self._keep_bodies = bus, cursor, recorder, keep_bodies
         self._complained_at = 0.0
@@ -55,24 +55,24 @@ class Bookkeeper:
         with ThreadPoolExecutor(1, "writer") as writer:
             while True:
                 await self._turn(writer)
-                if any(desk.feed and desk.feed.ready for desk in self.desks.values()):
+                if any(pipeline.consumer and pipeline.consumer.ready for pipeline in self.pipelines.values()):
                     self.wake.set()
-                waits = (desk.announcer.wait_seconds() for desk in self.desks.values() if desk.started)
+                waits = (pipeline.publisher.wait_seconds() for pipeline in self.pipelines.values() if pipeline.started)
                 await wait_for(self.wake, min((_TICK_SECONDS, *waits)))
 
     def catching_up(self) -> list[str]:
         """The sources that have many events still to be recorded."""
-        return [source for source, desk in self.desks.items() if not self._is_current(desk)]
+        return [source for source, pipeline in self.pipelines.items() if not self._is_current(pipeline)]
 
     async def _turn(self, writer: ThreadPoolExecutor) -> None:
-        desks = list(self.desks.values())
-        taken = [self._apply(desk) for desk in desks]
+        pipelines = list(self.pipelines.values())
+        taken = [self._apply(pipeline) for pipeline in pipelines]
         now, began = utc_now(), time.thread_time()
-        speaking = [desk for desk in desks if self._may_speak(desk)]
-        for desk in speaking:
-            desk.account.review(now)
-        pages = [page for desk in desks if (page := desk.account.save())]
-        rejected = [row for desk in desks if desk.account.rejected for row in self._rejected_rows(desk.account, now)]
+        publishing = [pipeline for pipeline in pipelines if self._may_publish(pipeline)]
+        for pipeline in publishing:
+            pipeline.tracker.review(now)
+        pages = [page for pipeline in pipelines if (page := pipeline.tracker.save())]
+        rejected = [row for each in pipelines for row in self._rejected_rows(each.tracker, now)]
         batch = self._recorder.take(pages)
         if batch or rejected:
             with LATENCY.labels("commit").time():
@@ -82,34 +82,34 @@ class Bookkeeper:
                 else:
                     await asyncio.get_running_loop().run_in_executor(writer, self._commit, batch, rejected)
         try:
-            for desk in speaking:
-                await desk.announcer.announce(utc_now())
-                desk.announced_at, desk.started = time.monotonic(), True
-                desk.pause = 10 * (time.thread_time() - began)
-            for desk, deliveries in zip(desks, taken, strict=True):
-                await self._follow_up(desk, deliveries)
+            for pipeline in publishing:
+                await pipeline.publisher.publish(utc_now())
+                pipeline.published_at, pipeline.started = time.monotonic(), True
+                pipeline.pause = 10 * (time.thread_time() - began)
+            for pipeline, deliveries in zip(pipelines, taken, strict=True):
+                await self._follow_up(pipeline, deliveries)
         except TROUBLE as error:
             ERRORS.labels("announce").inc()
             log.debug("could not publish", cause=describe(error))
 
-    def _apply(self, desk: Desk) -> list[Delivery]:
-        if not (desk.feed and desk.feed.ready):
+    def _apply(self, pipeline: SourcePipeline) -> list[Delivery]:
+        if not (pipeline.consumer and pipeline.consumer.ready):
             return []
-        deliveries, inventory, now = desk.feed.take(), desk.account.inventory, utc_now()
-        inventory.hurried = desk.feed.backlog > BATCH + len(inventory.ledger.nodes)
+        deliveries, inventory, now = pipeline.consumer.take(), pipeline.tracker.inventory, utc_now()
+        inventory.catching_up = pipeline.consumer.backlog > BATCH + len(inventory.ledger.nodes)
         for delivery in deliveries:
-            desk.account.receive(delivery, now)
+            pipeline.tracker.receive(delivery, now)
         return deliveries
 
     @staticmethod
-    def _is_current(desk: Desk) -> bool:
-        feed = desk.feed
-        return feed is None or (feed.backlog < 200 if desk.started else feed.caught_up)
+    def _is_current(pipeline: SourcePipeline) -> bool:
+        consumer = pipeline.consumer
+        return consumer is None or (consumer.backlog < 200 if pipeline.started else consumer.caught_up)
 
-    def _may_speak(self, desk: Desk) -> bool:
-        """Far behind, most of what could be said is out of date already, and saying it would slow catching up."""
-        silence = time.monotonic() - desk.announced_at
-        return self._is_current(desk) or silence > max(20 if desk.account.stale else 3, desk.pause)
+    def _may_publish(self, pipeline: SourcePipeline) -> bool:
+        """Far behind, most snapshots are out of date already, and sending them would slow catching up."""
+        silence = time.monotonic() - pipeline.published_at
+        return self._is_current(pipeline) or silence > max(20 if pipeline.tracker.stale else 3, pipeline.pause)
 
     def _commit(self, batch: Batch, rejected: list[tuple[object, ...]]) -> None:
         with nullcontext() if batch.one_row and not rejected else transaction(self._cursor):
@@ -122,17 +122,19 @@ class Bookkeeper:
                     [_KEPT_REJECTED],
                 )
 
-    def _rejected_rows(self, account: Account, now: datetime) -> list[tuple[object, ...]]:
+    def _rejected_rows(self, tracker: SourceTracker, now: datetime) -> list[tuple[object, ...]]:
+        if not tracker.rejected:
+            return []
         rejected: list[Rejected]
-        rejected, account.rejected = account.rejected, []
+        rejected, tracker.rejected = tracker.rejected, []
         ERRORS.labels("rejected_event").inc(len(rejected))
         if time.monotonic() - self._complained_at > 1:
             self._complained_at = time.monotonic()
-            log.warning("set aside malformed events", source=account.source, reason=rejected[-1].reason)
+            log.warning("set aside malformed events", source=tracker.source, reason=rejected[-1].reason)
         kept = _KEPT_BYTES if self._keep_bodies else 0
         return [
             (
-                account.source,
+                tracker.source,
                 now.replace(tzinfo=None),
                 delivery.subject,
                 reason,
@@ -141,25 +143,25 @@ class Bookkeeper:
             for delivery, reason in rejected[-50:]
         ]
 
-    async def _follow_up(self, desk: Desk, deliveries: list[Delivery]) -> None:
-        feed, source = desk.feed, desk.account.source
-        if feed is None:
+    async def _follow_up(self, pipeline: SourcePipeline, deliveries: list[Delivery]) -> None:
+        consumer, source = pipeline.consumer, pipeline.tracker.source
+        if consumer is None:
             return
         if deliveries:
-            await feed.acknowledge(deliveries[-1])
+            await consumer.acknowledge(deliveries[-1])
             lag = max(0, time.time() - deliveries[-1].stored_at)
             EVENTS.labels(source).inc(len(deliveries))
             LATENCY.labels("event").observe(lag)
             LAG.labels(source).set(lag)
-        elif feed.caught_up:
+        elif consumer.caught_up:
             LAG.labels(source).set(0)
-        BACKLOG.labels(source).set(feed.backlog)
-        if (request := desk.account.resend_wanted()) is None:
-            if not desk.account.stale:
-                desk.resends.reset()
-                desk.resend_after = min(desk.resend_after, time.monotonic() + 0.5)
-        elif feed.backlog < 200 and time.monotonic() >= desk.resend_after and self._bus.is_connected:
+        BACKLOG.labels(source).set(consumer.backlog)
+        if (request := pipeline.tracker.resend_wanted()) is None:
+            if not pipeline.tracker.stale:
+                pipeline.resends.reset()
+                pipeline.resend_after = min(pipeline.resend_after, time.monotonic() + 0.5)
+        elif consumer.backlog < 200 and time.monotonic() >= pipeline.resend_after and self._bus.is_connected:
             await self._bus.publish(subjects.resend(source), request.model_dump_json().encode())
-            desk.account.resend_asked()
-            desk.resend_after = time.monotonic() + desk.resends.next()
+            pipeline.tracker.resend_asked()
+            pipeline.resend_after = time.monotonic() + pipeline.resends.next()
             ERRORS.labels("resend").inc()

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from gputally import subjects
 from gputally.availability import Group, ModelSnapshot, NodeSnapshot, SourceSnapshot
-from gputally_accounting.sources.account import Account
+from gputally_accounting.sources.tracker import SourceTracker
 from gputally_runtime.backoff import Backoff
 from gputally_runtime.logs import log
 from gputally_runtime.messaging.acknowledgements import InFlight
@@ -23,10 +23,10 @@ _MOST_SUBJECT_BYTES = 3900
 """NATS drops a connection that sends a longer line."""
 
 
-class Announcer:
-    def __init__(self, bus: Client, account: Account, database: str, epoch: int, refresh_seconds: float) -> None:
-        self._bus, self._account, self._database = bus, account, database
-        self._source, self._inventory = account.source, account.inventory
+class SnapshotPublisher:
+    def __init__(self, bus: Client, tracker: SourceTracker, database: str, epoch: int, refresh_seconds: float) -> None:
+        self._bus, self._tracker, self._database = bus, tracker, database
+        self._source, self._inventory = tracker.source, tracker.inventory
         self._epoch, self._sequence = epoch, 0
         self._refresh_seconds = refresh_seconds
         self._in_flight = InFlight[str | None](bus, lambda: None)
@@ -50,30 +50,30 @@ class Announcer:
                 self._inventory.changed_nodes.add(subjects.name_of(second))
             else:
                 self._models.setdefault(subjects.name_of(first), None)
-        self._account.changed = True
+        self._tracker.changed = True
 
     def wait_seconds(self) -> float:
         """Until something that was put off may go."""
         waits = [self._source_after] * self._source_due + [self._demand_after] * self._demand_due
         return max(0.001, min(waits) - time.monotonic()) if waits and self._bus.is_connected else 1
 
-    async def announce(self, now: datetime) -> None:
+    async def publish(self, now: datetime) -> None:
         """Nodes go first, since the source's snapshot carries their digest."""
         inventory = self._inventory
         del inventory.changed_findings[:-_MOST_UNSENT_FINDINGS]
         if not self._bus.is_connected:
             return
         clock = time.monotonic()
-        self._mend_losses(clock)
-        if self._account.changed or clock - self._refreshed_at >= self._refresh_seconds:
+        self._repeat_lost(clock)
+        if self._tracker.changed or clock - self._refreshed_at >= self._refresh_seconds:
             self._source_due = self._demand_due = self._models_due = True
-            self._account.changed, self._refreshed_at = False, clock
+            self._tracker.changed, self._refreshed_at = False, clock
         self._source_due |= bool(inventory.changed_nodes)
         self._demand_due |= inventory.changed_demand
         inventory.changed_demand = False
         self._rotate(clock)
         while inventory.changed_nodes:
-            await self._announce_node(inventory.changed_nodes.pop(), now)
+            await self._publish_node(inventory.changed_nodes.pop(), now)
             if self._sequence % 64 == 0:
                 await asyncio.sleep(0)
         changes, inventory.changed_findings = inventory.changed_findings, []
@@ -81,11 +81,11 @@ class Announcer:
             if len(body := _json(change)) <= self._bus.max_payload:
                 await self._bus.publish(subjects.findings(self._source), body)
         if self._source_due and clock >= self._source_after:
-            await self._announce_source(now)
+            await self._publish_source(now)
         if self._demand_due and clock >= self._demand_after:
-            await self._announce_demand(now)
+            await self._publish_demand(now)
 
-    def _mend_losses(self, clock: float) -> None:
+    def _repeat_lost(self, clock: float) -> None:
         if self._in_flight.settle() and not self._lost:
             self._backoff.reset()
         if trouble := self._in_flight.trouble():
@@ -97,7 +97,7 @@ class Announcer:
         if self._lost and clock >= self._retry_at:
             self._inventory.changed_nodes.update(name for name in self._lost if name is not None)
             self._lost.clear()
-            self._account.changed = True
+            self._tracker.changed = True
 
     def _rotate(self, clock: float) -> None:
         """Repeats nodes at a fixed rate, so that a large cluster costs no more than a small one."""
@@ -110,7 +110,7 @@ class Announcer:
             names = [self._rotation.popleft() for _ in range(min(count, len(self._rotation)))]
             self._inventory.changed_nodes.update(name for name in names if name in nodes)
 
-    async def _announce_node(self, name: str, now: datetime) -> None:
+    async def _publish_node(self, name: str, now: datetime) -> None:
         subject = subjects.node(self._source, name)
         if node := self._inventory.ledger.nodes.get(name):
             self.tombstones.pop(subject, None)
@@ -122,17 +122,17 @@ class Announcer:
             body = _json(node.model_copy(update={"facts": None, "units": [], "findings": []}))
         await self._send(subject, body, name)
 
-    async def _announce_source(self, now: datetime) -> None:
+    async def _publish_source(self, now: datetime) -> None:
         started = time.thread_time()
-        snapshot = self._account.snapshot(now).model_copy(update={**self._stamp(), "database": self._database})
+        snapshot = self._tracker.snapshot(now).model_copy(update={**self._stamp(), "database": self._database})
         while len(body := _json(snapshot)) > self._bus.max_payload and snapshot.findings:
             snapshot = snapshot.model_copy(update={"findings": snapshot.findings[: len(snapshot.findings) // 2]})
         await self._send(subjects.source(self._source), body)
-        await self._announce_models(snapshot)
+        await self._publish_models(snapshot)
         pause = max(3 * (time.thread_time() - started), len(body) / _SNAPSHOT_BYTES_PER_SECOND)
         self._source_due, self._source_after = False, time.monotonic() + min(pause, 1)
 
-    async def _announce_models(self, snapshot: SourceSnapshot) -> None:
+    async def _publish_models(self, snapshot: SourceSnapshot) -> None:
         by_model: dict[str, list[Group]] = {model: [] for model in self._models}
         for group in snapshot.groups:
             by_model.setdefault(group.model, []).append(group)
@@ -159,9 +159,9 @@ class Announcer:
                 self.tombstones[subject] = time.monotonic()
         self._models_due = False
 
-    async def _announce_demand(self, now: datetime) -> None:
+    async def _publish_demand(self, now: datetime) -> None:
         started = time.thread_time()
-        demand = self._account.demand(now).model_copy(update=self._stamp())
+        demand = self._tracker.demand(now).model_copy(update=self._stamp())
         while len(body := _json(demand)) > self._bus.max_payload and demand.groups:
             demand = demand.model_copy(update={"groups": demand.groups[: len(demand.groups) // 2]})
         await self._send(subjects.demand(self._source), body)
