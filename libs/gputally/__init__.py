@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from gputally.following import current, follow
     from gputally.http_client import HttpClient
 
+__version__ = "0.2.0"
+
 __all__ = [
     "Availability",
     "DemandSnapshot",

@@ -6,7 +6,20 @@ from typing import Self
 
 from pydantic import Field
 
-from gputally.base import STATES, Count, Gigabytes, Kind, Message, SourceStatus, SourceType, State, Tier, Time, UnitType
+from gputally.base import (
+    STATES,
+    AnyState,
+    AnyStatus,
+    AnyTier,
+    Count,
+    Gigabytes,
+    Kind,
+    Message,
+    SourceType,
+    Tier,
+    Time,
+    UnitType,
+)
 from gputally.facts import NodeFacts, Resources
 from gputally.findings import MOST_FINDINGS, Finding, worst_first
 
@@ -17,7 +30,7 @@ class Group(UnitType):
     """The units of one type and tier, in one source or on one node. The seven states sum to `total`."""
 
     source: str
-    tier: Tier = "shared"
+    tier: AnyTier = "shared"
     total: Count = 0
     free: Count = 0
     reserved: Count = 0
@@ -42,7 +55,7 @@ class Group(UnitType):
 
 class SourceDetails(Message):
     type: SourceType
-    status: SourceStatus
+    status: AnyStatus
     valid_until: Time = Field(description="The last verified heartbeat plus the source's limit")
     physical_gpus: int | None = Field(None, description="Cards, summed over the nodes where they can be counted")
     last_heartbeat: Time | None = None
@@ -113,7 +126,7 @@ class ModelSnapshot(Message):
     sequence: int = 0
     as_of: Time
     valid_until: Time
-    status: SourceStatus
+    status: AnyStatus
     simulated: bool = False
     groups: list[Group] = Field(default_factory=list)
 
@@ -122,8 +135,8 @@ class Units(Message):
     """Some units of one device that are in one state."""
 
     device: str
-    tier: Tier
-    state: State
+    tier: AnyTier
+    state: AnyState
     count: Count
     reason: str | None = Field(None, description="Why they are unavailable, unknown, stranded or reserved")
     backfill_available: Count = 0
@@ -176,7 +189,7 @@ class TraceStep(Message):
 class NodeDetail(NodeSnapshot):
     """`/v1/nodes/{source}/{node}` and `gputally explain --json`."""
 
-    status: SourceStatus
+    status: AnyStatus
     valid_until: Time
     trace: list[TraceStep] = Field(default_factory=list)
 

@@ -1,15 +1,48 @@
 """The vocabulary that every message shares."""
 
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    Field,
+    GetCoreSchemaHandler,
+    GetJsonSchemaHandler,
+)
+from pydantic_core import core_schema
+
+
+@dataclass(frozen=True)
+class MayGrow:
+    """Marks an enumeration in an answer. A value that a later release adds is read as `read_as`, or else as it is."""
+
+    read_as: str | None = None
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> core_schema.CoreSchema:
+        later = core_schema.no_info_after_validator_function(
+            lambda text: self.read_as or text, core_schema.str_schema()
+        )
+        as_text = core_schema.simple_ser_schema("str")
+        return core_schema.union_schema([handler(source), later], mode="left_to_right", serialization=as_text)
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        return handler(schema["choices"][0])
+
 
 SourceType = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$", description="The scheduler, such as kubernetes")]
 SourceStatus = Literal["fresh", "degraded", "stale"]
 Kind = Literal["whole", "partition", "fractional", "virtual"]
 Tier = Literal["prioritized", "shared"]
 State = Literal["free", "reserved", "stranded", "allocated", "backfill", "unavailable", "unknown"]
+
+AnyKind = Annotated[Kind, MayGrow()]
+AnyTier = Annotated[Tier, MayGrow()]
+AnyState = Annotated[State, MayGrow()]
+AnyStatus = Annotated[SourceStatus, MayGrow("degraded")]
 
 KINDS: tuple[Kind, ...] = get_args(Kind)
 TIERS: tuple[Tier, ...] = get_args(Tier)
@@ -47,7 +80,7 @@ class UnitType(Message):
     vendor: str = "unknown"
     model: str = Field(UNKNOWN_MODEL, description="Upper case, without vendor, form factor or memory: A100, L40S")
     memory_gb: Gigabytes | None = Field(None, description="The marketed memory of one unit")
-    kind: Kind = "whole"
+    kind: AnyKind = "whole"
     profile: str | None = Field(None, description="A partition's profile, such as 1g.10gb")
 
     @property

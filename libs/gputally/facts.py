@@ -3,11 +3,11 @@
 Facts hold nothing that changes while the node does not, such as the time of a poll, because a change is an event.
 """
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from gputally.base import Count, Message, Time, UnitType
+from gputally.base import Count, MayGrow, Message, Time, UnitType
 from gputally.findings import Finding
 
 
@@ -15,7 +15,7 @@ class Taint(Message):
     key: str
     value: str = ""
     effect: str = "NoSchedule"
-    sort: Literal["ordinary", "blocking", "dedicating"] = Field(
+    sort: Annotated[Literal["ordinary", "blocking", "dedicating"], MayGrow("blocking")] = Field(
         "dedicating", description="Ordinary taints mean nothing, blocking ones stop everybody, dedicating ones reserve"
     )
 

@@ -1,13 +1,14 @@
 """Findings: what is wrong, the evidence, since when, and what to do."""
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
-from gputally.base import Message, Time
+from gputally.base import MayGrow, Message, Time
 
 Severity = Literal["error", "warning", "info"]
+AnySeverity = Annotated[Severity, MayGrow("warning")]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
 MOST_FINDINGS = 200
 """How many findings a snapshot or an availability answer carries; `/v1/findings` pages through all."""
@@ -17,7 +18,7 @@ class Finding(Message):
     """Names of users and workloads appear only under the evidence keys `users` and `workloads`, to be hideable."""
 
     code: str
-    severity: Severity
+    severity: AnySeverity
     source: str = ""
     node: str | None = None
     about: str = Field("", description="Tells apart findings of one code on one node: a resource, a job shape")
@@ -35,7 +36,7 @@ class Finding(Message):
 class FindingChanged(Finding):
     """On `gputally.v1.findings.<source>`."""
 
-    change: Literal["opened", "closed"]
+    change: Annotated[Literal["opened", "closed"], MayGrow()]
     at: Time
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from gputally import quantities
-from gputally.base import Kind, Message, Time
+from gputally.base import Kind, MayGrow, Message, Time
 from gputally.errors import InputError
 
 
@@ -83,7 +83,7 @@ class FitAnswer(Message):
     caveats: list[str] = Field(description="What was not checked")
     nodes: list[NodeFit] = Field(description="Where, best fit first; cut at the request's limit")
     why_not: list[WhyNot] = Field(description="Why the other nodes cannot, nearest miss first")
-    verdict: Literal["yes", "no", "unknown"] = "unknown"
+    verdict: Annotated[Literal["yes", "no", "unknown"], MayGrow("unknown")] = "unknown"
     total_nodes: int = Field(0, description="How many nodes have placements, with or without eviction")
     as_of: Time | None = None
     valid_until: Time | None = Field(None, description="When the first of the sources behind the answer expires")

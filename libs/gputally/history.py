@@ -4,7 +4,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from gputally.base import Gigabytes, Kind, Message, State, Tier, Time
+from gputally.base import AnyKind, AnyState, AnyTier, Gigabytes, Kind, MayGrow, Message, State, Tier, Time
 
 Dimension = Literal[
     "source", "vendor", "model", "memory_gb", "memory_band", "kind", "profile", "tier", "owner_class",
@@ -110,16 +110,16 @@ class Answer(Message):
 class UsageRow(Message):
     """Only `kind`, `gpu_hours` and the dimensions asked for are present."""
 
-    kind: Kind
+    kind: AnyKind
     source: str | None = None
     vendor: str | None = None
     model: str | None = None
     memory_gb: Gigabytes | None = None
     memory_band: str | None = None
     profile: str | None = None
-    tier: Tier | None = None
+    tier: AnyTier | None = None
     owner_class: str | None = None
-    state: State | None = None
+    state: AnyState | None = None
     reason: str | None = None
     node: str | None = None
     user: str | None = None
@@ -140,10 +140,10 @@ class Share(Message):
 class Totals(Message):
     """The hours of one kind of unit. Unknown time is never spread over the other states."""
 
-    kind: Kind
+    kind: AnyKind
     total_hours: float = Field(description="Capacity times time")
     known_hours: float = Field(description="All but `unknown`")
-    hours: dict[State, float]
+    hours: dict[AnyState, float]
     backfill_available_hours: float = Field(description="Idle hours that were on offer to backfill")
     coverage: Share = Field(description="Known hours, of total hours")
     allocated: Share = Field(description="Of known hours")
@@ -152,7 +152,7 @@ class Totals(Message):
 
 class Usage(Answer):
     by: list[str]
-    basis: Literal["states", "holders"] = Field(
+    basis: Annotated[Literal["states", "holders"], MayGrow()] = Field(
         "states", description="By user or project, rows are holders' hours, and two jobs on one GPU both count"
     )
     rows: list[UsageRow]
@@ -169,9 +169,9 @@ class BackfillSeries(Message):
 class KindSeries(Message):
     """Mean units in each step. Null is a gap, where nothing was recorded; a stale source shows as `unknown`."""
 
-    kind: Kind
-    states: dict[State, Means]
-    backfill: dict[Tier, BackfillSeries]
+    kind: AnyKind
+    states: dict[AnyState, Means]
+    backfill: dict[AnyTier, BackfillSeries]
     waiting: Means = Field(description="Units that waiting jobs want; null where no queue was known")
 
 
@@ -187,9 +187,9 @@ class History(Steps):
 class HeatmapRow(Message):
     source: str
     node: str
-    kind: Kind
+    kind: AnyKind
     models: list[str]
-    states: dict[State, Means] = Field(description="Mean units in each step; states that never occur are left out")
+    states: dict[AnyState, Means] = Field(description="Mean units in each step; states that never occur are left out")
 
 
 class Heatmap(Steps):
@@ -201,16 +201,16 @@ class Heatmap(Steps):
 class StateSpan(Message):
     start: Time
     end: Time
-    kind: Kind
-    states: dict[State, int]
+    kind: AnyKind
+    states: dict[AnyState, int]
     reasons: list[str] = Field(default_factory=list)
 
 
 class HolderSpan(Message):
     start: Time
     end: Time
-    kind: Kind
-    state: State = Field(description="`allocated` or `backfill`")
+    kind: AnyKind
+    state: AnyState = Field(description="`allocated` or `backfill`")
     workload: str
     user: str | None = None
     project: str | None = None

@@ -13,6 +13,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 from pydantic import BaseModel, ValidationError
 
+from gputally import __version__
 from gputally.availability import Availability, NodeDetail, NodePage
 from gputally.base import Kind, State, Tier, utc_now
 from gputally.demand import Demand
@@ -41,6 +42,7 @@ class HttpClient:
         if not (token.isascii() and token.isprintable()):
             raise InputError("the token must be printable ASCII")
         self.headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self.headers["User-Agent"] = f"gputally/{__version__}"
         self._timeout = timeout
         self._opener = build_opener(ProxyHandler({} if self.is_local else None))
 
@@ -128,7 +130,7 @@ class HttpClient:
         except (ValueError, KeyError, TypeError):
             return UnreachableError(f"{self.url} answered HTTP {status}, and not as a gputally query service does")
         if code == "unauthorized":
-            fault = "refused the token" if self.headers else "needs a token"
+            fault = "refused the token" if "Authorization" in self.headers else "needs a token"
             return UnreachableError(
                 f"the query service at {self.url} {fault}; set GPUTALLY_HTTP_TOKEN to the right one"
             )

@@ -14,7 +14,7 @@ from nats.errors import Error as NatsError
 from nats.errors import NoRespondersError, NoServersError
 from pydantic import ValidationError
 
-from gputally import subjects
+from gputally import __version__, subjects
 from gputally.availability import Availability, SourceSnapshot
 from gputally.base import utc_now
 from gputally.errors import InputError, UnreachableError
@@ -22,7 +22,12 @@ from gputally.latest import LatestSnapshots
 
 _ANSWER_SECONDS = 10
 # The client's own ping, every two minutes, would hide a dead link for longer than any figure holds.
-_DEFAULTS = {"name": "gputally subscriber", "connect_timeout": 5, "ping_interval": 5, "max_outstanding_pings": 3}
+_DEFAULTS = {
+    "name": f"gputally subscriber {__version__}",
+    "connect_timeout": 5,
+    "ping_interval": 5,
+    "max_outstanding_pings": 3,
+}
 _ONCE = {"allow_reconnect": False, "max_reconnect_attempts": 1, "reconnect_time_wait": 0}
 _NOT_FOUND = 404
 

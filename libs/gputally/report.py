@@ -2,8 +2,8 @@
 
 from pydantic import Field
 
-from gputally.base import Kind, Message, Time
-from gputally.findings import Severity
+from gputally.base import AnyKind, Message, Time
+from gputally.findings import AnySeverity
 from gputally.history import Answer, Filters, History, Totals
 
 
@@ -24,7 +24,7 @@ class Use(Totals):
 
 class Entry(Message):
     name: str | None = Field(description="A user, a project, a node or a reason; null where the source names none")
-    kind: Kind
+    kind: AnyKind
     gpu_hours: float
     source: str | None = None
     detail: str = Field("", description="Models, GPU ids or a reason")
@@ -41,7 +41,7 @@ class Ranking(Message):
 class Utilisation(Message):
     """Of the held hours for which the scheduler measured how busy the GPU was."""
 
-    kind: Kind
+    kind: AnyKind
     held_hours: float
     measured_hours: float
     mean_percent: float = Field(description="Of measured hours")
@@ -56,7 +56,7 @@ class Evictions(Message):
 
 
 class Waiting(Message):
-    kind: Kind
+    kind: AnyKind
     gpu_hours: float = Field(description="Units wanted, times the time for which they were")
     before_hours: float | None = None
     mean_gpus: float = Field(description="Over the time in which a queue was known")
@@ -68,7 +68,7 @@ class Waiting(Message):
 
 class FindingSummary(Message):
     code: str
-    severity: Severity
+    severity: AnySeverity
     source: str
     hours: float = Field(description="Summed over its nodes")
     nodes: int

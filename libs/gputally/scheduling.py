@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, StrictBool, StrictFloat, StrictInt, StrictStr
 
-from gputally.base import Count, Message, SourceStatus, Tier, Time, UnitType
+from gputally.base import AnyStatus, AnyTier, Count, MayGrow, Message, Time, UnitType
 from gputally.fit import FitAnswer, JobShape, Name
 
 SCHEDULER_NAME = "bp-scheduler"
@@ -64,7 +64,7 @@ class SizeFragmentation(Message):
 class GroupPreview(UnitType):
     """The nodes that have units of one type and tier. Idle units are the free and the reserved ones."""
 
-    tier: Tier = "shared"
+    tier: AnyTier = "shared"
     nodes: Count
     total: Count
     free: Count
@@ -80,11 +80,11 @@ class Preview(Message):
     """`/v1/scheduler/{source}/preview` and `gputally scheduler preview --json`."""
 
     source: str
-    status: SourceStatus
+    status: AnyStatus
     as_of: Time
     valid_until: Time
     simulated: bool = False
-    strategy: Strategy
+    strategy: Annotated[Strategy, MayGrow()]
     nodes: Count = Field(description="GPU nodes")
     whole_nodes_free: Count = Field(description="Nodes on which every unit is idle and can be had")
     whole_nodes_free_if_packed: Count = Field(description="The same, had the present workload been packed")
@@ -120,7 +120,7 @@ class Placement(Message):
     """A job description, and whether the job could start now."""
 
     source: str
-    format: Format
+    format: Annotated[Format, MayGrow()]
     text: str = Field(description="The file to submit; for Snakemake, the profile, with the rule's block as a comment")
     filename: str = Field(description="A name to save it under")
     rule: str | None = Field(None, description="For Snakemake, the `threads:` and `resources:` block of a rule")
