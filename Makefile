@@ -8,7 +8,7 @@ INSTALL := $(BIN)/python -m pip install -qq --disable-pip-version-check --constr
 # Without cached bytecode, every service that starts would compile its source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo run test test-real test-nats lint bench docs constraints
+.PHONY: help demo run images test test-real test-nats lint bench docs constraints
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-12s %s\n", $$1, $$2 }'
@@ -18,6 +18,9 @@ demo: .venv/.runtime ## Run the stack on a simulated site
 
 run: .venv/.runtime ## Run it on real sources: make run ARGS="--kubeconfig FILE --collector HOST"
 	@exec $(BIN)/gputally run $(ARGS)
+
+images: ## Build the container image, with stand-ins for base images that cannot be pulled
+	@deploy/images/build
 
 test: .venv/.dev ## The tests that need only nats-server
 	$(PYTEST) -m "not real" $(ARGS)

@@ -11,7 +11,8 @@ x-confined: &confined
 
 x-gputally: &gputally
   <<: *confined
-  build: .
+  image: gputally:${IMAGE_TAG:-local}
+  pull_policy: never
   init: true
 
 x-service: &service
@@ -43,6 +44,8 @@ services:
   # Generates a password for each service, in a volume that only that service mounts, and NATS's configuration.
   passwords:
     <<: *gputally
+    # Everything waits for this service, so the one image is built here.
+    build: .
     command: [nats-config, --write, /nats, --anonymous]
     network_mode: none
     volumes:
@@ -54,17 +57,27 @@ services:
 
   nats:
     <<: *confined
-    image: nats:2.15-alpine
+    image: nats:2.15.1-alpine
     command: [nats-server, --config, /nats/nats.conf, --store_dir, /nats, --addr, 0.0.0.0, --http_port, "8222"]
+    init: true
     restart: unless-stopped
     depends_on:
       passwords: {condition: service_completed_successfully}
     ports: ["127.0.0.1:${NATS_PORT:-4222}:4222"]
     volumes: ["nats:/nats"]
     healthcheck:
-      test: [CMD, wget, -q, -Y, "off", -O, /dev/null, "http://127.0.0.1:8222/healthz"]
+      # After one failed write, NATS stores nothing more until it is restarted, and Docker does not restart an unhealthy
+      # container. So the third failure in a row ends the server. One that is still loading its store is left alone.
+      test:
+        - CMD-SHELL
+        - |
+          wget -q -T 4 -Y off -O /dev/null http://127.0.0.1:8222/healthz && rm -f /tmp/failures && exit 0
+          netstat -ltn | grep -q ':4222 ' && echo >>/tmp/failures && [ $$(wc -l </tmp/failures) -ge 3 ] &&
+            echo 'Restarting NATS: /healthz failed three times. Is its disk full?' >/proc/1/fd/2 &&
+            killall -KILL nats-server
+          exit 1
       interval: 5s
-      timeout: 5s
+      timeout: 10s
       start_period: 60s
 
   ingest-kubernetes:

@@ -96,7 +96,7 @@ nats:
   streamReplicas: 1
 
   # The bundled server.
-  image: nats:2.15-alpine
+  image: nats:2.15.1-alpine
   storage: {size: 4Gi, className: ""}
   resources:
     requests: {cpu: 100m, memory: 128Mi}
