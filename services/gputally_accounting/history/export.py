@@ -9,11 +9,11 @@ import duckdb
 from gputally.base import utc_now
 from gputally.errors import InputError
 from gputally.periods import HOUR, micros
-from gputally_accounting.history.backups import consistent_copy, quoted
+from gputally_accounting.history.copies import consistent_copy, scratch_near
 from gputally_accounting.history.questions import measures
 from gputally_accounting.history.questions.segments import Statement, plan, rows_within
 from gputally_accounting.history.questions.windows import SourcePast, read_pasts
-from gputally_accounting.store.database import Cursor, Database
+from gputally_accounting.store.database import Cursor, Database, quoted
 from gputally_accounting.store.journal import fold
 from gputally_accounting.store.schema import TOPICS
 from gputally_core.csv_text import FORMULA
@@ -41,8 +41,8 @@ class Selection(NamedTuple):
 def export(settings: Settings, folder: Path, file_format: Format, selection: Selection) -> dict[Path, int]:
     """Returns the rows of each file. It works on a copy, so accounting may be running."""
     with (
-        consistent_copy(settings.data_path, settings) as copy,
-        Database.open(copy.parent, settings, either_sort=True) as database,
+        scratch_near(folder) as scratch,
+        Database.open(consistent_copy(settings.data_path, settings, scratch).parent, settings, either_sort=True) as database,
         database.cursor() as cursor,
     ):
         fold(database, cursor)
@@ -57,10 +57,14 @@ def export(settings: Settings, folder: Path, file_format: Format, selection: Sel
         if taken := next((path for path in tables if path.exists()), None):
             raise InputError(f"{taken} exists already; name an empty directory")
         try:
-            folder.mkdir(parents=True, exist_ok=True)
-            return {path: _write(cursor, statement, path, file_format) for path, statement in tables.items()}
-        except (OSError, duckdb.IOException) as error:
-            raise InputError(f"cannot write in {folder}: {getattr(error, 'strerror', error)}") from None
+            rows = {path: _write(cursor, table, scratch / path.name, file_format) for path, table in tables.items()}
+        except duckdb.IOException as error:
+            raise InputError(f"cannot write in {folder}: {error}") from None
+        # Only now, so that an export which fails can be run again.
+        folder.mkdir(parents=True, exist_ok=True)
+        for path in tables:
+            (scratch / path.name).rename(path)
+        return rows
 
 
 def _tables(pasts: list[SourcePast], selection: Selection, hide_names: bool) -> Iterator[tuple[str, Statement]]:

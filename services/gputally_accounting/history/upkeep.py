@@ -1,4 +1,4 @@
-"""The thread that folds the journal, rolls up days, applies retention and makes backups."""
+"""The thread that folds the journal, rolls up days, applies retention and makes the copies that are asked for."""
 
 import threading
 import time
@@ -8,7 +8,7 @@ import duckdb
 
 from gputally.base import utc_now
 from gputally.periods import micros, zone_named
-from gputally_accounting.history.backups import serve_copies
+from gputally_accounting.history.copies import serve_copies
 from gputally_accounting.history.questions.readers import stand_back
 from gputally_accounting.history.questions.windows import read_pasts
 from gputally_accounting.history.rollups import roll_up, thin
@@ -34,10 +34,11 @@ class Upkeep(threading.Thread):
 
     def run(self) -> None:
         stand_back()
-        while not self._stopping.is_set():
+        while not (self._stopping.is_set() or self._database.damage):
             try:
                 self._work(self._cursor)
             except Exception as error:
+                self._database.note(error)
                 if not self._stopping.is_set():
                     log.error("the upkeep of history failed", cause=describe(error))
             self._stopping.wait(_LOOK_SECONDS)

@@ -16,7 +16,7 @@ def command(settings: Settings, file: Path) -> None:
     """Check the backup FILE and put it in place, while accounting is stopped. The database that was there is kept."""
     from gputally_accounting.history.backups import restore
 
-    kept = restore(settings.data_path, file)
+    kept = restore(settings.data_path, settings, file)
     say(f"Restored {file} into {settings.data_path}")
     if kept:
         say(f"The database that was there is now {kept}")

@@ -11,13 +11,13 @@ import duckdb
 
 from gputally.errors import GputallyError, InputError
 from gputally.periods import HOUR, SECOND, moment_of, zone_named
-from gputally_accounting.history.backups import quoted
 from gputally_accounting.history.importing import files, intervals
 from gputally_accounting.history.importing.polls import Polls, time_polls
 from gputally_accounting.history.importing.replacing import replace_imports
 from gputally_accounting.history.questions.windows import read_pasts
 from gputally_accounting.history.rollups import roll_up
-from gputally_accounting.store.database import FILE_NAME, Cursor, Database, LockedError, identify, limits, transaction
+from gputally_accounting.store.database import FILE_NAME, Cursor, Database, identify, limits, quoted, transaction
+from gputally_accounting.store.faults import LockedError
 from gputally_accounting.store.journal import fold
 from gputally_core.spans import length, overlap
 from gputally_core.wording import counted, duration
