@@ -1,5 +1,6 @@
 """The accounting service: applies inventory events, keeps the database, and publishes availability."""
 
+import asyncio
 import gc
 import time
 from contextlib import suppress
@@ -34,12 +35,13 @@ def serve(settings: Settings) -> None:
 async def run_accounting(settings: Settings, readiness: Readiness) -> None:
     """After a failed commit, memory is ahead of the record. So everything is dropped, and loaded again from there."""
     catalogue, backoff = load_catalogue(settings), Backoff(0.5, 15)
-    database = Database.open(settings.data_path, settings)
+    database = await asyncio.to_thread(Database.open, settings.data_path, settings)
     while True:
         started = time.monotonic()
         try:
             await _work(database, settings, catalogue, readiness)
         except (duckdb.Error, OSError) as error:
+            database.note(error)
             _complain(readiness, error)
         finally:
             with suppress(duckdb.Error):
@@ -54,13 +56,13 @@ async def _reopen(settings: Settings, readiness: Readiness, backoff: Backoff) ->
     while True:
         await backoff.wait()
         try:
-            return Database.open(settings.data_path, settings)
+            return await asyncio.to_thread(Database.open, settings.data_path, settings)
         except GputallyError as error:
             _complain(readiness, error)
 
 
 def _complain(readiness: Readiness, error: Exception) -> None:
-    cause = f"the database cannot be used: {describe(error)[:300]}"
+    cause = f"the database cannot be used: {describe(error)[:1000]}"
     readiness.obstacle = lambda: cause
     ERRORS.labels("database").inc()
     log.error(cause, meanwhile="events wait in NATS")

@@ -42,7 +42,9 @@ def export(settings: Settings, folder: Path, file_format: Format, selection: Sel
     """Returns the rows of each file. It works on a copy, so accounting may be running."""
     with (
         scratch_near(folder) as scratch,
-        Database.open(consistent_copy(settings.data_path, settings, scratch).parent, settings, either_sort=True) as database,
+        Database.open(
+            consistent_copy(settings.data_path, settings, scratch).parent, settings, either_sort=True
+        ) as database,
         database.cursor() as cursor,
     ):
         fold(database, cursor)

@@ -1,5 +1,6 @@
 """History's part of the accounting service."""
 
+import asyncio
 from collections.abc import Callable
 
 from nats.aio.client import Client
@@ -10,6 +11,7 @@ from gputally_accounting.history.upkeep import Upkeep
 from gputally_accounting.store import Database
 from gputally_runtime.messaging.history_requests import Hello
 from gputally_runtime.settings import Settings
+from gputally_runtime.tasks import together
 
 
 async def run_history(
@@ -27,7 +29,14 @@ async def run_history(
     readers, upkeep = Readers(database, settings), Upkeep(database, settings)
     upkeep.start()
     try:
-        await Responder(connection, readers, hello).run()
+        await together(Responder(connection, readers, hello).run(), _raise_when_damaged(database))
     finally:
         upkeep.stop()
         readers.close()
+
+
+async def _raise_when_damaged(database: Database) -> None:
+    """So that accounting stops writing to the file, and says why."""
+    while not database.damage:
+        await asyncio.sleep(0.2)
+    raise database.damage

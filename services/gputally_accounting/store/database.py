@@ -41,7 +41,7 @@ class Database:
         self.simulated = identity.simulated
         self.upkeep = threading.RLock()
         """Held to change any table that the journal feeds. The writer only appends to that, and never takes it."""
-        self.damage: Exception | None = None
+        self.damage: duckdb.Error | None = None
         """The error that has shown the file to be damaged since it was opened."""
         self._connection = connection
 
@@ -82,7 +82,7 @@ class Database:
 
     def note(self, error: Exception) -> None:
         """Takes any error that a thread has met while using this database."""
-        if shows_damage(error):
+        if isinstance(error, duckdb.Error) and shows_damage(error):
             self.damage = error
 
     def close(self) -> None:

@@ -1,5 +1,6 @@
 """Checks this machine: its data directory, disk and clock, and who may reach it."""
 
+import errno
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -15,17 +16,28 @@ from gputally_stack import data_directory
 
 _SPARE_BYTES = 2**30
 _MOST_SKEW_SECONDS = 5
+_WRITE_REMEDIES: dict[int | None, str] = {
+    errno.ENOSPC: "Free some space on its disk. `gputally backup` to another disk works meanwhile.",
+    errno.EROFS: "Check its disk, and mount it for writing. `gputally backup` to another disk works meanwhile.",
+}
 _SET_THE_CLOCK = "Turn time synchronisation on, on both machines: timedatectl set-ntp true"
 
 
 def check_storage(settings: Settings) -> Iterator[Check]:
+    from gputally_cli.doctor.database import check_database
+
+    yield from _directory(settings)
+    yield from check_database(settings)
+
+
+def _directory(settings: Settings) -> Iterator[Check]:
     directory = settings.data_path.absolute()
     try:
         existing = next(path for path in (directory, *directory.parents) if path.exists())
         tempfile.TemporaryFile(dir=existing).close()
         data_directory.check_kind(directory, demo=settings.demo)
     except OSError as error:
-        remedy = "Run as the user that owns it, or choose another with --data-dir."
+        remedy = _WRITE_REMEDIES.get(error.errno, "Run as the user that owns it, or choose another with --data-dir.")
         yield Check("data directory", False, f"cannot write in {directory}: {error.strerror}", remedy)
         return
     except GputallyError as error:
@@ -33,7 +45,6 @@ def check_storage(settings: Settings) -> Iterator[Check]:
         return
     yield Check("data directory", True, f"{directory} can be {'written' if existing == directory else 'created'}")
     yield _disk(existing, settings)
-    yield from _database(directory)
 
 
 def _disk(directory: Path, settings: Settings) -> Check:
@@ -48,23 +59,6 @@ def _disk(directory: Path, settings: Settings) -> Check:
         f"{free / 2**30:.1f} GiB free, and the database and NATS's store need {needed / 2**30:.1f} GiB to grow into",
         "Free some space, move --data-dir, or lower nats.max_inventory_bytes.",
     )
-
-
-def _database(directory: Path) -> Iterator[Check]:
-    from gputally_accounting.store.database import FILE_NAME, LockedError, identify
-
-    file = directory / FILE_NAME
-    if not file.exists():
-        return
-    size = f"{file.stat().st_size / 2**20:.0f} MiB"
-    try:
-        identity = identify(file)
-    except LockedError:
-        yield Check("database", True, f"{size}, open in a running service")
-    except GputallyError as error:
-        yield Check("database", False, str(error), "A backup is put in place with `gputally restore`.")
-    else:
-        yield Check("database", True, f"{size}, schema version {identity.version if identity else 0}")
 
 
 def check_clock(settings: Settings) -> Check:

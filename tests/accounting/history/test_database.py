@@ -166,7 +166,7 @@ def test_a_restore_keeps_the_old_database_and_refuses_a_damaged_backup(tmp_path)
     (tmp_path / "damaged").write_bytes(body[:12288] + bytes(len(body) - 12288))
     (data / FILE_NAME).write_bytes(b"ruined")
     with pytest.raises(InputError, match=r"cannot restore .*damaged, so nothing was changed"):
-        restore(data, tmp_path / "damaged")
+        restore(data, Settings(), tmp_path / "damaged")
 
-    assert restore(data, backup).read_bytes() == b"ruined"
+    assert restore(data, Settings(), backup).read_bytes() == b"ruined"
     assert (hours(data, "node", "state"), identify(data / FILE_NAME)) == (expected, identity)

@@ -83,6 +83,7 @@ class Readers:
         except InputError as error:
             return refusal(Reply(refusal="bad_request", message=str(error)))
         except Exception as error:
+            self._database.note(error)
             message = f"the database could not answer: {describe(error)}"
             log.error("a history question failed", cause=describe(error))
         finally:
