@@ -13,7 +13,10 @@ from gputally_ingest_htcondor.reading import observe
 from gputally_runtime.checks import Check
 from gputally_runtime.settings import Settings, SourceSpec
 
-_ACCESS = "This user needs READ access: put a token in ~/.condor/tokens.d, or name its folder in SEC_TOKEN_DIRECTORY."
+_ACCESS = (
+    "This user needs READ access: put a token in ~/.condor/tokens.d, or name its folder in SEC_TOKEN_DIRECTORY. "
+    "HTCondor ignores a token file unless this user owns it and its mode is 600."
+)
 
 
 def diagnose(spec: SourceSpec, settings: Settings) -> list[Check]:
