@@ -102,8 +102,8 @@ class Answer(Message):
     end: Time
     timezone: str = "UTC"
     simulated: bool = False
-    complete: bool = Field(True, description="False if a database did not answer; `notes` says which")
-    missing_sources: list[str] = Field(default_factory=list, description="Sources whose history is lacking")
+    complete: bool = Field(True, description="False if a database did not answer or is catching up; see `notes`")
+    missing_sources: list[str] = Field(default_factory=list, description="Sources whose history is incomplete")
     notes: list[str] = Field(default_factory=list, description="What a reader must know about these figures")
 
 
@@ -142,15 +142,19 @@ class Totals(Message):
 
     kind: AnyKind
     total_hours: float = Field(description="Capacity times time")
-    known_hours: float = Field(description="All but `unknown`")
+    known_hours: float = Field(description="Leaves out the `unknown` hours")
     hours: dict[AnyState, float]
     backfill_available_hours: float = Field(description="Idle hours that were on offer to backfill")
-    coverage: Share = Field(description="Known hours, of total hours")
+    coverage: Share = Field(description="Known hours, of total hours. For the share of the period, see `recorded`")
     allocated: Share = Field(description="Of known hours")
     in_use: Share = Field(description="Allocated and backfill, of known hours")
 
 
+_RECORDED = "How much of the period was recorded. The rest is in no figure, or is `unknown`"
+
+
 class Usage(Answer):
+    recorded: Share | None = Field(None, description=_RECORDED)
     by: list[str]
     basis: Annotated[Literal["states", "holders"], MayGrow()] = Field(
         "states", description="By user or project, rows are holders' hours, and two jobs on one GPU both count"
@@ -172,7 +176,7 @@ class KindSeries(Message):
     kind: AnyKind
     states: dict[AnyState, Means]
     backfill: dict[AnyTier, BackfillSeries]
-    waiting: Means = Field(description="Units that waiting jobs want; null where no queue was known")
+    waiting: Means = Field(description="Units that waiting jobs want; null where that was not recorded")
 
 
 class Steps(Answer):
@@ -181,6 +185,11 @@ class Steps(Answer):
 
 
 class History(Steps):
+    recorded: Share | None = Field(None, description=_RECORDED)
+    waiting_partial: list[bool] = Field(
+        default_factory=list,
+        description="For each step, whether a queue was not recorded, so more may have waited",
+    )
     series: list[KindSeries] = Field(description="One for each kind of unit, since kinds are never added")
 
 
@@ -225,7 +234,8 @@ class Timeline(Answer):
     source: str
     node: str
     spans: list[StateSpan]
-    holders: list[HolderSpan]
+    holders: list[HolderSpan] = Field(description="A job that was there before and after a gap has one span")
+    total_holders: int = Field(0, description="How many different jobs these are")
 
 
 class ShapeHistory(Answer):

@@ -1,16 +1,22 @@
 """`/v1/report`: all that `gputally report` shows about a period."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from gputally.base import AnyKind, Message, Time
 from gputally.findings import AnySeverity
-from gputally.history import Answer, Filters, History, Totals
+from gputally.history import Answer, Filters, History, Share, Totals
+
+COMPARABLE_PERCENT = 90
+"""Two periods are compared only if each source was recorded for this much of both."""
 
 
 class ReportQuestion(Filters):
     """It covers all of the history unless `start` is given."""
 
     top: int = Field(10, ge=1, le=1000, description="How many entries each list shows")
+    format: Literal["json", "html"] = "json"
 
 
 class Use(Totals):
@@ -59,7 +65,7 @@ class Waiting(Message):
     kind: AnyKind
     gpu_hours: float = Field(description="Units wanted, times the time for which they were")
     before_hours: float | None = None
-    mean_gpus: float = Field(description="Over the time in which a queue was known")
+    mean_gpus: float = Field(description="Over the time that was recorded")
     jobs_left: int = Field(description="Jobs that left the queue, whether started or withdrawn")
     median_seconds: float | None = Field(None, description="How long those had waited, to three figures")
     p90_seconds: float | None = None
@@ -77,6 +83,8 @@ class FindingSummary(Message):
 
 class Sections(Message):
     before_start: Time = Field(description="The period before runs from here to `start`")
+    before_recorded: Share | None = Field(None, description="How much of the period before was recorded")
+    compared: bool = Field(True, description="False, and nothing has a `before`, unless both periods were recorded")
     overall: list[Use]
     by_tier: list[Use]
     by_model: list[Use]
@@ -86,6 +94,9 @@ class Sections(Message):
     projects: Ranking
     backfill_users: Ranking
     backfill_projects: Ranking
+    too_short_for_inactivity: list[str] = Field(
+        default_factory=list, description="Sources that were recorded too briefly to call their nodes inactive"
+    )
     inactive_nodes: Ranking
     inactive_gpus: Ranking = Field(description="GPUs that nobody held, on nodes where others were held")
     unavailable_by_reason: Ranking
@@ -101,5 +112,8 @@ class Sections(Message):
 
 class Report(Answer):
     sources: list[str]
+    filters: dict[str, str] = Field(default_factory=dict, description="What the report was narrowed to")
+    recorded: Share | None = Field(None, description="How much of the period any of the sources was recorded")
+    recorded_by_source: dict[str, Share] = Field(default_factory=dict)
     sections: Sections
     history: History

@@ -10,16 +10,16 @@ from gputally.base import KINDS, TIERS
 from gputally.history import DIMENSIONS, MOST_ROWS, Usage
 from gputally.report import Report
 from gputally_cli.output.terminal import warn
-from gputally_cli.reporting.outline import title
-from gputally_cli.reporting.text import as_text
 from gputally_core.csv_text import csv_text
+from gputally_query.reporting.summary import title, unrecorded
+from gputally_query.reporting.text import as_text
 from gputally_runtime.settings.loading import load_settings
 
 
 @click.command("report")
 @click.option("--url", metavar="URL", help="The query service; the one on this machine unless given.")
-@click.option("--start", metavar="TIME", help="A time, a date, a month, or so long ago (7d); all history unless given.")
-@click.option("--end", metavar="TIME", help="The period stops short of this.")
+@click.option("--start", metavar="TIME", help="A time, a date, a month, or a time ago (7d). Default: all history.")
+@click.option("--end", metavar="TIME", help="The end of the period, which is not part of it.")
 @click.option("--timezone", metavar="ZONE", help="The zone of dates, days and months; the service's unless given.")
 @click.option("--by", metavar="DIMENSIONS", help=f"A comma-separated choice of {', '.join(DIMENSIONS)}.")
 @click.option("--format", "form", type=click.Choice(["text", "json", "csv", "html"]), help="Text unless given.")
@@ -67,6 +67,8 @@ def command(
     if usage and form == "csv":
         if usage.simulated:
             warn("these hours are simulated")
+        if gap := unrecorded(usage.recorded):
+            warn(gap)
         _write(_as_csv(usage))
     elif usage and report and form == "json":
         _write(json.dumps(_as_json(usage, report), indent=2) + "\n")
@@ -85,7 +87,7 @@ def _write(text: str) -> None:
 
 
 def _as_page(report: Report, usage: Usage | None) -> str:
-    from gputally_cli.reporting.page import as_page
+    from gputally_query.reporting.page import as_page
 
     return as_page(report, usage)
 
@@ -101,5 +103,5 @@ def _as_json(usage: Usage, report: Report) -> Mapping[str, object]:
         "complete": usage.complete and report.complete,
         "missing_sources": sorted({*usage.missing_sources, *report.missing_sources}),
         "notes": list(dict.fromkeys(usage.notes + report.notes)),
-        **report.model_dump(mode="json", include={"sources", "sections"}),
+        **report.model_dump(mode="json", include={"sources", "filters", "recorded_by_source", "sections"}),
     }

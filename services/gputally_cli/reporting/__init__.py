@@ -1,1 +1,1 @@
-"""Shows a report as text or as a page, and sends it by e-mail."""
+"""Sends reports by e-mail."""

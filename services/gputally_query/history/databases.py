@@ -26,26 +26,26 @@ from gputally_runtime.messaging.history_requests import (
 )
 
 _HELLO_SECONDS = 4
-_STRAGGLER_SECONDS = 0.1
-_PATIENT_UNTIL = time.monotonic() + 5
+_LATE_REPLY_SECONDS = 0.1
+_STARTING_UNTIL = time.monotonic() + 5
 _REMEMBERED_SECONDS = 3600
 
 
 @dataclass
-class Panel:
-    """The databases that one HTTP request asks. One that fails is left out from then on, and named as lacking."""
+class Databases:
+    """The databases that one HTTP request asks. One that fails is left out from then on, and the answer says so."""
 
     connection: Client
     deadline_seconds: float
     present: dict[str, Hello] = field(default_factory=dict)
-    lacking: dict[str, str] = field(default_factory=dict)
+    failed: dict[str, str] = field(default_factory=dict)
     """Why each database gave no answer."""
     sources: dict[str, set[str]] = field(default_factory=dict)
     """Those that each database is known to hold."""
 
     @property
     def missing_sources(self) -> list[str]:
-        return sorted(source for database in self.lacking for source in self.sources.get(database, ()))
+        return sorted(source for database in self.failed for source in self.sources.get(database, ()))
 
     async def ask(self, request: Request) -> list[Table]:
         """For each question, the rows of every database together."""
@@ -56,7 +56,7 @@ class Panel:
             if reply.refusal == "bad_request":
                 raise InputError(reply.message)
             if reply.refusal:
-                self.lacking[database] = reply.message
+                self.failed[database] = reply.message
                 del self.present[database]
                 continue
             for table, part in zip(merged, reply.tables, strict=True):
@@ -67,7 +67,7 @@ class Panel:
 
     def require_one(self) -> None:
         if not self.present:
-            cause = next(iter(self.lacking.values()), "no accounting service answers")
+            cause = next(iter(self.failed.values()), "no accounting service answers")
             raise UnreachableError(f"history is not available: {cause}")
 
     async def _ask_one(self, database: str, body: bytes) -> Reply:
@@ -83,8 +83,8 @@ class Panel:
             return Reply(refusal="unavailable", message="accounting stopped answering")
 
 
-class Directory:
-    """Source snapshots name most databases. One that holds only imported history is found by calling to all."""
+class DatabaseFinder:
+    """Source snapshots name most databases. One that holds only imported history is found by a broadcast."""
 
     def __init__(self) -> None:
         self._heard: dict[str, tuple[float, Hello]] = {}
@@ -92,39 +92,39 @@ class Directory:
         self._inbox = ""
         self._replied = asyncio.Event()
 
-    async def convene(self, connection: Client, named: Mapping[str, str | None], deadline_seconds: float) -> Panel:
+    async def find(self, connection: Client, named: Mapping[str, str | None], deadline_seconds: float) -> Databases:
         """`named` gives the database of each live source."""
         while True:
-            panel = await self._roll_call(Panel(connection, deadline_seconds), named)
+            databases = await self._greet_all(Databases(connection, deadline_seconds), named)
             # The services start together, and accounting may be a moment behind.
-            if panel.present or time.monotonic() > _PATIENT_UNTIL:
-                panel.require_one()
-                return panel
-            await asyncio.sleep(_STRAGGLER_SECONDS)
+            if databases.present or time.monotonic() > _STARTING_UNTIL:
+                databases.require_one()
+                return databases
+            await asyncio.sleep(_LATE_REPLY_SECONDS)
 
-    async def _roll_call(self, panel: Panel, named: Mapping[str, str | None]) -> Panel:
+    async def _greet_all(self, databases: Databases, named: Mapping[str, str | None]) -> Databases:
         for source, database in named.items():
             if database:
-                panel.sources.setdefault(database, set()).add(source)
+                databases.sources.setdefault(database, set()).add(source)
         with suppress(*bus.TROUBLE):
-            await self._call_to_all(panel.connection, wait=not panel.sources and not self._heard)
+            await self._broadcast(databases.connection, wait=not databases.sources and not self._heard)
         now = time.monotonic()
         self._heard = {name: heard for name, heard in self._heard.items() if now - heard[0] < _REMEMBERED_SECONDS}
         for database, (_, hello) in self._heard.items():
-            panel.sources.setdefault(database, set()).update(name for name in hello.sources if not named.get(name))
-        hellos = await asyncio.gather(*(self._greet(panel.connection, database) for database in panel.sources))
+            databases.sources.setdefault(database, set()).update(name for name in hello.sources if not named.get(name))
+        hellos = await asyncio.gather(*(self._greet(databases.connection, database) for database in databases.sources))
         # One that was new to us may have answered the call meanwhile.
-        panel.present = {name: heard[1] for name, heard in self._heard.items() if name not in panel.sources}
-        for database, answer in zip(panel.sources, hellos, strict=True):
+        databases.present = {name: heard[1] for name, heard in self._heard.items() if name not in databases.sources}
+        for database, answer in zip(databases.sources, hellos, strict=True):
             if answer:
-                panel.present[database] = answer
-        taken_over = {source for hello in panel.present.values() for source in hello.sources}
-        for database, sources in panel.sources.items():
-            if database not in panel.present and (sources - taken_over or database in named.values()):
-                panel.lacking[database] = "accounting does not answer"
-        return panel
+                databases.present[database] = answer
+        taken_over = {source for hello in databases.present.values() for source in hello.sources}
+        for database, sources in databases.sources.items():
+            if database not in databases.present and (sources - taken_over or database in named.values()):
+                databases.failed[database] = "accounting does not answer"
+        return databases
 
-    async def _call_to_all(self, connection: Client, wait: bool) -> None:
+    async def _broadcast(self, connection: Client, wait: bool) -> None:
         if connection is not self._connection:
             self._connection, self._inbox, wait = connection, connection.new_inbox(), True
             await connection.subscribe(self._inbox, cb=self._hear)
@@ -134,7 +134,7 @@ class Directory:
             # Where nobody is listening, NATS itself replies at once.
             await asyncio.wait_for(self._replied.wait(), _HELLO_SECONDS)
             if self._heard:
-                await asyncio.sleep(_STRAGGLER_SECONDS)
+                await asyncio.sleep(_LATE_REPLY_SECONDS)
 
     async def _hear(self, message: Msg) -> None:
         with suppress(msgspec.DecodeError):

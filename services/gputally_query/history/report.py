@@ -9,16 +9,31 @@ from typing import Any, NamedTuple
 from gputally.base import KINDS, Kind, UnitType
 from gputally.findings import SEVERITIES
 from gputally.history import IDLE_BELOW, Totals
-from gputally.periods import HOUR, moment_of, period_before
-from gputally.report import Entry, Evictions, FindingSummary, Ranking, Report, Sections, Use, Utilisation, Waiting
-from gputally_core.spans import length
+from gputally.periods import DAY, HOUR, moment_of, period_before
+from gputally.report import (
+    COMPARABLE_PERCENT,
+    Entry,
+    Evictions,
+    FindingSummary,
+    Ranking,
+    Report,
+    Sections,
+    Use,
+    Utilisation,
+    Waiting,
+)
+from gputally_core.spans import Span
 from gputally_core.wording import listed
-from gputally_query.history.scope import Inquiry
-from gputally_query.history.series import Axis, history_of, history_questions, queue_known, waiting_filters
+from gputally_query.history.recording import Recording, time_in
+from gputally_query.history.scope import HistoryQuery
+from gputally_query.history.series import Axis, history_of, history_questions
 from gputally_query.history.usage import totals_of, whole_if_it_is
-from gputally_runtime.messaging.history_requests import Row, Sums
+from gputally_query.history.waiting import mean_wanted, waiting_filters
+from gputally_runtime.messaging.history_requests import Observed, Row, Sums
 
 _STEPS = 62
+_TO_BE_INACTIVE = DAY
+"""A node is not called inactive on less than this, or than half of a shorter period."""
 
 
 class _State(NamedTuple):
@@ -66,41 +81,66 @@ _Items = defaultdict[tuple[Kind, str | None, str | None], _Item]
 """By kind, source and name."""
 
 
-async def report_of(inquiry: Inquiry, top: int) -> Report:
-    start, end, filters = inquiry.start, inquiry.end, inquiry.scope.filters
-    both, this = [period_before(start, end, inquiry.scope.zone), start, end], [start, end]
-    axis = Axis(inquiry, None, _STEPS)
+async def report_of(query: HistoryQuery, top: int) -> Report:
+    start, end, filters = query.start, query.end, query.scope.unit_filters
+    before, now = (period_before(start, end, query.scope.zone), start), (start, end)
+    both, this = [*before, end], [*now]
+    axis = Axis(query, None, _STEPS)
     troubled = {**filters, "state": ["unavailable", "stranded"]}
     located = {name: value for name, value in filters.items() if name in ("source", "node")}
-    tables = await inquiry.ask(
+    queued = await waiting_filters(query, (before[0], end))
+    state_sums, held_sums, devices, troubles, wanted, waits, findings, observed, *series = await query.ask(
         Sums("state", both, [*_State._fields[1:-2]], [*_State._fields[-2:]], filters),
-        Sums("holder", both, [*_Held._fields[1:5]], [*_Held._fields[5:]], filters),
+        Sums("holder", both, [*_Held._fields[1:5]], [*_Held._fields[5:]], query.scope.filters),
         Sums("state", this, ["kind", "source", "node", "device", "model"], ["held_us", "known_us"], filters),
         Sums("state", this, ["kind", "source", "node", "state", "reason"], ["unit_us"], troubled),
-        Sums("waiting", both, ["kind"], ["unit_us"], waiting_filters(inquiry)),
-        Sums("waiting", this, ["kind", "waited"], ["events"], waiting_filters(inquiry)),
+        Sums("waiting", both, ["kind", "source"], ["unit_us"], queued),
+        Sums("waiting", this, ["kind", "waited"], ["events"], queued),
         Sums("finding", this, ["severity", "code", "source", "node"], ["open_us"], located),
-        *history_questions(inquiry, axis),
+        Observed(before[0], end),
+        *history_questions(query, axis, queued),
     )
 
     def build() -> Report:
-        states, held = [_State(*row) for row in tables[0].rows], [_Held(*row) for row in tables[1].rows]
-        had_before = any(row.bucket < start for row in states)
-        known = length(queue_known(inquiry, tables[-1]))
-        sections = Sections(
-            before_start=moment_of(both[0]),
-            **_uses(states, start),
-            **_holders(held, start, had_before, top),
-            **_nodes(tables[2].rows, tables[3].rows, top),
-            queue_known=bool(known),
-            waiting=list(_waiting(tables[4].rows, tables[5].rows, start, known)),
-            findings=_findings(tables[6].rows),
-        )
+        states = [_State(*row) for row in state_sums.rows]
         sources = sorted({row.source for row in states if row.bucket == start})
-        history = history_of(inquiry, axis, tables[7:])
-        return Report(**inquiry.heading(), sources=sources, sections=sections, history=history)
+        recording = Recording(query, observed, [*(row.source for row in states), *(row[2] for row in wanted.rows)])
+        compared = _are_alike(recording, before, now) and any(row.bucket < start for row in states)
+        first = before[0] if compared else start
+        briefly = [s for s in sources if time_in(now, recording.spans[s]) < min(_TO_BE_INACTIVE, (end - start) / 2)]
+        queue_known = any(time_in(now, spans) for spans in recording.queues.values())
+        waiting = _waiting([row for row in wanted.rows if row[0] >= first], waits.rows, now, recording)
+        sections = Sections(
+            before_start=moment_of(before[0]),
+            before_recorded=recording.share(before),
+            compared=compared,
+            **_uses([row for row in states if row.bucket >= first], start),
+            **_holders([_Held(*row) for row in held_sums.rows if row[0] >= first], start, compared, top),
+            **_nodes(devices.rows, troubles.rows, top, briefly),
+            queue_known=queue_known,
+            waiting=list(waiting) if queue_known else [],
+            findings=_findings(findings.rows),
+        )
+        history = history_of(query, axis, series)
+        return Report(
+            **query.heading(),
+            sources=sources,
+            filters={
+                name: f"{v:g}" if isinstance(v, float) else str(v) for name, v in sorted(query.scope.filters.items())
+            },
+            recorded=history.recorded,
+            recorded_by_source={source: recording.share(now, source) for source in sources},
+            sections=sections,
+            history=history,
+        )
 
     return await asyncio.to_thread(build)
+
+
+def _are_alike(recording: Recording, *periods: Span) -> bool:
+    """Each source must have been recorded for nearly all of both periods, or for none of either."""
+    shares = [[recording.share(period, name).percent or 0 for period in periods] for name in recording.sources]
+    return any(map(any, shares)) and all(min(each) >= COMPARABLE_PERCENT for each in shares if any(each))
 
 
 def _uses(states: list[_State], start: int) -> dict[str, Any]:
@@ -182,7 +222,7 @@ def _holders(held: list[_Held], start: int, had_before: bool, top: int) -> dict[
     }
 
 
-def _nodes(devices: list[Row], troubles: list[Row], top: int) -> dict[str, Any]:
+def _nodes(devices: list[Row], troubles: list[Row], top: int, too_short: list[str]) -> dict[str, Any]:
     active = {(source, node) for _, _, source, node, _, _, held, _ in devices if held}
     used = {(source, node, device) for _, _, source, node, device, _, held, _ in devices if held}
     known_of: dict[tuple[Any, ...], float] = defaultdict(float)
@@ -191,7 +231,7 @@ def _nodes(devices: list[Row], troubles: list[Row], top: int) -> dict[str, Any]:
     for _, kind, source, node, device, model, _, known in devices:
         known_of[kind, source, node] += known
         known_of[kind,] += known
-        if known and (source, node, device) not in used:
+        if known and source not in too_short and (source, node, device) not in used:
             item = (gpus if (source, node) in active else nodes)[kind, source, node]
             item.amount += known
             item.details.add(device if (source, node) in active else model)
@@ -206,6 +246,7 @@ def _nodes(devices: list[Row], troubles: list[Row], top: int) -> dict[str, Any]:
             item.amount, item.whole = item.amount + amount, known_of[kind,]
             item.details.add(node)
     return {
+        "too_short_for_inactivity": too_short,
         "inactive_nodes": _ranking(nodes, top),
         "inactive_gpus": _ranking(gpus, top),
         "unavailable_by_reason": _ranking(reasons, top, "known hours"),
@@ -233,16 +274,17 @@ def _ranking(items: _Items, top: int, percent_of: str | None = None) -> Ranking:
     return Ranking(entries=entries, total=len(counted), percent_of=percent_of)
 
 
-def _waiting(wanted: list[Row], waits: list[Row], start: int, known: int) -> Iterator[Waiting]:
+def _waiting(wanted: list[Row], waits: list[Row], period: Span, recording: Recording) -> Iterator[Waiting]:
     for kind in KINDS:
-        now, before = (sum(r[2] for r in wanted if r[1] == kind and (r[0] == start) == this) for this in (True, False))
+        by_source = {source: amount for bucket, each, source, amount in wanted if (bucket, each) == (period[0], kind)}
+        now, before = sum(by_source.values()), sum(row[3] for row in wanted if row[1] == kind and row[0] < period[0])
         left = sorted((seconds, round(jobs)) for _, each, seconds, jobs in waits if each == kind and jobs)
-        if now and known:
+        if now:
             yield Waiting(
                 kind=kind,
                 gpu_hours=now / HOUR,
                 before_hours=before / HOUR or None,
-                mean_gpus=now / known,
+                mean_gpus=mean_wanted(recording, period, by_source),
                 jobs_left=sum(jobs for _, jobs in left),
                 median_seconds=_quantile(left, 0.5),
                 p90_seconds=_quantile(left, 0.9),

@@ -11,7 +11,7 @@ from gputally_core.catalogue.models import Catalogue
 from gputally_core.fit.matching import Wanted
 from gputally_core.spans import Span, joined, length, overlap, without
 from gputally_core.wording import duration
-from gputally_query.history.scope import LEFT_OUT, Inquiry
+from gputally_query.history.scope import LEFT_OUT, HistoryQuery
 from gputally_runtime.messaging.history_requests import Observed, Stretches, Sums
 
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
@@ -22,14 +22,14 @@ _CAVEATS = [
 _WORTH_SAYING = 0.1
 
 
-async def shape_history(inquiry: Inquiry, question: ShapeQuestion, catalogue: Catalogue) -> ShapeHistory:
+async def shape_history(query: HistoryQuery, question: ShapeQuestion, catalogue: Catalogue) -> ShapeHistory:
     given = question.model_dump(include=JobShape.model_fields.keys() & {*question.model_fields_set}, exclude_none=True)
     wanted = Wanted.of(JobShape(**given), catalogue)
-    filters = {**inquiry.scope.filters, "kind": wanted.kind}
+    filters = {**query.scope.filters, "kind": wanted.kind}
     if question.min_gpu_memory:
         filters["min_memory_gb"] = question.min_gpu_memory
-    span = inquiry.start, inquiry.end
-    stretches, holding, windows = await inquiry.ask(
+    span = query.start, query.end
+    stretches, holding, windows = await query.ask(
         Stretches(*span, question.gpus, filters, question.project),
         Sums("state", [*span], ["source"], ["unit_us"], filters),
         Observed(*span),
@@ -39,7 +39,7 @@ async def shape_history(inquiry: Inquiry, question: ShapeQuestion, catalogue: Ca
     sources = {row[1] for row in holding.rows} or {filters.get("source") or row[0] for row in windows.rows}
     observed = joined((start, end) for source, start, end, _, kept in windows.rows if kept and source in sources)
     available = list(overlap(joined((start, end) for start, end in stretches.rows), observed))
-    seen, had = (_by_hour_of_week(spans, inquiry.scope.zone) for spans in (observed, available))
+    seen, had = (_by_hour_of_week(spans, query.scope.zone) for spans in (observed, available))
 
     def share(cells: Iterable[tuple[int, int]]) -> float | None:
         cells = list(cells)
@@ -47,7 +47,7 @@ async def shape_history(inquiry: Inquiry, question: ShapeQuestion, catalogue: Ca
         return sum(had[cell] for cell in cells) / whole if whole else None
 
     answer = ShapeHistory(
-        **inquiry.heading(),
+        **query.heading(),
         description=f"{wanted.units(question.gpus)} on one node",
         summary="",
         share=share(seen),

@@ -11,8 +11,9 @@ from gputally.base import KINDS, STATES, TIERS, Kind
 from gputally.errors import InputError
 from gputally.history import DIMENSIONS, MOST_ROWS, MOST_STEPS, Share, Totals, UsageQuestion
 from gputally.periods import HOUR, edges, local, midnights, month_starts
-from gputally_query.history.scope import Inquiry
-from gputally_runtime.messaging.history_requests import Row, Sums, Topic
+from gputally_query.history.recording import Recording
+from gputally_query.history.scope import HistoryQuery
+from gputally_runtime.messaging.history_requests import Observed, Row, Sums, Topic
 
 _OF_HOLDERS = {"user", "project"}
 _ORDERS: dict[str, tuple[str, ...]] = {"kind": KINDS, "state": STATES, "tier": TIERS}
@@ -25,6 +26,7 @@ class Hours:
     """In order; the hours are last."""
     of_holders: bool
     totals: list[Totals]
+    recorded: Share
 
 
 def dimensions_in(question: UsageQuestion) -> list[str]:
@@ -37,47 +39,48 @@ def dimensions_in(question: UsageQuestion) -> list[str]:
     return names
 
 
-async def hours_by(inquiry: Inquiry, question: UsageQuestion, by: list[str]) -> Hours:
-    scope = inquiry.scope
+async def hours_by(query: HistoryQuery, question: UsageQuestion, by: list[str]) -> Hours:
+    scope = query.scope
     narrowed = {name: value for name in ("state", "reason", "user", "project") if (value := getattr(question, name))}
     of_holders = bool(_OF_HOLDERS & {*by, *narrowed})
     columns = ["kind", *(name for name in by if name != "kind")]
     # Held units have no reason.
     stored = [name for name in columns if name not in ("day", "month") and not (of_holders and name == "reason")]
     if of_holders and "reason" in narrowed:
-        raise InputError("reason: held units have none, so it cannot be combined with a user or a project")
-    whole = [inquiry.start, inquiry.end]
-    asked = [Sums("state", whole, ["kind", "state"], ["unit_us", "offered_us"], scope.filters)]
+        raise InputError("reason: a held GPU has none, so leave out `reason`, or `user` and `project`")
+    whole = [query.start, query.end]
+    asked = [Sums("state", whole, ["kind", "state", "source"], ["unit_us", "offered_us"], scope.filters)]
     if of_holders or narrowed:
         topic: Topic = "holder" if of_holders else "state"
-        asked.append(Sums(topic, _edges(inquiry, by), stored, ["unit_us"], scope.filters | narrowed))
+        asked.append(Sums(topic, _edges(query, by), stored, ["unit_us"], scope.filters | narrowed))
     else:
         # One pass gives the rows and the totals.
-        stored = list(dict.fromkeys([*stored, "state"])) if "node" not in by else stored
-        last = Sums("state", _edges(inquiry, by), stored, ["unit_us", "offered_us"], scope.filters)
+        stored = list(dict.fromkeys([*stored, "source", *["state"] * ("node" not in by)]))
+        last = Sums("state", _edges(query, by), stored, ["unit_us", "offered_us"], scope.filters)
         asked = [last] if "state" in stored else [*asked, last]
-    tables = await inquiry.ask(*asked)
-    state = asked[0].by.index("state") + 1
+    *tables, observed = await query.ask(*asked, Observed(*whole))
+    state, source = (asked[0].by.index(name) + 1 for name in ("state", "source"))
+    recorded = Recording(query, observed, (row[source] for row in tables[0].rows)).share((query.start, query.end))
     by_kind: dict[Kind, list[tuple[str, float, float]]] = defaultdict(list)
     for row in tables[0].rows:
         by_kind[row[1]].append((row[state], row[-2], row[-1]))
     totals = [Totals(**totals_of(kind, by_kind[kind])) for kind in KINDS if kind in by_kind]
-    rows = await asyncio.to_thread(_merged, inquiry, tables[-1].rows, stored, columns)
-    return Hours(columns, rows, of_holders, totals)
+    rows = await asyncio.to_thread(_merged, query, tables[-1].rows, stored, columns)
+    return Hours(columns, rows, of_holders, totals, recorded)
 
 
-def _edges(inquiry: Inquiry, by: list[str]) -> list[int]:
+def _edges(query: HistoryQuery, by: list[str]) -> list[int]:
     if "day" not in by and "month" not in by:
-        return [inquiry.start, inquiry.end]
+        return [query.start, query.end]
     unit, marks = ("days", midnights) if "day" in by else ("months", month_starts)
-    found = edges(inquiry.start, inquiry.end, marks(inquiry.start, inquiry.scope.zone), MOST_STEPS)
+    found = edges(query.start, query.end, marks(query.start, query.scope.zone), MOST_STEPS)
     if found is None:
         raise InputError(f"the answer would be too large: the period has over {MOST_STEPS:,} {unit}; shorten it")
     return found
 
 
-def _merged(inquiry: Inquiry, rows: list[Row], stored: list[str], columns: list[str]) -> list[tuple[Any, ...]]:
-    days = {bucket: local(bucket, inquiry.scope.zone).date().isoformat() for bucket in {row[0] for row in rows}}
+def _merged(query: HistoryQuery, rows: list[Row], stored: list[str], columns: list[str]) -> list[tuple[Any, ...]]:
+    days = {bucket: local(bucket, query.scope.zone).date().isoformat() for bucket in {row[0] for row in rows}}
     sums: dict[tuple[Any, ...], float] = defaultdict(float)
     for bucket, *values in rows:
         found: dict[str, Any] = dict(zip(stored, values, strict=False), day=days[bucket], month=days[bucket][:7])

@@ -26,11 +26,11 @@ ROUNDS = int(os.environ.get("LAB_HISTORY_ROUNDS", "5"))
 
 
 @asynccontextmanager
-async def accounting(nats, data_dir, **settings):
+async def accounting(nats, data_dir, catching_up=list, **settings):
     settings = Settings(nats={"url": nats.url}, **settings)
     with Database.open(data_dir, settings) as database:
         connection = await bus.connect(settings, "accounting")
-        task = asyncio.create_task(run_history(database, connection, settings))
+        task = asyncio.create_task(run_history(database, connection, settings, catching_up))
         try:
             await asyncio.sleep(0)
             await flushed(connection)
@@ -197,13 +197,14 @@ async def test_a_bad_question_is_refused_with_its_reason(query, monkeypatch):
         ("usage?start=2999-01-01", 400, "must be before end"),
         ("usage?by=modle", 400, "did you mean model?"),
         ("usage?by=state;DROP TABLE meta", 400, "is not a dimension"),
+        ("usage?model=A100,H100", 400, "give one model"),
         ("usage?start=soon", 400, "is not a time"),
         ("usage?start=0001-01-01", 400, "between the years"),
         ("usage?timezone=Mars/Olympus", 400, "is not a time zone"),
         ("usage?by=day&start=1970-01-01", 400, "too large"),
         ("usage?by=node,state,day", 400, "over 20 rows"),
         ("usage?after=1_2", 400, "the `next` of the page before"),
-        ("usage?source=staging", 404, "there is of prod"),
+        ("usage?source=staging", 404, "with history are prod"),
         ("history?start=2026-01-01&step=1s", 400, "give a longer step"),
         ("history?step=0", 400, "not a length of time"),
         ("history/shape?gpus=0", 400, "gpus"),
@@ -227,7 +228,7 @@ async def test_hiding_names_hides_those_stored_earlier(nats, prod, hider):
         assert (await query.http.get("/v1/usage?user=ann")).status_code == 400
 
 
-async def test_databases_are_merged_and_one_that_is_lacking_is_named(nats, prod, tmp_path):
+async def test_databases_are_merged_and_one_that_is_missing_is_named(nats, prod, tmp_path):
     with recording(tmp_path / "lab", "lab") as past:
         past.see(0, node("a", job("ann", 8)))
         past.see(12, node("a"))
@@ -238,10 +239,10 @@ async def test_databases_are_merged_and_one_that_is_lacking_is_named(nats, prod,
                 await answering(query, "prod", "lab")
                 assert (await hours(query, "user"))["ann"] == 324 + 96
                 assert (await query.get("/v1/history/shape", **DAYS, gpus=4))["share"] == 1
-                await eventually(lambda: all(h.sources for _, h in query.app.state.history_directory._heard.values()))
+                await eventually(lambda: all(h.sources for _, h in query.app.state.history_databases._heard.values()))
             usage = await query.get("/v1/usage", by="source")
             assert (usage["complete"], usage["missing_sources"]) == (False, ["lab"])
-            assert usage["notes"] == ["The history of lab is lacking: accounting does not answer."]
+            assert usage["notes"] == ["The history of lab is missing: accounting does not answer."]
         assert (await query.http.get("/v1/usage")).status_code == 503
         assert (await query.http.get("/v1/availability")).status_code == 200
 

@@ -16,6 +16,7 @@ from gputally_core.spans import Span, joined, overlap, without
 
 _FEW_SEGMENTS = 3
 _MOST_SCANS = 4
+_RETURNS_WITHIN = 7 * DAY
 _SEGMENT = {
     "source": "VARCHAR", "lo": "BIGINT", "hi": "BIGINT", "bucket": "BIGINT", "bucket_end": "BIGINT",
     "imported": "BOOLEAN", "blind": "BOOLEAN", "cell": "BIGINT",
@@ -111,6 +112,17 @@ def scans(segments: list[Segment]) -> Iterator[list[Segment]]:
         yield from ([segment for segment in segments if start <= segment.lo < end] for start, end in stretches)
 
 
+def _without_returns(low: int, high: int) -> str:
+    """Waiting intervals. Jobs that vanished while a queue could not be read, and came back, have not left it."""
+    return f"""SELECT * REPLACE (if(next_started > ended, greatest(0, events - next_jobs), events) AS events) FROM (
+        SELECT *, lead(started) OVER later AS next_started, lead(jobs) OVER later AS next_jobs FROM (
+            SELECT * FROM waiting_intervals WHERE ended > {low} AND started < {high + _RETURNS_WITHIN}
+            UNION ALL BY NAME SELECT * EXCLUDE (id), {high + 1} AS ended, false AS imported, 0 AS events
+            FROM open_waiting
+        ) WINDOW later AS (PARTITION BY source, job, since ORDER BY started)
+    ) WHERE started < {high}"""
+
+
 def rows_within(
     topic: str, rollup: Rollup | None, segments: list[Segment], columns: set[str], amounts: Iterable[str] = ()
 ) -> Statement:
@@ -124,6 +136,8 @@ def rows_within(
         rows = f"""SELECT * FROM {topic}_intervals WHERE ended > {low} AND started < {high}
             UNION ALL BY NAME SELECT * EXCLUDE (id), {high + 1} AS ended, false AS imported, 0 AS events
             FROM open_{topic} WHERE started < {high}"""
+        if topic == "waiting" and "events" in amounts:
+            rows = _without_returns(low, high)
         selected = [f'{measures.stored(topic, column)} AS "{column}"' for column in sorted(columns)]
         selected += [f"{measures.AMOUNTS[topic][amount]} AS {amount}" for amount in amounts]
         selected += ["started", "ended", "hi", "r.imported", *["events"] * ("events" not in amounts)]

@@ -11,9 +11,9 @@ from jinja2 import Environment, StrictUndefined
 from gputally.base import STATE_MEANINGS, State
 from gputally.history import History, Means, Usage
 from gputally.report import Report
-from gputally_cli.output.terminal import printable
-from gputally_cli.reporting import outline
-from gputally_core.wording import duration
+from gputally_core.wording import duration, printable
+from gputally_query.reporting import summary, tables
+from gputally_query.reporting.outline import outline
 
 COLOURS: dict[State, str] = {
     "allocated": "#b3bccb",
@@ -26,6 +26,7 @@ COLOURS: dict[State, str] = {
 }
 """The dashboard's, in the order in which they are stacked."""
 _WAITING_COLOUR = "#39465c"
+_GAP_COLOUR = "#faf3e3"
 _LABELS = 6
 
 
@@ -38,6 +39,7 @@ class Chart:
     """Each one's words, and its colours and heights from the top down."""
     labels: list[tuple[str, int]]
     """Each with the number of columns that it spans."""
+    has_gaps: bool
 
 
 def as_page(report: Report, usage: Usage | None) -> str:
@@ -51,8 +53,10 @@ def as_page(report: Report, usage: Usage | None) -> str:
     template = environment.from_string(files(__package__).joinpath("report.html.jinja").read_text(encoding="utf-8"))
     return template.render(
         report=report,
-        outline=outline,
-        sections=list(outline.outline(report, usage)),
+        summary=summary,
+        tables=tables,
+        gap_colour=_GAP_COLOUR,
+        sections=list(outline(report, usage)),
         charts=_charts(report.history),
         colours=COLOURS,
         meanings=STATE_MEANINGS,
@@ -62,9 +66,9 @@ def as_page(report: Report, usage: Usage | None) -> str:
 def _charts(history: History) -> list[Chart]:
     charts, step = [], duration(history.step_seconds)
     for position, series in enumerate(history.series):
-        noun = outline.capital(outline.NOUNS[series.kind])
+        noun = tables.capital(tables.NOUNS[series.kind])
         curves = {str(state): (colour, series.states[state]) for state, colour in COLOURS.items()}
-        title = f"{noun} by state, mean of each {step}"
+        title = f"{noun} by state, average of each {step}"
         charts.append(_chart(history, title, curves, 70 if position else 170))
         if not position and any(series.waiting):
             waiting = {"waiting": (_WAITING_COLOUR, series.waiting)}
@@ -86,12 +90,22 @@ def _chart(history: History, title: str, curves: Mapping[str, tuple[str, Means]]
             (colour, high - low) for (colour, _), (low, high) in zip(curves.values(), pairwise(levels), strict=True)
         ]
         words = ", ".join(f"{name} {mean:.3g}" for name, mean in zip(curves, means, strict=True) if mean)
-        words = "not recorded" if means[0] is None else words or "none"
-        columns.append((f"{time.astimezone(zone):%Y-%m-%d %H:%M}: {words}", [part for part in parts[::-1] if part[1]]))
+        if means[0] is None:
+            words, parts = "not recorded", [(_GAP_COLOUR, height)]
+        columns.append(
+            (f"{time.astimezone(zone):%Y-%m-%d %H:%M}: {words or 'none'}", [part for part in parts[::-1] if part[1]])
+        )
     every = -(-len(columns) // _LABELS)
     labels = [
         (f"{history.times[first].astimezone(zone):{form}}" if 2 * span > every else "", span)
         for first in range(0, len(columns), every)
         for span in [min(every, len(columns) - first)]
     ]
-    return Chart(title, f"{round(top, 1):,g}", height, columns, labels)
+    return Chart(
+        title,
+        f"{round(top, 1):,g}" if top >= 0.1 else f"{top:.1g}",
+        height,
+        columns,
+        labels,
+        any(means[0] is None for means in steps),
+    )

@@ -5,20 +5,19 @@ from collections.abc import Iterator, Sequence
 
 from gputally.history import Usage
 from gputally.report import Report
-from gputally_cli.output.terminal import printable
-from gputally_cli.reporting.outline import Section, outline, period, summary, title
+from gputally_core.wording import printable
+from gputally_query.reporting import summary
+from gputally_query.reporting.outline import outline
+from gputally_query.reporting.tables import Section
 
 _WIDTH = 100
 
 
 def as_text(report: Report, usage: Usage | None) -> str:
-    lines = [title(report)]
+    lines = [printable(summary.title(report))]
     if report.sources:
         lines += [f"Sources: {printable(', '.join(report.sources))}"]
-    if any(use.before for use in report.sections.overall):
-        lines += [f"Change is since {period(report.sections.before_start, report.start, report.timezone)}"]
-    paragraphs = [*report.notes, *map(summary, report.sections.overall)]
-    for paragraph in paragraphs + ["No hours were recorded in this period."] * (not report.sections.overall):
+    for paragraph in (*summary.warnings(report), *summary.main_figures(report)):
         lines += ["", *_wrapped(paragraph, "")]
     for section in outline(report, usage):
         lines += ["", section.title.upper(), *_wrapped(section.lead), *_table(section), *_wrapped(section.foot)]

@@ -1,98 +1,37 @@
 """A report as headings, sentences and tables, so that its text and its page say the same."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from datetime import datetime, time
-from itertools import groupby
-from typing import Any, NamedTuple
-from zoneinfo import ZoneInfo
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from gputally.base import Kind, State
 from gputally.history import Totals, Usage
 from gputally.report import Entry, Ranking, Report, Sections, Use
 from gputally_core.wording import counted, duration, listed
-
-NOUNS: dict[Kind, str] = {
-    "whole": "whole GPUs",
-    "partition": "GPU partitions",
-    "fractional": "fractional GPUs",
-    "virtual": "virtual GPUs",
-}
-_NOTHING, _NOT_NAMED = "-", "(not named)"
-
-
-class Row(NamedTuple):
-    cells: Sequence[str]
-    bar: dict[State, float] | None = None
-    """Shares of a bar's length, from 0 to 1."""
-    kind: Kind = "whole"
-
-
-@dataclass
-class Section:
-    title: str
-    lead: str = ""
-    headings: Sequence[str] = ()
-    rows: list[Row] = field(default_factory=list)
-    numeric: Sequence[int] = ()
-    foot: str = ""
-
-    def groups(self) -> Iterator[tuple[str, list[Row]]]:
-        """Kinds are never added or compared, so each but whole GPUs stands under its own name."""
-        for kind, rows in groupby(self.rows, lambda row: row.kind):
-            yield "" if kind == "whole" else capital(NOUNS[kind]), list(rows)
-
-
-def capital(text: str) -> str:
-    return text[:1].upper() + text[1:]
-
-
-def hours(amount: float) -> str:
-    return f"{amount:,.{0 if amount >= 100 else 1 if amount >= 1 else 4}f}".removesuffix(".0") if amount else "0"
-
-
-def percent(share: float | None) -> str:
-    return _NOTHING if share is None else f"{share:.1f}%"
-
-
-def points(now: float | None, before: float | None) -> str:
-    return _NOTHING if now is None or before is None else f"{round(now - before, 1) + 0:+.1f} pt"
-
-
-def change_in_use(use: Use) -> str:
-    return points(use.in_use.percent, use.before.in_use.percent if use.before else None)
-
-
-def period(start: datetime, end: datetime, zone_name: str) -> str:
-    first, last = (moment.astimezone(ZoneInfo(zone_name)) for moment in (start, end))
-    form = "%Y-%m-%d" if first.time() == last.time() == time() else "%Y-%m-%d %H:%M"
-    return f"{first:{form}} until {last:{form}} ({zone_name})"
-
-
-def title(report: Report) -> str:
-    return f"{'SIMULATED ' * report.simulated}GPU usage, {period(report.start, report.end, report.timezone)}"
-
-
-def summary(use: Use) -> str:
-    in_use = use.hours["allocated"] + use.hours["backfill"]
-    if use.in_use.percent is None:
-        return f"Nothing is known of the {hours(use.total_hours)} hours of {NOUNS[use.kind]}."
-    change = change_in_use(use)
-    uneven = use.before and abs(use.before.known_hours / use.known_hours - 1) > 0.1
-    before = f" The period before had {hours(use.before.known_hours)} known GPU-hours." if use.before and uneven else ""
-    return (
-        f"{percent(use.in_use.percent)} of {NOUNS[use.kind]} were in use: {hours(in_use)} of {hours(use.known_hours)} "
-        f"known GPU-hours{'' if change == _NOTHING else f' ({change} on the period before)'}. "
-        f"Coverage was {percent(use.coverage.percent)} of {hours(use.total_hours)} GPU-hours.{before}"
-    )
+from gputally_query.reporting.summary import recorded_hours, time_text
+from gputally_query.reporting.tables import (
+    NOT_NAMED,
+    NOTHING,
+    NOUNS,
+    Row,
+    Section,
+    change_in_use,
+    hours,
+    percent,
+    points,
+)
 
 
 def outline(report: Report, usage: Usage | None) -> Iterator[Section]:
-    sections = report.sections
     if usage:
         yield _asked_for(usage)
-    if not sections.overall:
-        return
+    if report.sections.overall:
+        yield from (section if report.sections.compared else section.without("Change") for section in _all(report))
+    elif report.sections.waiting:
+        yield _waiting(report).without("Change")
+
+
+def _all(report: Report) -> Iterator[Section]:
+    sections = report.sections
     yield _states(sections.overall)
     yield _tiers(sections.by_tier)
     for name, uses in (
@@ -102,13 +41,15 @@ def outline(report: Report, usage: Usage | None) -> Iterator[Section]:
     ):
         if uses:
             yield _uses(name, uses)
-    yield _holders("Top users", "User", sections.users, "allocated")
-    yield _holders("Top projects", "Project", sections.projects, "allocated")
-    yield _holders("Top users of backfill", "User", sections.backfill_users, "backfill")
-    yield _holders("Top projects in backfill", "Project", sections.backfill_projects, "backfill")
-    yield from _idleness(sections)
+    yield _holders(report, "Top users", "User", sections.users, "allocated")
+    yield _holders(report, "Top projects", "Project", sections.projects, "allocated")
+    yield _holders(report, "Top users of backfill", "User", sections.backfill_users, "backfill")
+    yield _holders(report, "Top projects in backfill", "Project", sections.backfill_projects, "backfill")
+    yield from _inactive(report)
+    yield from _unusable(sections)
+    yield _held_but_idle(sections)
     yield _evictions(sections)
-    yield _waiting(sections)
+    yield _waiting(report)
     yield _findings(sections)
 
 
@@ -123,7 +64,7 @@ def _of_known(spent: float, totals: Totals) -> float | None:
 def _asked_for(usage: Usage) -> Section:
     names = ["kind", *(name for name in usage.by if name != "kind")]
     rows = [
-        Row([*(_NOTHING if (v := getattr(row, name)) is None else str(v) for name in names), hours(row.gpu_hours)])
+        Row([*(NOTHING if (v := getattr(row, name)) is None else str(v) for name in names), hours(row.gpu_hours)])
         for row in usage.rows
     ]
     headings = [*(name.replace("_", " ").capitalize() for name in names), "GPU-hours"]
@@ -140,8 +81,8 @@ def _states(overall: list[Use]) -> Section:
             if spent or use is overall[0]:
                 cells = [state, hours(spent), percent(share), points(share, before)]
                 rows.append(Row(cells, {state: spent / use.total_hours}, use.kind))
-    foot = "Known hours are all but unknown, which is never spread over the other states."
-    return Section("States", "", ("State", "GPU-hours", "Of known", "Change"), rows, (1, 2, 3), foot)
+    foot = "Known hours leave out time with no data."
+    return Section("States", "", ("State", "GPU-hours", "Of known hours", "Change"), rows, (1, 2, 3), foot)
 
 
 def _tiers(uses: list[Use]) -> Section:
@@ -158,7 +99,10 @@ def _tiers(uses: list[Use]) -> Section:
         for use in uses
     ]
     headings = ("Tier", "GPU-hours", "Allocated", "Backfill", "Offered", "In use", "Change")
-    foot = "In use is allocated and backfill, of known hours. Offered is idle time that backfill could have had."
+    foot = (
+        "In use is the share of known hours that were allocated or backfill. "
+        "Offered is idle time that backfill jobs could have used."
+    )
     return Section("Prioritized and shared", "", headings, rows, range(1, 7), foot)
 
 
@@ -176,7 +120,7 @@ def _uses(name: str, uses: list[Use]) -> Section:
         for use in uses
     ]
     headings = (name, "GPU-hours", "Prioritized", "Shared", "Backfill", "In use", "Change")
-    foot = "Prioritized and shared are the hours allocated on each tier. In use is of known hours."
+    foot = "Prioritized and shared are the hours allocated on each tier. In use is a share of known hours."
     return Section(f"By {name.lower()}", "", headings, rows, range(1, 7), foot)
 
 
@@ -192,18 +136,22 @@ def _ranked(
         )
         for entry in ranking.entries
     ]
-    foot = [f"Share is of {ranking.percent_of}."] if ranking.percent_of else []
+    foot = [f"Shares are of {ranking.percent_of}."] if ranking.percent_of else []
     foot += [f"{ranking.total - len(rows):,} more are not shown."] * (ranking.total > len(rows))
     numeric = [position for position, name in enumerate(columns) if name in ("GPU-hours", "Share", "Change")]
     return Section(title, "" if rows else nothing, list(columns), rows, numeric, " ".join(foot) if rows else "")
 
 
 def _name(entry: Entry) -> str:
-    return entry.name or _NOT_NAMED
+    return entry.name or NOT_NAMED
 
 
-def _growth(now: float, before: float | None) -> str:
-    return _NOTHING if before is None else f"{round(100 * (now / before - 1)):+,}%" if before else "new"
+def _growth(report: Report, now: float, before: float | None) -> str:
+    """Per recorded hour, since months differ in length and either may have a short gap."""
+    if not before:
+        return NOTHING if before is None else "new"
+    scale = (recorded_hours(report.sections.before_recorded) or 1) / (recorded_hours(report.recorded) or 1)
+    return f"{round(100 * (scale * now / before - 1)):+,}%"
 
 
 _SPENT: dict[str, Callable[[Entry], str]] = {"GPU-hours": lambda entry: hours(entry.gpu_hours)}
@@ -215,19 +163,31 @@ def _detail(entry: Entry) -> str:
     return entry.detail
 
 
-def _holders(title: str, noun: str, ranking: Ranking, state: State) -> Section:
+def _holders(report: Report, title: str, noun: str, ranking: Ranking, state: State) -> Section:
     if ranking.entries and not any(entry.name for entry in ranking.entries):
         return Section(title, f"The sources name no {noun.lower()}s.")
-    columns: dict[str, Any] = {noun: _name, **_SHARE, "Change": lambda e: _growth(e.gpu_hours, e.before_hours)}
+    columns: dict[str, Any] = {noun: _name, **_SHARE, "Change": lambda e: _growth(report, e.gpu_hours, e.before_hours)}
     return _ranked(
         title, f"No GPU was {'allocated' if state == 'allocated' else 'used by backfill'}.", ranking, state, columns
     )
 
 
-def _idleness(sections: Sections) -> Iterator[Section]:
-    nodes, gpus = sections.inactive_nodes, sections.inactive_gpus
-    yield _ranked("Nodes with no activity", "None.", nodes, "free", {**_NODE, "Models": _detail, **_SPENT})
-    yield _ranked("GPUs with no activity, on other nodes", "None.", gpus, "free", {**_NODE, "GPUs": _detail, **_SPENT})
+def _inactive(report: Report) -> Iterator[Section]:
+    sections, title = report.sections, "Nodes with no activity"
+    if (too_short := sections.too_short_for_inactivity) == report.sources:
+        yield Section(title, "Too little of the period was recorded to tell.")
+        return
+    nodes = _ranked(title, "None.", sections.inactive_nodes, "free", {**_NODE, "Models": _detail, **_SPENT})
+    if nodes.rows:
+        nodes.lead = f"No job held a GPU on these nodes in the {time_text(recorded_hours(report.recorded))} recorded."
+    if too_short:
+        nodes.lead += f" Too little was recorded to tell for {listed(too_short)}."
+    yield nodes
+    columns = {**_NODE, "GPUs": _detail, **_SPENT}
+    yield _ranked("GPUs with no activity, on nodes that had some", "None.", sections.inactive_gpus, "free", columns)
+
+
+def _unusable(sections: Sections) -> Iterator[Section]:
     reasons, nodes = sections.unavailable_by_reason, sections.unavailable_by_node
     columns = {"Reason": _name, "Nodes": _detail, **_SHARE}
     yield _ranked("Drained and unavailable time, by reason", "None.", reasons, "unavailable", columns)
@@ -236,6 +196,9 @@ def _idleness(sections: Sections) -> Iterator[Section]:
         yield _ranked("Drained and unavailable time, by node", "", nodes, "unavailable", columns)
     columns = {**_NODE, "Short of": _detail, **_SHARE}
     yield _ranked("Stranded hours", "None.", sections.stranded_by_node, "stranded", columns)
+
+
+def _held_but_idle(sections: Sections) -> Section:
     idle = _ranked("Held but idle", "", sections.held_but_idle, "allocated", {"User": _name, **_SHARE})
     idle.lead = " ".join(
         f"Utilisation was measured for {hours(u.measured_hours)} of the {hours(u.held_hours)} hours for which "
@@ -243,34 +206,42 @@ def _idleness(sections: Sections) -> Iterator[Section]:
         f"For {hours(u.idle_hours)} of those it was under {u.idle_below_percent:g}%."
         for u in sections.utilisation
     ) or "No source measured utilisation."  # fmt: skip
-    yield idle
+    return idle
 
 
 def _evictions(sections: Sections) -> Section:
     evictions = sections.evictions
     before = "" if evictions.before is None else f", against {evictions.before:,} in the period before"
     most = max(evictions.by_user.values(), default=1)
-    rows = [Row([user or _NOT_NAMED, f"{n:,}"], {"backfill": n / most}) for user, n in evictions.by_user.items()]
-    lead = f"{counted(evictions.count, 'backfill job')} made way for other work{before}."
+    rows = [Row([user or NOT_NAMED, f"{n:,}"], {"backfill": n / most}) for user, n in evictions.by_user.items()]
+    lead = f"{counted(evictions.count, 'backfill job')} {'was' if evictions.count == 1 else 'were'} evicted{before}."
     return Section("Backfill evictions", lead, ("User", "Evictions"), rows, [1])
 
 
-def _waiting(sections: Sections) -> Section:
+def _waiting(report: Report) -> Section:
+    sections, model = report.sections, report.filters.get("model")
     rows = [
         Row(
             [
-                *(NOUNS[w.kind], hours(w.mean_gpus), hours(w.gpu_hours), _growth(w.gpu_hours, w.before_hours)),
+                *(NOUNS[w.kind], hours(w.mean_gpus), hours(w.gpu_hours), _growth(report, w.gpu_hours, w.before_hours)),
                 f"{w.jobs_left:,}",
-                *(_NOTHING if s is None else duration(s) for s in (w.median_seconds, w.p90_seconds, w.longest_seconds)),
+                *(NOTHING if s is None else duration(s) for s in (w.median_seconds, w.p90_seconds, w.longest_seconds)),
             ]
         )
         for w in sections.waiting
     ]
+    if not sections.queue_known:
+        return Section("Waiting jobs", "The queue was not recorded.")
+    lead = [f"Only jobs that asked for {model} by name are counted."] if model else []
+    if unused := sorted(report.filters.keys() & {"node", "tier", "owner_class", "vendor", "memory_band"}):
+        lead += [f"The filter on {listed(unused).replace('_', ' ')} does not apply to waiting jobs."]
+    if any(report.history.waiting_partial):
+        lead += ["A queue was not recorded for part of the period, so more jobs may have waited."]
     if not rows:
-        return Section("Waiting demand", "No job waited." if sections.queue_known else "The queue was not recorded.")
-    headings = ("Wanted", "On average", "GPU-hours", "Change", "Jobs", "Median wait", "90% within", "Longest")
-    foot = "Waits are those of the jobs that left the queue, whether they started or were withdrawn."
-    return Section("Waiting demand", "", headings, rows, range(1, 8), foot)
+        return Section("Waiting jobs", " ".join(["No job waited in the time that was recorded.", *lead]))
+    headings = ("Wanted", "Average", "GPU-hours", "Change", "Jobs", "Median wait", "90% within", "Longest")
+    foot = "Jobs and their waits count those that left the queue, whether they started or were removed."
+    return Section("Waiting jobs", " ".join(lead), headings, rows, range(1, 8), foot)
 
 
 def _findings(sections: Sections) -> Section:
