@@ -30,6 +30,7 @@ class ManifestOptions(PackingOptions):
     registry: Name = Field("registry.k8s.io", description="Where the kube-scheduler image comes from")
     kubernetes_version: Name | None = Field(None, description="The image's version; the cluster's unless given")
     replicas: int = Field(2, ge=1, le=9, description="One leads, and the others stand by")
+    feature_gates: Name | None = Field(None, description="Those of the cluster's own scheduler: NAME=true,NAME=false")
 
 
 class MutatorOptions(Message):
@@ -39,7 +40,9 @@ class MutatorOptions(Message):
     namespace: list[Name] = Field(default_factory=list, max_length=500, description="`default` unless given")
     all_pods: bool = Field(False, description="Take pods without GPUs too; Gatekeeper does so unless given a label")
     label: Name | None = Field(None, description="Take only pods with this label: KEY or KEY=VALUE")
-    gatekeeper_version: Name | None = Field(None, description="The Gatekeeper release that the Assign is for")
+    gatekeeper_version: Name | None = Field(
+        None, description="The Gatekeeper release that the Assign is for; v3.21.0 unless given"
+    )
     kubernetes_version: Name | None = Field(None, description="Picks the policy's API; the cluster's unless given")
 
 
@@ -99,7 +102,7 @@ class PlacementRequest(JobShape):
     # A mistyped field would silently give a job other than the one that was meant.
     model_config = ConfigDict(extra="forbid", defer_build=False)
 
-    format: Format = Field("pod", description="`htcondor` unless given, where every source is a pool")
+    format: Format = Field("pod", description="Unless given, `htcondor` where only a pool has such GPUs")
     source: Name | None = Field(None, description="The source where the job fits best, unless given")
     resources: dict[Name, StrictInt | StrictFloat | StrictBool | Annotated[StrictStr, Field(max_length=400)]] = Field(
         default_factory=dict,
@@ -108,7 +111,7 @@ class PlacementRequest(JobShape):
     )
     image: Name | None = Field(None, description="The container image")
     command: list[Annotated[str, Field(max_length=10_000)]] = Field(
-        default_factory=list, max_length=200, description="The program and its arguments"
+        default_factory=list, max_length=200, description="The program and its arguments, or one whole command line"
     )
     name: Name | None = Field(None, description="The pod's, job's or rule's name")
     namespace: Name | None = None
@@ -127,3 +130,4 @@ class Placement(Message):
     fits_now: bool | None = Field(description="Null for a job without GPUs, whose room is not known")
     notes: list[str] = Field(description="Why it cannot start now, and anything else to know before submitting it")
     fit: FitAnswer | None = Field(None, description="Null for a job without GPUs")
+    job: str = Field("", description="The job that was written, in words")

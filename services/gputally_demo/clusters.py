@@ -20,6 +20,8 @@ class Node(NamedTuple):
     """Its jobs come and go within a minute, so that there is always something to watch."""
     dedicated_to: str | None = None
     fault: str | None = None
+    used: int | None = None
+    """It always has one job, of this size. Small ones on several nodes give packing something to gain."""
 
 
 def _discovered(product: str, memory_mib: int, cards: int, **more: str) -> dict[str, str]:
@@ -37,9 +39,10 @@ _MI300X = {"amd.com/gpu.product-name": "AMD_Instinct_MI300X_OAM"}
 CLUSTERS = {
     "demo-research": (
         *(Node(f"h100-{n:02}", 8, _H100, load=0.75, quick=n == 1) for n in range(1, 8)),
-        Node("h100-08", 8, _H100, fault="overcommitted"),
+        Node("h100-08", 8, _H100, fault="overcommitted", used=8),
         *(Node(f"h100-{n:02}", 8, _H100, load=0.5, dedicated_to="genomics") for n in (9, 10)),
         *(Node(f"a100-{n:02}", 8, _A100, load=0.55, quick=n == 1) for n in range(1, 4)),
+        *(Node(f"a100-{n:02}", 8, _A100, used=2) for n in (6, 7, 8)),
         Node("a100-04", 8, _A100, load=0.4, fault="cpu_hog"),
         Node("a100-05", 8, _A100, fault="maintenance"),
         Node("mig-01", 14, _MIG, "nvidia.com/mig-1g.10gb", load=0.5),
@@ -63,9 +66,9 @@ class NodeState(NamedTuple):
 def states(source: str, now: float, quick_seconds: float) -> Iterator[NodeState]:
     for node in CLUSTERS[source]:
         lasts = quick_seconds if node.quick else 16 * HOUR
-        if node.fault == "overcommitted":
+        if node.used:
             jobs = jobs_on(node.name, 1, now, load=2, lasts=48 * HOUR)
-            jobs = tuple(job._replace(gpus=node.units) for job in jobs)
+            jobs = tuple(job._replace(gpus=node.used) for job in jobs)
         else:
             jobs = jobs_on(node.name, node.units, now, load=node.load, lasts=lasts, backfill=0.15)
         cordoned = node.fault == "maintenance" and during(node.name, now, 4, 60)

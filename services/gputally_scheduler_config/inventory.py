@@ -74,7 +74,7 @@ def read_cluster(reader: Reader, name: str | None) -> Inventory:
     availability = reader.availability(source=name)
     clusters = [source for source in availability.sources if source.type == "kubernetes"]
     if len(clusters) > 1:
-        raise InputError(f"choose one cluster with --source: {listed((each.name for each in clusters), 10)}")
+        raise InputError(f"choose one cluster with `source`: {listed((each.name for each in clusters), 10)}")
     if not clusters:
         pools = listed(source.name for source in availability.sources)
         raise InputError("bin packing is for Kubernetes clusters" + (f", not HTCondor ({pools})" if pools else ""))

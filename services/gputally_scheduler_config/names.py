@@ -36,8 +36,16 @@ def extended_resource(text: str) -> str:
     return _checked(f"{_SUBDOMAIN}/{_WORD}", text, "resource name", "write it like nvidia.com/gpu")
 
 
-def image(text: str, what: str = "image") -> str:
-    return _checked(r"[A-Za-z0-9][-A-Za-z0-9_.:/@+]*", text, what, "write it like HOST/PATH or HOST/PATH:TAG")
+def image(text: str, *, may_be_url: bool) -> str:
+    if "://" in text and not may_be_url:
+        raise InputError(f"{text[:80]!r} is not a valid image: leave out {text.partition('://')[0][:20]}://")
+    return _checked(r"[A-Za-z0-9][-A-Za-z0-9_.:/@+]*", text, "image", "write it like HOST/PATH or HOST/PATH:TAG")
+
+
+def registry(text: str) -> str:
+    rule = "write it like HOST or HOST:PORT/PATH, without https:// or a tag"
+    host = r"([A-Za-z0-9]([-A-Za-z0-9.]*[A-Za-z0-9])?|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?"
+    return _checked(rf"{host}(/[a-z0-9]([-a-z0-9_.]*[a-z0-9])?)*/*", text, "registry", rule).rstrip("/")
 
 
 def label(text: str) -> tuple[str, str | None]:

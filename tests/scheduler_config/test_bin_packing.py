@@ -2,7 +2,6 @@
 
 import re
 
-import jsonschema
 import pytest
 import yaml
 from hypothesis import given, settings
@@ -15,10 +14,8 @@ from gputally_scheduler_config.inventory import read_cluster
 from gputally_scheduler_config.packing.config import config
 from gputally_scheduler_config.packing.manifests import manifests
 from gputally_scheduler_config.packing.mutator import KEEP_LABEL, mutator
-from tests.harness import ROOT, node, wait_until
+from tests.harness import node
 from tests.scheduler_config.sites import documents, dra_node, inventory, machine, mixed_nodes, said, site, versioned
-
-ASSIGN_CRD = ROOT.parent / "shared/public/gatekeeper/assign-crd-v3.21.0.yaml"
 
 
 def weights(answer):
@@ -55,7 +52,7 @@ def test_a_bad_weight_is_refused(weight):
 
 def test_one_cluster_must_be_chosen_among_several_but_pools_are_no_choice():
     assert read_cluster(site(prod=[node("a")], pool=[machine("m", "Tesla T4")]), None).source.name == "prod"
-    with pytest.raises(InputError, match="--source: dev and prod"):
+    with pytest.raises(InputError, match="`source`: dev and prod"):
         read_cluster(site(prod=[node("a")], dev=[node("b")]), None)
     with pytest.raises(InputError, match="not HTCondor"):
         read_cluster(site([machine("m", "Tesla T4")]), None)
@@ -82,7 +79,7 @@ def test_the_image_is_the_clusters_version_without_the_providers_suffix(version,
 
 def test_an_unknown_version_is_said_and_can_be_given():
     cluster = inventory([node("a")])
-    assert "--kubernetes-version" in said(manifests(cluster, ManifestOptions()))
+    assert "`kubernetes_version`" in said(manifests(cluster, ManifestOptions()))
     assert "kube-scheduler:v1.32.0" in manifests(cluster, ManifestOptions(kubernetes_version="1.32")).text
 
 
@@ -127,7 +124,7 @@ def assign(**options):
 
 
 def test_the_assign_acts_only_on_creation_and_says_what_it_needs_and_costs():
-    document, notes = assign()
+    document, notes = assign(gatekeeper_version="3.23")
     assert document["spec"]["applyTo"][0]["operations"] == ["CREATE"]
     assert (document["spec"]["location"], document["spec"]["match"]["namespaces"]) == (
         "spec.schedulerName",
@@ -136,14 +133,44 @@ def test_the_assign_acts_only_on_creation_and_says_what_it_needs_and_costs():
     assert all(words in notes for words in ("v3.23.0", "takes all pods", "strands"))
 
 
-def test_an_assign_for_an_older_gatekeeper_exempts_existing_pods_by_label():
-    document, notes = assign(gatekeeper_version="3.21", label="gpu", namespace=["a"])
+@pytest.mark.parametrize("version", [None, "3.21"])
+def test_an_assign_for_an_older_or_unknown_gatekeeper_exempts_pods_by_label(version):
+    document, notes = assign(gatekeeper_version=version, label="gpu", namespace=["a"])
     assert "operations" not in document["spec"]["applyTo"][0]
     assert document["spec"]["match"]["labelSelector"]["matchExpressions"] == [
         {"key": "gpu", "operator": "Exists"},
         {"key": KEEP_LABEL, "operator": "DoesNotExist"},
     ]
     assert f"kubectl label pods --all -n a {KEEP_LABEL}=true" in notes
+    assert "while Gatekeeper's webhook is down" in notes
+
+
+def scheduler_container(objects, **options):
+    deployment = documents(manifests(inventory(objects), ManifestOptions(**options)))[-1]
+    return deployment["spec"]["template"]["spec"]["containers"][0]
+
+
+@pytest.mark.parametrize(
+    ("options", "flags"),
+    [
+        ({"kubernetes_version": "1.33"}, ["--feature-gates=DynamicResourceAllocation=true"]),
+        ({"kubernetes_version": "1.34"}, []),
+        ({"kubernetes_version": "1.34", "feature_gates": "A=True, B=false"}, ["--feature-gates=A=true,B=false"]),
+    ],
+)
+def test_the_scheduler_gets_the_feature_gates_that_the_cluster_needs(options, flags):
+    assert scheduler_container(dra_node("a", ("gpu", "NVIDIA L4", "23Gi")), **options)["command"][2:] == flags
+
+
+@pytest.mark.parametrize("registry", ["https://example.org", "oci://example.org/a", "example.org/a:1", "a//b", "a@b"])
+def test_a_registry_that_no_kubelet_could_pull_from_is_refused(registry):
+    with pytest.raises(InputError, match="not a valid registry"):
+        scheduler_container([node("a")], registry=registry)
+
+
+def test_a_registry_may_have_a_port_and_a_path():
+    image = scheduler_container([node("a")], registry="example.org:5000/k8s/")["image"]
+    assert image.startswith("example.org:5000/k8s/kube-scheduler:")
 
 
 @pytest.mark.parametrize("engine", ["gatekeeper", "policy"])
@@ -177,25 +204,3 @@ def test_any_text_stays_text_in_yaml_and_in_comments(text):
 @pytest.mark.parametrize("text", ["y", "N", "74e5", "0o17", "1_000", "null"])
 def test_words_that_kubernetes_would_not_read_as_text_are_quoted(text):
     assert re.fullmatch(f"name: (['\"]){text}\\1\n", to_yaml({"name": text}))
-
-
-if ASSIGN_CRD.exists():
-
-    @pytest.mark.parametrize("options", [{}, {"label": "a=b", "namespace": ["a", "b"]}, {"gatekeeper_version": "3.21"}])
-    def test_the_assign_passes_gatekeepers_schema(options):
-        [version] = [
-            each for each in yaml.safe_load(ASSIGN_CRD.read_text())["spec"]["versions"] if each["name"] == "v1"
-        ]
-        jsonschema.validate(assign(**options)[0], version["schema"]["openAPIV3Schema"])
-
-    def test_the_crd_of_gatekeeper_3_21_lacks_only_the_field_that_needs_3_23(cluster):
-        crd = yaml.safe_load(ASSIGN_CRD.read_text())
-        path = "/apis/mutations.gatekeeper.sh/v1/assign?dryRun=All&fieldValidation=Strict"
-        cluster.create(crd)
-        try:
-            older, _ = assign(gatekeeper_version="v3.21.0", label="a=b")
-            wait_until(lambda: cluster.api.post(path, json=older).is_success, "the Assign for 3.21 to be accepted")
-            refusal = cluster.api.post(path, json=assign(label="a=b")[0]).json()["message"]
-            assert re.findall(r'unknown field "(.*?)"', refusal) == ["spec.applyTo[0].operations"]
-        finally:
-            cluster.delete(crd)

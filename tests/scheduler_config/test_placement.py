@@ -83,7 +83,7 @@ def test_a_job_without_gpus_gets_no_gpu_resource_or_toleration(mixed):
 def test_a_dedicating_taint_is_tolerated_only_when_asked(mixed):
     unasked = place(mixed, model="L40S")
     assert "team" not in unasked.text
-    assert not unasked.fits_now and "--toleration team=vision" in said(unasked)
+    assert not unasked.fits_now and "`toleration=team=vision`" in said(unasked)
     assert {"key": "team", "operator": "Exists"} in spec(mixed, model="L40S", toleration=["team"])["tolerations"]
 
 
@@ -132,7 +132,7 @@ def test_more_gpus_than_any_node_has_is_refused_unless_the_machine_type_is_new(m
 
 
 def test_a_model_given_as_the_machine_type_is_pointed_out(mixed):
-    assert "did you mean --model H100" in said(place(mixed, resources={"machine_type": "h100"}))
+    assert "did you mean `model=H100`" in said(place(mixed, resources={"machine_type": "h100"}))
 
 
 def test_it_takes_the_source_where_the_job_fits():
@@ -183,7 +183,7 @@ def test_a_command_reaches_the_container_word_for_word(mixed):
         ({"resources": {"mem_mb": "8G"}}, "whole number"),
         ({"resources": {"threads": 0}}, "whole number"),
         ({"resources": {"gpus": 1}}, "did you mean gpu"),
-        ({"resources": {"gpu": 2}, "gpus": 4}, "contradicts --gpus 4"),
+        ({"resources": {"gpu": 2}, "gpus": 4}, "contradicts `gpus=4`"),
         ({"resources": {"machine_type": "a\nb: c"}}, "machine type"),
         ({"resources": {"machine_type": ""}}, "machine_type is empty"),
         ({"name": "My Job"}, "valid name"),

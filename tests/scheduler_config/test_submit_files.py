@@ -79,7 +79,7 @@ def test_a_product_name_can_add_no_command_or_macro():
         {"project": "$(HOME)"},
         {"name": "a\nqueue"},
         {"image": "$ENV(HOME)"},
-        {"command": ["a b"]},
+        {"command": ["a b", "c"]},
         {"command": ["/bin/echo", "a\nqueue 99"]},
         {"command": ["/bin/echo", "$$(Name)"]},
         {"machine_type": "p5.48xlarge"},

@@ -1,3 +1,4 @@
+import re
 from typing import Any, get_args
 
 import click
@@ -6,7 +7,7 @@ from gputally.errors import InputError
 from gputally.fit import JobShape
 from gputally.scheduling import SCHEDULER_NAME, Format, PlacementRequest
 from gputally_cli.live_cluster import connect_to, live_clusters
-from gputally_cli.options.flags import from_flags
+from gputally_cli.options.flags import as_flags, from_flags
 from gputally_cli.options.shape import shape_options
 from gputally_cli.options.sources import SourceFlags, source_options
 from gputally_cli.output.terminal import say_json, warn
@@ -27,7 +28,7 @@ from gputally_scheduler_config.placement.planning import plan
 @click.option(
     "--format",
     type=click.Choice(get_args(Format), case_sensitive=False),
-    help="[default: pod, or htcondor for a pool]",
+    help="[default: pod, or htcondor if only a pool has such GPUs]",
 )
 @click.option("--image", metavar="IMAGE", help="The container image.")
 @click.option("--name", metavar="NAME", help="Of the pod, the job or the Snakemake rule.")
@@ -44,7 +45,7 @@ def command(
 
     It is written even if nothing fits now; standard error then says why. Exits 1 if --check fails.
     """
-    if flags["command"] and "=" in flags["command"][0]:
+    if flags["command"] and re.fullmatch(r"\w+=\S*", flags["command"][0]):
         raise InputError(f"{flags['command'][0]!r} is not a program; give each resource its own --resources")
     given = {**shape.model_dump(exclude_unset=True), **flags, "source": sources.source, "resources": _pairs(resources)}
     request = from_flags(PlacementRequest, given)
@@ -53,6 +54,8 @@ def command(
         if request.format == "htcondor":
             raise InputError("--check asks a Kubernetes API server; for a submit file use `condor_submit -dry-run -`")
         live_clusters(settings, "--check")
+        # Naming the format keeps the job from going to a pool.
+        request = request.model_copy(update={"format": request.format})
     planned = plan(open_reader(sources, settings), request, settings)
     placement, passed = planned.placement, True
     if dry_run:
@@ -64,7 +67,7 @@ def command(
     else:
         click.echo(placement.text, nl=False)
     for note in placement.notes:
-        warn(note)
+        warn(as_flags(note))
     return 0 if passed else 1
 
 

@@ -5,7 +5,7 @@ from typing import Any, get_args
 import click
 from pydantic import RootModel
 
-from gputally.errors import InputError
+from gputally.errors import InputError, UnreachableError
 from gputally.scheduling import (
     SCHEDULER_NAME,
     Engine,
@@ -17,7 +17,7 @@ from gputally.scheduling import (
     Strategy,
 )
 from gputally_cli.live_cluster import connect_to, live_clusters
-from gputally_cli.options.flags import from_flags
+from gputally_cli.options.flags import as_flags, errors_as_flags, from_flags
 from gputally_cli.options.sources import Command, SourceFlags, source_options
 from gputally_cli.output.terminal import say, say_json, say_table, say_wrapped, styled, warn
 from gputally_cli.reading import open_reader
@@ -26,12 +26,19 @@ from gputally_scheduler_config import names
 from gputally_scheduler_config.documents import comments
 from gputally_scheduler_config.inventory import Inventory, read_cluster
 from gputally_scheduler_config.packing.config import config, overrides
+from gputally_scheduler_config.packing.installed import assign_fields
 from gputally_scheduler_config.packing.manifests import manifests
-from gputally_scheduler_config.packing.mutator import chosen_namespaces, mutator
+from gputally_scheduler_config.packing.mutator import CREATE_ONLY_SINCE, chosen_namespaces, mutator
 from gputally_scheduler_config.packing.preview import preview
 from gputally_scheduler_config.packing.verify import Trial, Verification
 
-_MUTATORS = {"none": "no mutator", "gpu_pods": "a mutator takes GPU pods", "all_pods": "a mutator takes all pods"}
+_MUTATORS = {
+    "none": "no mutator",
+    "gpu_pods": "a mutator takes GPU pods",
+    "all_pods": "a mutator takes all pods",
+    "not_working": "the mutator is installed and not working",
+    "not_tested": "a mutator is installed, and was not tested",
+}
 # Every subcommand takes all four, so that one line of flags serves them all; its help shows those that it uses.
 _SHARED: dict[str, dict[str, Any]] = {
     "--strategy": {"type": click.Choice(get_args(Strategy), case_sensitive=False), "help": "[default: MostAllocated]"},
@@ -53,7 +60,7 @@ def _subcommand(name: str, *used: str) -> Callable[[Command], click.Command]:
         function = click.option("--json", "as_json", is_flag=True, help="Print JSON.")(function)
         for flag, options in reversed(_SHARED.items()):
             function = click.option(flag, hidden=flag not in used, **options)(function)
-        registered: click.Command = command.command(name)(source_options(function))
+        registered: click.Command = command.command(name)(source_options(errors_as_flags()(function)))
         return registered
 
     return register
@@ -72,12 +79,13 @@ def _check_shared(flags: dict[str, Any]) -> None:
 
 
 def _say_generated(generated: Generated, as_json: bool) -> None:
+    notes = [as_flags(note) for note in generated.notes]
     if as_json:
         say_json(generated)
     else:
-        click.echo(comments(generated.notes) + generated.text, nl=False)
+        click.echo(comments(notes) + generated.text, nl=False)
     # The comments are lost on the way into `kubectl apply -f -`.
-    for note in generated.notes:
+    for note in notes:
         warn(note)
 
 
@@ -91,6 +99,7 @@ def config_command(sources: SourceFlags, as_json: bool, **flags: Any) -> None:
 @click.option("--scheduler-namespace", metavar="NS", help="Where the scheduler runs.  [default: kube-system]")
 @_registry
 @_kubernetes_version
+@click.option("--feature-gates", metavar="NAME=true,…", help="Those of the cluster's own scheduler.")
 @click.option("--replicas", type=int, metavar="N", help="[default: 2]")
 def manifests_command(sources: SourceFlags, as_json: bool, **flags: Any) -> None:
     """Print all that `kubectl apply -f -` needs to run bp-scheduler."""
@@ -102,13 +111,32 @@ def manifests_command(sources: SourceFlags, as_json: bool, **flags: Any) -> None
 @_subcommand("mutator", "--namespace", "--engine")
 @click.option("--all-pods", is_flag=True, help="Take pods without GPUs too, as Gatekeeper must.")
 @click.option("--label", metavar="KEY[=VALUE]", help="Take only pods with this label.")
-@click.option("--gatekeeper-version", metavar="VERSION", help="[default: v3.23.0 or later]")
+@click.option("--gatekeeper-version", metavar="VERSION", help="[default: a live cluster's, else v3.21.0]")
 @_kubernetes_version
 def mutator_command(sources: SourceFlags, as_json: bool, **flags: Any) -> None:
     """Print the admission rule that sends new pods to bp-scheduler."""
     options = from_flags(MutatorOptions, flags)
     chosen_namespaces(options.namespace)
-    _say_generated(mutator(_cluster(sources, flags), options), as_json)
+    inventory = _cluster(sources, flags)
+    if options.engine == "gatekeeper" and not options.gatekeeper_version:
+        options = options.model_copy(update={"gatekeeper_version": _live_gatekeeper(sources, inventory.source.name)})
+    _say_generated(mutator(inventory, options), as_json)
+
+
+def _live_gatekeeper(sources: SourceFlags, source: str) -> str | None:
+    """A release whose Assign is limited to new pods, if the cluster is live and takes that."""
+    settings = sources.settings()
+    try:
+        with connect_to(settings, source, "mutator") as api:
+            fields = assign_fields(api)
+    except InputError:
+        return None
+    except UnreachableError as error:
+        warn(f"could not ask {source} which Gatekeeper it has: {error}")
+        return None
+    if fields is None:
+        warn(f"{source} has no Gatekeeper Assign. Install Gatekeeper first, or use --engine policy.")
+    return str(CREATE_ONLY_SINCE) if fields and "operations" in fields else None
 
 
 @_subcommand("preview", "--strategy", "--weight")
@@ -136,7 +164,9 @@ def _say_preview(answer: Preview) -> None:
             f"Whole nodes free: {group.whole_nodes_free:,} now, {group.whole_nodes_free_if_packed:,} if packed.",
         )
         if group.stranded or group.stranded_if_packed:
-            say(f"Stranded for want of CPU or memory: {group.stranded:,} now, {group.stranded_if_packed:,} if packed.")
+            say(
+                f"Stranded by too little CPU or memory: {group.stranded:,} now, {group.stranded_if_packed:,} if packed."
+            )
         rows = [(s.gpus, s.jobs, s.unusable, s.jobs_if_packed, s.unusable_if_packed) for s in group.sizes]
         headings = ["JOB SIZE", "JOBS NOW", "UNUSABLE NOW", "JOBS IF PACKED", "UNUSABLE IF PACKED"]
         say_table(headings, ([f"{number:,}" for number in row] for row in rows), numeric=range(5))
@@ -165,7 +195,7 @@ def verify_command(
     """
     _check_shared(flags)
     namespaces = chosen_namespaces(list(flags["namespace"]))
-    image = f"{names.image(registry or ManifestOptions().registry, 'registry').rstrip('/')}/pause:3.10"
+    image = f"{names.registry(registry or ManifestOptions().registry)}/pause:3.10"
     settings = sources.settings()
     live_clusters(settings, "verify")
     if not yes:
@@ -200,8 +230,9 @@ def _say_verification(result: Verification) -> None:
         ]
         for probe in result.pods
     ]
-    say_table(["POD NAMES", "EXPECTED", "BOUND BY", "NODE", "RESULT"], rows)
+    if rows:
+        say_table(["POD NAMES", "EXPECTED", "BOUND BY", "NODE", "RESULT"], rows)
     for note in result.notes:
-        say_wrapped("", note)
+        say_wrapped("", as_flags(note))
     if result.passed and result.mutator == "none":
         say(styled(f"Only pods that name {SCHEDULER_NAME} are packed here.", dim=True))

@@ -1,9 +1,11 @@
 """Everything that `kubectl apply` needs to run the packing scheduler beside the cluster's own."""
 
 import hashlib
+import re
 
 from gputally.errors import InputError
 from gputally.scheduling import SCHEDULER_NAME, Generated, ManifestOptions
+from gputally_core.wording import listed
 from gputally_scheduler_config import names
 from gputally_scheduler_config.documents import Document, to_yaml
 from gputally_scheduler_config.inventory import Inventory, Version
@@ -28,24 +30,32 @@ RESTRICTED = {
 
 def manifests(inventory: Inventory, options: ManifestOptions) -> Generated:
     namespace = names.dns_label(options.scheduler_namespace, "namespace")
-    registry = names.image(options.registry, "registry").rstrip("/")
+    registry = names.registry(options.registry)
     notes = configuration_notes(inventory, options)
     if (version := inventory.version(options.kubernetes_version)) is None:
         version = _TESTED
         notes.append(
             f"The version of {inventory.source.name} is not known, so the image is {version}. A scheduler must not be "
-            "newer than its API server: give --kubernetes-version what `kubectl version` says."
+            "newer than its API server: give `kubernetes_version` what `kubectl version` says."
         )
     if version < _OLDEST:
         raise InputError(f"the packing scheduler needs Kubernetes {_OLDEST} or later, not {version}")
 
+    gates = _needed_gates(inventory, version) | _given_gates(options.feature_gates)
+    gates_flag = [f"--feature-gates={','.join(f'{name}={on}' for name, on in gates.items())}"] if gates else []
+    notes.append(
+        f"{SCHEDULER_NAME} does not inherit the cluster's feature gates. It runs with the defaults of {version}"
+        + (f", and {listed((f'{name}={on}' for name, on in gates.items()), 20)}" if gates else "")
+        + ". If the cluster's own scheduler has others, give them as `feature_gates`: without the same DRA gates, it "
+        "can put a pod on the wrong node or GPU."
+    )
     config = to_yaml(configuration(inventory, options, namespace))
     documents = [
         _object("v1", "ServiceAccount", namespace),
         *_permissions(namespace),
         _object("coordination.k8s.io/v1", "Lease", namespace),
         _object("v1", "ConfigMap", namespace, data={_CONFIG_FILE: config}),
-        _deployment(namespace, f"{registry}/kube-scheduler:{version}", options.replicas, config),
+        _deployment(namespace, f"{registry}/kube-scheduler:{version}", options.replicas, config, gates_flag),
     ]
     if namespace not in ("kube-system", "default"):
         documents.insert(0, {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})
@@ -57,6 +67,27 @@ def manifests(inventory: Inventory, options: ManifestOptions) -> Generated:
         "pods to it: see `gputally scheduler mutator`. Generate this again after each upgrade of the cluster."
     )
     return Generated(source=inventory.source.name, text=to_yaml(*documents), notes=notes)
+
+
+def _needed_gates(inventory: Inventory, version: Version) -> dict[str, str]:
+    """The gates that are off by default in this release, and that the cluster's devices show to be on."""
+    has_dra = inventory.drivers or any(api.startswith("resource.k8s.io/") for api in inventory.source.api_versions)
+    gates = {
+        "DynamicResourceAllocation": has_dra and Version(1, 26) <= version < Version(1, 34),
+        "DRADeviceTaints": any(d.taints for d in inventory.devices) and Version(1, 33) <= version < Version(1, 36),
+        "DRAPartitionableDevices": any(f.counters for f in inventory.facts)
+        and Version(1, 33) <= version < Version(1, 36),
+    }
+    return {name: "true" for name, needed in gates.items() if needed}
+
+
+def _given_gates(text: str | None) -> dict[str, str]:
+    gates = {}
+    for gate in filter(None, map(str.strip, (text or "").split(","))):
+        if not (match := re.fullmatch(r"([A-Za-z0-9]+) *= *(true|false)", gate, re.IGNORECASE)):
+            raise InputError(f"{gate[:80]!r} is not a feature gate: write it like DRADeviceTaints=true")
+        gates[match[1]] = match[2].lower()
+    return gates
 
 
 def _object(api: str, kind: str, namespace: str | None, suffix: str = "", **body: object) -> Document:
@@ -82,7 +113,7 @@ def _permissions(namespace: str) -> list[Document]:
     ]
 
 
-def _deployment(namespace: str, image: str, replicas: int, config: str) -> Document:
+def _deployment(namespace: str, image: str, replicas: int, config: str, flags: list[str]) -> Document:
     health = {"httpGet": {"path": "/healthz", "port": 10259, "scheme": "HTTPS"}, "timeoutSeconds": 5}
     apart = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": _SELECTOR}}
     pod = {
@@ -99,7 +130,7 @@ def _deployment(namespace: str, image: str, replicas: int, config: str) -> Docum
             {
                 "name": "kube-scheduler",
                 "image": image,
-                "command": ["/usr/local/bin/kube-scheduler", f"--config={_CONFIG_FOLDER}/{_CONFIG_FILE}"],
+                "command": ["/usr/local/bin/kube-scheduler", f"--config={_CONFIG_FOLDER}/{_CONFIG_FILE}", *flags],
                 "livenessProbe": {**health, "initialDelaySeconds": 15, "failureThreshold": 8},
                 "readinessProbe": health,
                 "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}},

@@ -12,7 +12,9 @@ from gputally_scheduler_config.packing.manifests import LABELS
 
 KEEP_LABEL = "gputally/keep-scheduler"
 
-_CREATE_ONLY_SINCE = Version(3, 23)
+CREATE_ONLY_SINCE = Version(3, 23)
+# An Assign for this release works on later ones too.
+_ASSUMED_GATEKEEPER = Version(3, 21)
 _ADMISSION = "admissionregistration.k8s.io"
 _POLICY_APIS = ((Version(1, 36), "v1"), (Version(1, 34), "v1beta1"), (Version(1, 32), "v1alpha1"))
 _METADATA = {"name": SCHEDULER_NAME, "labels": LABELS}
@@ -68,22 +70,29 @@ def _assign(
 ) -> tuple[list[Document], list[str]]:
     pods: Document = {"groups": [""], "versions": ["v1"], "kinds": ["Pod"]}
     given = options.gatekeeper_version
-    version = given_version(given, "Gatekeeper", "v3.23.0") if given else _CREATE_ONLY_SINCE
+    version = given_version(given, "Gatekeeper", "v3.23.0") if given else _ASSUMED_GATEKEEPER
     if version < Version(3, 10):
-        raise InputError(f"Gatekeeper {version} has no stable Assign; use {_CREATE_ONLY_SINCE} or later")
-    if version >= _CREATE_ONLY_SINCE:
+        raise InputError(f"Gatekeeper {version} has no stable Assign; use v3.10.0 or later")
+    if version >= CREATE_ONLY_SINCE:
         pods["operations"] = ["CREATE"]
         notes = [
-            f"This needs Gatekeeper {_CREATE_ONLY_SINCE} or later, whose `applyTo.operations` keeps it from blocking "
-            "updates to existing pods. An older one refuses that field: do not force it, but give --gatekeeper-version."
+            f"This needs Gatekeeper {CREATE_ONLY_SINCE} or later, whose `applyTo.operations` keeps it from blocking "
+            "updates to existing pods. An older one refuses that field: do not force it, but give `gatekeeper_version`."
         ]
     else:
         required = [*required, {"key": KEEP_LABEL, "operator": "DoesNotExist"}]
         commands = "; ".join(f"kubectl label pods --all -n {name} {KEEP_LABEL}=true" for name in namespaces)
         notes = [
-            f"Gatekeeper before {_CREATE_ONLY_SINCE} mutates updates too, which the API server then refuses, so "
-            f"existing pods must be exempt. Run this just before and just after applying it: {commands}"
+            f"Gatekeeper before {CREATE_ONLY_SINCE} mutates updates too, which the API server then refuses, so "
+            f"existing pods must be exempt. Run this just before and just after applying it: {commands}",
+            "A pod that is created while Gatekeeper's webhook is down keeps its scheduler. It then cannot be updated, "
+            "and its Job cannot finish, until you run that command again.",
         ]
+    if not given:
+        notes.append(
+            f"This works on Gatekeeper {_ASSUMED_GATEKEEPER} and later. From {CREATE_ONLY_SINCE} on, a simpler Assign "
+            "needs no such labels: give `gatekeeper_version`."
+        )
     if options.label:
         notes.append(
             f"Gatekeeper cannot see whether a pod wants GPUs, so it takes those labelled {options.label}. A GPU pod "
@@ -91,8 +100,8 @@ def _assign(
         )
     else:
         notes.append(
-            f"Gatekeeper cannot see whether a pod wants GPUs: it takes all pods, or those with a --label. "
-            f"{_COST_OF_ALL_PODS} `--engine policy` takes only GPU pods."
+            f"Gatekeeper cannot see whether a pod wants GPUs: it takes all pods, or those with a `label`. "
+            f"{_COST_OF_ALL_PODS} `engine=policy` takes only GPU pods."
         )
     match = {
         "scope": "Namespaced",
@@ -147,10 +156,10 @@ def _policy_api(inventory: Inventory, options: MutatorOptions) -> tuple[str, lis
         return api, []
     notes = [
         f"Before Kubernetes 1.36 the API server needs --feature-gates=MutatingAdmissionPolicy=true and "
-        f"--runtime-config={api}=true. Where those cannot be set, use --engine gatekeeper."
+        f"--runtime-config={api}=true. Where those cannot be set, use `engine=gatekeeper`."
     ]
     if not version:
-        notes.append("The cluster's version is not known, so this is for 1.34 and 1.35: give --kubernetes-version.")
+        notes.append("The cluster's version is not known, so this is for 1.34 and 1.35: give `kubernetes_version`.")
     elif not release:
         notes.append(f"Kubernetes {version} has no MutatingAdmissionPolicy at all, so this is for 1.34 and 1.35.")
     return api, notes

@@ -17,6 +17,7 @@ from gputally_scheduler_config import names
 from gputally_scheduler_config.cluster_api import ClusterApi, Refused
 from gputally_scheduler_config.documents import Document
 from gputally_scheduler_config.inventory import Inventory
+from gputally_scheduler_config.packing import installed
 from gputally_scheduler_config.packing.manifests import RESTRICTED
 from gputally_scheduler_config.placement.tolerations import for_taints
 
@@ -26,8 +27,13 @@ _NAMED = {"packing": SCHEDULER_NAME, "unnamed": None, "absent": _ABSENT}
 _POLL_SECONDS = 0.25
 # How long the pod that must wait is watched, and how long the event that names a pod's scheduler may lag.
 _STILL_WAITING_SECONDS, _EVENT_SECONDS = 2, 5
+_REMEDIES = {
+    "Assign": "Gatekeeper's webhook may be down: see `kubectl -n gatekeeper-system get pods`, and the Assign's status.",
+    "MutatingAdmissionPolicy": "Check that its binding exists, and that the API server has the feature gate on.",
+}
 
-Mutator = Literal["none", "gpu_pods", "all_pods"]
+Mutator = Literal["none", "gpu_pods", "all_pods", "not_working", "not_tested"]
+"""The last two are installed for the namespace: one took no pod, and one looks for a label that the pods lacked."""
 
 
 class Probe(BaseModel):
@@ -69,9 +75,10 @@ class Trial:
     def run(self) -> Verification:
         run = secrets.token_hex(3)
         resource, room = self._gpu_with_room()
-        mutator = self._mutator(run, resource)
+        mutator, notes = self._mutator(run, resource)
+        if mutator in ("not_working", "not_tested"):
+            return Verification(namespace=self.namespace, mutator=mutator, passed=False, pods=[], notes=notes)
         gpu = resource if mutator == "gpu_pods" and room else None
-        notes = []
         if mutator == "gpu_pods":
             notes.append(
                 "Each pod asked for one GPU. A dry run shows that pods without one keep their scheduler."
@@ -101,22 +108,45 @@ class Trial:
         room = {name: self.reader.fit(JobShape(resource=name), source=source, limit=1).placements for name in resources}
         return max(room.items(), key=lambda entry: entry[1])
 
-    def _mutator(self, run: str, resource: str) -> Mutator:
+    def _mutator(self, run: str, resource: str) -> tuple[Mutator, list[str]]:
         """Dry runs show what admission does, whichever engine does it."""
 
         def is_taken(gpu: str | None) -> bool:
             admitted = self.api.create(self._pods, self._pod(run, "unnamed", gpu), dry_run=True)
             return bool(admitted["spec"].get("schedulerName") == SCHEDULER_NAME)
 
-        if is_taken(None):
-            return "all_pods"
+        no_gpu_allowed = False
         try:
-            return "gpu_pods" if is_taken(resource) else "none"
+            if is_taken(None):
+                return "all_pods", []
+            if is_taken(resource):
+                return "gpu_pods", []
         except UnreachableError as error:
-            # A namespace whose quota allows no GPU has no GPU pods to mutate.
-            if isinstance(error, Refused) and "quota" in error.detail:
-                return "none"
-            raise
+            detail = error.detail if isinstance(error, Refused) else ""
+            if "failed calling webhook" in detail:
+                return "not_working", [f"No pod can be created while an admission webhook is down: {detail}"]
+            if not (no_gpu_allowed := "quota" in detail):
+                raise
+        return self._idle_mutator(run, no_gpu_allowed)
+
+    def _idle_mutator(self, run: str, no_gpu_allowed: bool) -> tuple[Mutator, list[str]]:
+        """No pod was mutated. That is right only if no mutator is installed for them."""
+        try:
+            rules = list(installed.mutators(self.api, self.namespace, self.inventory.source.api_versions))
+        except UnreachableError as error:
+            if not isinstance(error, Refused):
+                raise
+            return "none", [f"A mutator may be installed and not working. That could not be checked: {error.detail}"]
+        # A namespace whose quota allows no GPU has no pods for a GPU-only policy to take.
+        rules = [rule for rule in rules if rule.kind == "Assign" or not no_gpu_allowed]
+        labels = self._pod(run, "unnamed", None)["metadata"]["labels"]
+        for rule in rules:
+            if installed.selects(rule.pod_selector, labels):
+                note = f"The {rule.kind} {rule.name} should send new pods here to {SCHEDULER_NAME}, but did not."
+                return "not_working", [note, _REMEDIES[rule.kind]]
+        if rules:
+            return "not_tested", [f"The {rules[0].kind} {rules[0].name} takes only labelled pods: give its `label`."]
+        return "none", []
 
     def _pod(self, run: str, role: str, gpu: str | None) -> Document:
         labels = {RUN_LABEL: run}

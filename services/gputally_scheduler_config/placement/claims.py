@@ -78,7 +78,7 @@ def _tests(target: Target) -> list[str]:
         tests.append(f"has({attributes}.{product}) && {attributes}.{product}.matches({pattern})")
     if wrong and not right and any(wanted.model in (None, device.model) for device in wrong):
         tests.append(f"!({among(product, {device.product for device in wrong})})")
-    least = wanted.memory_gb or wanted.shape.min_gpu_memory
+    least = min(option.memory_gb or 0 for option in wanted.options) or wanted.shape.min_gpu_memory
     if least and (not right or any(device.product in products for device in wrong)):
         memory = f'device.capacity[{json.dumps(driver)}].?memory.orValue(quantity("0"))'
         tests.append(f'{memory}.isGreaterThan(quantity("{int(least * 1024 * 0.92)}Mi"))')

@@ -10,6 +10,7 @@ from gputally.fit import JobShape
 from gputally.scheduling import Format, PlacementRequest
 from gputally_scheduler_config import names
 from gputally_scheduler_config.documents import Document
+from gputally_scheduler_config.placement.command import runnable
 
 _KEYS = ("gpu", "gpu_manufacturer", "machine_type", "scale", "mem_mb", "disk_mb", "threads")
 _EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
@@ -25,7 +26,7 @@ class Job:
     """Unlike the shape's, it may be 0."""
     scale: bool | None
     """False where limits must equal requests; None if not given."""
-    disk_mb: int | None
+    command: list[str]
     tolerations: list[Document]
 
 
@@ -40,7 +41,7 @@ def read_job(request: PlacementRequest, format: Format) -> Job:
     def take(key: str, field: str, value: int | str) -> None:
         given = fields.get(field, value)
         if _comparable(field, given) != _comparable(field, value):
-            raise InputError(f"{key}={resources[key]} contradicts --{field.replace('_', '-')} {given}; give only one")
+            raise InputError(f"{key}={resources[key]} contradicts `{field}={given}`; give only one")
         fields[field] = value
 
     if "gpu" in resources:
@@ -53,9 +54,10 @@ def read_job(request: PlacementRequest, format: Format) -> Job:
         take("machine_type", "machine_type", resources["machine_type"])
     if "threads" in resources:
         take("threads", "cpu", str(_whole(resources, "threads", most=1_000_000)))
-    if "mem_mb" in resources:
+    for key, field in (("mem_mb", "memory"), ("disk_mb", "disk")):
         # Snakemake's Kubernetes plugin takes a megabyte as decimal, and HTCondor as binary.
-        take("mem_mb", "memory", f"{_whole(resources, 'mem_mb')}{'Mi' if format == 'htcondor' else 'M'}")
+        if key in resources:
+            take(key, field, f"{_whole(resources, key)}{'Mi' if format == 'htcondor' else 'M'}")
     if (scale := resources.get("scale")) is not None and scale.lower() not in _SCALES:
         raise InputError(f"scale must be 1 (no limits) or 0 (limits equal to the requests), not {scale[:80]!r}")
     if "machine_type" in fields and not names.label_value(fields["machine_type"], "machine type"):
@@ -63,33 +65,34 @@ def read_job(request: PlacementRequest, format: Format) -> Job:
 
     gpus = fields.get("gpus", 1)
     shape = JobShape.model_validate({**fields, "gpus": gpus or 1})
-    _check_names(request, shape)
+    shape.check_units()
+    _check_names(request, shape, format)
     return Job(
         request=request,
         format=format,
         shape=shape,
         gpus=gpus,
         scale=None if scale is None else _SCALES[scale.lower()],
-        disk_mb=_whole(resources, "disk_mb") if "disk_mb" in resources else None,
+        command=runnable(request.command),
         tolerations=[_toleration(text) for text in dict.fromkeys(shape.toleration)],
     )
 
 
 def _comparable(field: str, value: int | str) -> int | str:
-    return quantities.milli(value) if field in ("cpu", "memory") else str(value).lower()
+    return quantities.milli(value) if field in ("cpu", "memory", "disk") else str(value).lower()
 
 
 def _whole(resources: dict[str, str], key: str, least: int = 1, most: int = 10**11) -> int:
     text = resources[key]
     if not (match := re.fullmatch(r"([0-9]{1,12})(\.0*)?", text)) or not least <= int(match[1]) <= most:
-        shared = "; for part of a GPU use --kind fractional or --profile" if key == "gpu" and "." in text else ""
+        shared = "; for part of a GPU use `kind=fractional` or `profile`" if key == "gpu" and "." in text else ""
         raise InputError(f"{key} must be a whole number from {least} to {most:,}, not {text[:80]!r}{shared}")
     return int(match[1])
 
 
-def _check_names(request: PlacementRequest, shape: JobShape) -> None:
+def _check_names(request: PlacementRequest, shape: JobShape, format: Format) -> None:
     if request.image:
-        names.image(request.image)
+        names.image(request.image, may_be_url=format == "htcondor")
     if request.namespace:
         names.dns_label(request.namespace, "namespace")
     if request.priority_class:
@@ -98,8 +101,8 @@ def _check_names(request: PlacementRequest, shape: JobShape) -> None:
         names.extended_resource(shape.resource)
     if shape.profile and not re.fullmatch(r"[A-Za-z0-9][-A-Za-z0-9_.+]{0,40}", shape.profile):
         raise InputError(f"{shape.profile[:80]!r} is not a valid profile: write it like 1g.10gb")
-    if shape.model and not re.fullmatch(r"[A-Za-z0-9][-A-Za-z0-9_.+()/ ]{0,99}", shape.model):
-        raise InputError(f"{shape.model[:80]!r} is not a valid model: write it like H100 or A100-80GB")
+    if shape.model and not re.fullmatch(r"[A-Za-z0-9][-A-Za-z0-9_.+()/ ,;|]*", shape.model):
+        raise InputError(f"{shape.model[:80]!r} is not a valid model: write it like H100, or A100-80GB,H100 for either")
 
 
 def _toleration(text: str) -> Document:

@@ -80,7 +80,7 @@ def _hardware_keys(target: Target, device: Device, labels: Mapping[str, str], na
     named = {key: target.catalogue.identify(labels[key]) for key in naming}
     exact = [key for key, unit in named.items() if (unit.model, unit.memory_gb) == (device.model, device.memory_gb)]
     keys = (exact or [key for key, unit in named.items() if unit.model == device.model] or naming)[:1]
-    if not exact and (target.wanted.memory_gb or target.wanted.shape.min_gpu_memory):
+    if not exact and (any(option.memory_gb for option in target.wanted.options) or target.wanted.shape.min_gpu_memory):
         keys += [key for key in (*MEMORY_KEYS, *INSTANCE_TYPE_KEYS) if key in labels][:1]
     return keys
 

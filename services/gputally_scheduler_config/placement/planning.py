@@ -1,6 +1,7 @@
 """From a request to a job description, and why the job cannot start now if it cannot."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from gputally.availability import Availability, Source
 from gputally.errors import InputError
@@ -11,8 +12,10 @@ from gputally_core.fit.matching import Wanted
 from gputally_core.wording import listed
 from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings import Settings
+from gputally_scheduler_config.documents import printable
 from gputally_scheduler_config.inventory import Inventory, read_source
 from gputally_scheduler_config.placement import snakemake
+from gputally_scheduler_config.placement.command import SHELL
 from gputally_scheduler_config.placement.description import Description
 from gputally_scheduler_config.placement.job import Job, read_job
 from gputally_scheduler_config.placement.pods import describe_pod
@@ -20,6 +23,7 @@ from gputally_scheduler_config.placement.submit_file import describe_submit_file
 from gputally_scheduler_config.placement.target import Target, aim, ask_fit, check_size, check_vendor, matching_offers
 
 _NODES_SHOWN, _REASONS_SHOWN = 10, 3
+_NO_SUCH_GPUS = ("other_type", "too_small", "too_large", "no_nodes")
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,17 @@ class Plan:
 def plan(reader: Reader, request: PlacementRequest, settings: Settings) -> Plan:
     availability = reader.availability(source=request.source)
     format, sources = _sources_for(request, availability)
+    others = [source for source in availability.sources if source not in sources]
     job = read_job(request, format)
+    hints = []
+    if others and job.gpus and (other := _better_scheduler(reader, job, sources, others)):
+        other_format: Format = "htcondor" if other.source.type == "htcondor" else "pod"
+        if other.only_there and "format" not in request.model_fields_set and not _needs_kubernetes(job):
+            job, format, sources = read_job(request, other_format), other_format, others
+            hints.append("Only an HTCondor pool has such GPUs, so this is a submit file. `format=pod` writes a pod.")
+        else:
+            has = "has such GPUs" if other.only_there else "can start it now"
+            hints.append(f"{other.source.name} {has}: use `format={other_format}` for it.")
     catalogue = load_catalogue(settings)
     wanted = Wanted.of(snakemake.as_the_plugin_runs_it(job.shape) if format == "snakemake" else job.shape, catalogue)
 
@@ -57,13 +71,25 @@ def plan(reader: Reader, request: PlacementRequest, settings: Settings) -> Plan:
         description = snakemake.describe_snakemake(target, job)
     else:
         description = describe_pod(target, job, settings.kubernetes.model_labels)
-    notes = [f"This is for {source.name}; --source chooses another."] if len(sources) > 1 else []
-    notes += inventory.doubts()
+    notes = [f"This is for {source.name}; `source` chooses another."] if len(sources) > 1 else []
+    notes += hints + inventory.doubts()
+    if target.wanted.options != wanted.options:
+        notes.append(f"No node has any of these models, so this asks only for the first: {target.wanted.noun}.")
+    if job.command[:2] == SHELL and job.command != request.command and format != "snakemake":
+        notes.append(f"The command has shell syntax, so it runs in {SHELL[0]}.")
+    in_words = Wanted.of(job.shape, catalogue).full_description
+    if not job.gpus:
+        in_words = ", ".join(["no GPU", *in_words.split(", ")[1:]])
+    text = description.text
+    if request.source or len(availability.sources) > 1:
+        place = "pool" if format == "htcondor" else "cluster"
+        text = printable(f"# For the {place} {source.name}: {in_words}.") + f"\n{text}"
     notes += _about_fit(target, job) if job.gpus else ["The job has no GPU, so whether it fits was not checked."]
     placement = Placement(
         source=source.name,
         format=format,
-        text=description.text,
+        text=text,
+        job=in_words,
         filename=description.filename,
         rule=description.rule,
         fits_now=target.fit.placements > 0 if job.gpus else None,
@@ -82,8 +108,34 @@ def _sources_for(request: PlacementRequest, availability: Availability) -> tuple
     if not sources:
         needs, other = ("an HTCondor pool", "pod") if format == "htcondor" else ("a Kubernetes cluster", "htcondor")
         given = listed(source.name for source in availability.sources)
-        raise InputError(f"the format {format} needs {needs}; for {given}, use --format {other}")
+        raise InputError(f"the format {format} needs {needs}; for {given}, use `format={other}`")
     return format, sources
+
+
+class _Elsewhere(NamedTuple):
+    source: Source
+    only_there: bool
+    """The first choice of scheduler has no such GPUs at all."""
+
+
+def _better_scheduler(reader: Reader, job: Job, sources: list[Source], others: list[Source]) -> _Elsewhere | None:
+    """One of `others` that has the GPUs that `sources` lack, or that has room where they have none."""
+    here = [reader.fit(job.shape, source=source.name, limit=0) for source in sources]
+    if any(fit.placements for fit in here):
+        return None
+    there = [(reader.fit(job.shape, source=source.name, limit=0), source) for source in others]
+    fit, source = max(there, key=lambda each: (each[0].placements, _has_such_gpus(each[0])))
+    only_there = _has_such_gpus(fit) and not any(map(_has_such_gpus, here))
+    return _Elsewhere(source, only_there) if only_there or fit.placements else None
+
+
+def _has_such_gpus(fit: FitAnswer) -> bool:
+    return fit.total_nodes > 0 or any(miss.reason not in _NO_SUCH_GPUS for miss in fit.why_not)
+
+
+def _needs_kubernetes(job: Job) -> bool:
+    request, shape = job.request, job.shape
+    return any((request.namespace, request.priority_class, request.bin_pack, shape.machine_type, shape.resource))
 
 
 def _promise(inventory: Inventory, wanted: Wanted, fit: FitAnswer) -> tuple[bool, ...]:
@@ -125,12 +177,13 @@ def _about_fit(target: Target, job: Job) -> list[str]:
         if job.format != "htcondor":
             notes.append("It will wait until there is room, or until an autoscaler adds a node.")
     if not target.right and (kinds := {d.kind for offer in target.wrong for d in offer.devices} - {target.wanted.kind}):
-        notes.append(f"It keeps off units of another kind: give --kind {' or '.join(sorted(kinds))} to take those.")
+        choices = " or ".join(f"`kind={kind}`" for kind in sorted(kinds))
+        notes.append(f"It keeps off units of another kind: give {choices} to take those.")
     if shape.machine_type and not any(target.wanted.matches_machine(f.instance_type) for f in target.inventory.facts):
         notes.append(_about_unseen_machine(target, shape.machine_type))
     if target.alternatives:
         others = listed(channel.label for channel in target.alternatives)
-        notes.append(f"It asks for {target.channel.label}; --vendor, --model or --profile can choose {others} instead.")
+        notes.append(f"It asks for {target.channel.label}; `vendor`, `model` or `profile` can choose {others} instead.")
     return notes
 
 
@@ -139,6 +192,6 @@ def _about_unseen_machine(target: Target, machine_type: str) -> str:
     if known := target.catalogue.by_instance_type(machine_type):
         return f"{unseen}. That type has {known[1]} of {known[0].label}."
     if target.catalogue.knows(model := target.catalogue.identify(machine_type).model) and len(machine_type) < 16:
-        return f"{unseen}. machine_type is the instance type, not the GPU model: did you mean --model {model}?"
+        return f"{unseen}. machine_type is the instance type, not the GPU model: did you mean `model={model}`?"
     types = listed(sorted({facts.instance_type for facts in target.inventory.facts if facts.instance_type}), 8)
     return f"{unseen}; those seen are {types}." if types else f"{unseen}."

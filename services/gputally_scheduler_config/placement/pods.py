@@ -22,15 +22,15 @@ def describe_pod(target: Target, job: Job, model_labels: Sequence[str]) -> Descr
     request, notes = job.request, []
     where = {"namespace": request.namespace} if request.namespace else {}
     container: Document = {"name": "main", "image": request.image or _PLAIN_IMAGE}
-    if request.command or not request.image:
+    if job.command or not request.image:
         # Kubernetes would expand $(NAME), and reads $$ as $.
-        command = [word.replace("$$", "$$$$").replace("$(", "$$(") for word in request.command]
+        command = [word.replace("$$", "$$$$").replace("$(", "$$(") for word in job.command]
         container["command"] = command or (["nvidia-smi"] if job.gpus and target.vendor == "nvidia" else ["env"])
     if not request.image:
-        notes.append("The image is a placeholder: give --image, and the command after `--`.")
+        notes.append("The image is a placeholder: give `image` and `command`.")
     container["resources"] = _resources(target, job)
     if job.scale is False and not job.shape.memory:
-        notes.append(f"Memory is limited to {container['resources']['limits']['memory']}: give --memory or mem_mb.")
+        notes.append(f"Memory is limited to {container['resources']['limits']['memory']}: give `memory`.")
 
     spec: Document = {"restartPolicy": "Never"}
     if request.bin_pack:
@@ -38,7 +38,7 @@ def describe_pod(target: Target, job: Job, model_labels: Sequence[str]) -> Descr
     if request.priority_class:
         spec["priorityClassName"] = request.priority_class
     elif job.shape.priority or job.shape.backfill:
-        notes.append("A pod gets its priority, and so becomes backfill, only from a class: give --priority-class.")
+        notes.append("A pod gets its priority, and so becomes backfill, only from a class: give `priority_class`.")
     # A claim picks its own devices, unless they do not say what they are.
     nameless = any(not device.product for offer in target.right for device in offer.devices)
     if job.gpus and (target.channel.resource or nameless):
@@ -80,8 +80,8 @@ def _resources(target: Target, job: Job) -> Document:
         "cpu": quantities.cpu_text(cpu),
         "memory": shape.memory or quantities.memory_text(smallest.memory_bytes),
     }
-    if job.disk_mb:
-        requests["ephemeral-storage"] = f"{job.disk_mb}M"
+    if shape.disk:
+        requests["ephemeral-storage"] = shape.disk
     gpus = {target.channel.resource: job.gpus} if job.gpus and target.channel.resource else {}
     # The API server refuses a GPU request without an equal limit, whatever the scale.
     limits = {**(requests if job.scale is False else {}), **gpus}

@@ -34,7 +34,11 @@ def _threads(shape: JobShape) -> int:
 
 
 def _mem_mb(shape: JobShape) -> int:
-    return max(1, math.ceil(quantities.whole(shape.memory) / 10**6)) if shape.memory else _DEFAULT_MEM_MB
+    return _megabytes(shape.memory) if shape.memory else _DEFAULT_MEM_MB
+
+
+def _megabytes(size: str) -> int:
+    return max(1, math.ceil(quantities.whole(size) / 10**6))
 
 
 def _toleration(target: Target) -> Document:
@@ -82,8 +86,8 @@ def describe_snakemake(target: Target, job: Job) -> Description:
         resources["machine_type"] = machine
     # Under the default scale=1 the plugin omits the GPU limit, and the API server refuses its Job.
     resources |= {"scale": 0, "mem_mb": _mem_mb(job.shape)}
-    if job.disk_mb:
-        resources["disk_mb"] = job.disk_mb
+    if job.shape.disk:
+        resources["disk_mb"] = _megabytes(job.shape.disk)
     threads = _threads(job.shape)
     lines = [f"threads: {threads}", "resources:", *(f"    {key}={json.dumps(v)}," for key, v in resources.items())]
 
@@ -97,7 +101,7 @@ def describe_snakemake(target: Target, job: Job) -> Description:
         profile |= {"set-threads": {rule: threads}, "set-resources": {rule: evaluated}}
     else:
         profile["default-resources"] = evaluated
-    scope = f"the rule {rule}" if rule else "every rule (--name picks one)"
+    scope = f"the rule {rule}" if rule else "every rule"
     heading = [f"A Snakemake profile that gives these resources to {scope}.", "Or put this in a rule:", ""]
     text = "".join(f"# {line}".rstrip() + "\n" for line in (*heading, *(f"    {line}" for line in lines)))
     rule_block = "".join(f"{line}\n" for line in lines)
@@ -113,8 +117,8 @@ def _literal(value: int | str) -> int | str:
 def _plugins_pod(target: Target, job: Job, machine: str | None) -> Document:
     shape = as_the_plugin_runs_it(job.shape)
     limits: Document = {"cpu": _threads(job.shape), "memory": shape.memory}
-    if job.disk_mb:
-        limits["ephemeral-storage"] = f"{job.disk_mb}M"
+    if shape.disk:
+        limits["ephemeral-storage"] = f"{_megabytes(shape.disk)}M"
     if job.gpus and target.channel.resource:
         limits[target.channel.resource] = job.gpus
     resources = {"requests": {**limits, "cpu": shape.cpu}, "limits": limits}

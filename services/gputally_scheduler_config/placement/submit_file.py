@@ -8,6 +8,7 @@ from typing import Any
 from gputally import quantities
 from gputally.errors import InputError
 from gputally_scheduler_config import names
+from gputally_scheduler_config.placement.command import SHELL
 from gputally_scheduler_config.placement.description import Description
 from gputally_scheduler_config.placement.job import Job
 from gputally_scheduler_config.placement.target import Offer, Target, is_open
@@ -15,17 +16,19 @@ from gputally_scheduler_config.placement.target import Offer, Target, is_open
 # Text that means itself both to condor_submit's macros and inside a ClassAd string.
 _PLAIN = r"[-A-Za-z0-9 _.,:/@+()]"
 # It stays long enough to be seen by `condor_q` and `gputally status`.
-_PLACEHOLDER = ["/bin/sh", "-c", "printenv CUDA_VISIBLE_DEVICES; sleep 10"]
+_PLACEHOLDER = [*SHELL, "printenv CUDA_VISIBLE_DEVICES; sleep 10"]
 
 
 def describe_submit_file(target: Target, job: Job, settings: Any) -> Description:
     request, shape, notes = job.request, job.shape, []
     if shape.machine_type or shape.resource:
-        raise InputError("an HTCondor pool has no machine types or extended resources; choose by --model instead")
+        raise InputError("an HTCondor pool has no machine types or extended resources; choose by `model` instead")
     name = names.label_value(request.name or "gpu-job", "name")
-    commands = _program(request.command or _PLACEHOLDER)
-    if not request.command:
-        notes.append("The executable is a placeholder: give your command after `--`.")
+    commands = _program(job.command or _PLACEHOLDER)
+    if job.command[:2] == SHELL and (scripts := re.findall(r"(?:^|[&|;]\s*)\./([-\w.]+)(?=[\s;]|$)", job.command[-1])):
+        commands["transfer_input_files"] = ",".join(dict.fromkeys(scripts))
+    if not job.command:
+        notes.append("The executable is a placeholder: give `command`.")
     if request.image:
         image = (
             request.image if "://" in request.image or request.image.endswith(".sif") else f"docker://{request.image}"
@@ -36,8 +39,13 @@ def describe_submit_file(target: Target, job: Job, settings: Any) -> Description
     memory = quantities.whole(shape.memory) if shape.memory else target.smallest_job.memory_bytes
     cpu = quantities.milli(shape.cpu) if shape.cpu else target.smallest_job.cpu_milli
     commands |= {"request_cpus": str(max(1, math.ceil(cpu / 1000))), "request_memory": f"{math.ceil(memory / 2**20)}MB"}
-    if job.disk_mb:
-        commands["request_disk"] = f"{job.disk_mb}MB"
+    if not shape.memory:
+        notes.append(
+            f"No memory was given, so it asks for only {commands['request_memory']}. "
+            "HTCondor may put a job that uses more on hold: give `memory`."
+        )
+    if shape.disk:
+        commands["request_disk"] = f"{math.ceil(quantities.whole(shape.disk) / 2**20)}MB"
     if job.gpus:
         commands["request_gpus"] = str(job.gpus)
         on_gpus, on_machines = _constraints(target)

@@ -137,6 +137,8 @@ def aim(
         channel = max(by_channel, key=merit)
         vendor = by_channel[channel][0].devices[0].vendor
     else:
+        # Labels are guessed for one model only.
+        wanted = wanted.options[0]
         vendor = _likely_vendor(inventory, wanted, catalogue)
         channel = _likely_channel(inventory, job, wanted, vendor)
     right = by_channel.pop(channel, [])
@@ -172,8 +174,9 @@ def check_vendor(inventories: list[Inventory], wanted: Wanted, catalogue: Catalo
     known = {*VENDOR_RESOURCES, *(device.vendor for inventory in inventories for device in inventory.devices)}
     if vendor not in known:
         raise InputError(f"{vendor[:80]!r} is not a known vendor; use one of {', '.join(sorted(known - {'unknown'}))}")
-    if (maker := catalogue.identify(wanted.model).vendor) not in (vendor, "unknown"):
-        raise InputError(f"the {wanted.model} is made by {maker}, not {vendor}")
+    makers = [catalogue.identify(option.model).vendor for option in wanted.options]
+    if {vendor, "unknown"}.isdisjoint(makers):
+        raise InputError(f"the {wanted.model} is made by {makers[0]}, not {vendor}")
 
 
 def check_size(inventories: list[Inventory], wanted: Wanted) -> None:
@@ -230,5 +233,5 @@ def _likely_channel(inventory: Inventory, job: Job, wanted: Wanted, vendor: str)
 def _beyond_snakemake(channels: str) -> InputError:
     return InputError(
         f"Snakemake's Kubernetes plugin can ask only for {listed(SNAKEMAKE_RESOURCES)}, and these GPUs need "
-        f"{channels}; use --format pod or job"
+        f"{channels}; use `format=pod` or `format=job`"
     )
