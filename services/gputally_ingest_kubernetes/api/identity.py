@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from gputally_ingest_kubernetes.objects.malformed import list_at, text_at
-from gputally_ingest_kubernetes.records.kinds import CLAIM, NODE, POD, RULE, SLICE
+from gputally_ingest_kubernetes.records.kinds import CLAIM, CLASS, NODE, POD, RULE, SLICE, plural
 
 if TYPE_CHECKING:
     from gputally_ingest_kubernetes.api.client import Api, Json
@@ -40,9 +40,9 @@ def identify(api: "Api") -> Identity:
     for api_version in (f"{_DRA}/{name}" for name in _DRA_VERSIONS if f"{_DRA}/{name}" in served):
         plurals = _plurals(api, api_version)
         # The alpha's slices and claims have another form; only its taint rules are read.
-        for kind in (RULE,) if "alpha" in api_version else (SLICE, CLAIM, RULE):
-            if f"{kind.lower()}s" in plurals:
-                paths.setdefault(kind, f"/apis/{api_version}/{kind.lower()}s")
+        for kind in (RULE,) if "alpha" in api_version else (SLICE, CLAIM, RULE, CLASS):
+            if plural(kind) in plurals:
+                paths.setdefault(kind, f"/apis/{api_version}/{plural(kind)}")
         api_versions.append(api_version)
     admission = (each for each in served if each.startswith(f"{_ADMISSION}/"))
     api_versions += [each for each in admission if "mutatingadmissionpolicies" in _plurals(api, each)]

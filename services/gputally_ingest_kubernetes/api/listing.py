@@ -20,8 +20,8 @@ class Listing(NamedTuple):
 
 
 def selection(kind: Kind) -> dict[str, str | int]:
-    """Finished pods hold nothing, and a batch cluster has many."""
-    return {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"} if kind.name == POD else {}
+    """Finished pods hold nothing, and a batch cluster has many. Failed ones show a node that refuses GPU pods."""
+    return {"fieldSelector": "status.phase!=Succeeded"} if kind.name == POD else {}
 
 
 def read_page(api: Api, kind: Kind, path: str, query: Query) -> Page:

@@ -5,7 +5,7 @@ RULES: list[dict[str, list[str]]] = [
     {"apiGroups": [""], "resources": ["namespaces"], "resourceNames": ["kube-system"], "verbs": ["get"]},
     {
         "apiGroups": ["resource.k8s.io"],
-        "resources": ["resourceslices", "resourceclaims", "devicetaintrules"],
+        "resources": ["resourceslices", "resourceclaims", "devicetaintrules", "deviceclasses"],
         "verbs": ["list", "watch"],
     },
 ]

@@ -1,18 +1,16 @@
 """What the units of a node's extended resources are, and how many cards lie behind them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from gputally.base import Gigabytes, Kind, UnitType
 from gputally.facts import Device
 from gputally.findings import Finding
-from gputally_core.catalogue.models import Catalogue, marketed
+from gputally_core.catalogue.models import Catalogue
+from gputally_ingest_kubernetes.devices import amd, mig, splitting
 from gputally_ingest_kubernetes.devices.hami import SHARED_RESOURCES, SharedCard
 from gputally_ingest_kubernetes.devices.resources import NEURON, NEURON_CORE, NEURON_DEVICE, NVIDIA, GpuResource
-from gputally_ingest_kubernetes.devices.schemes import Card, Labels, Schemes, amd_label, number
-
-_AMD_PARTITIONS = {"spx": 1, "dpx": 2, "tpx": 3, "qpx": 4, "cpx": 8}
-_AMD_CHIPLETS = {"MI300A": 6, "MI308X": 4}
+from gputally_ingest_kubernetes.devices.schemes import Card, Labels, Schemes, number
 
 
 class Offer(NamedTuple):
@@ -26,11 +24,15 @@ class Units(NamedTuple):
     product: str | None
     cards: int | None
     """Behind this resource alone."""
-    unhealthy: int = 0
+    most_per_job: int | None = None
+    models: Sequence[tuple[Card, int]] = ()
+    """The units of each model, where the resource holds several."""
+    in_mig_mode: int = 0
+    """Cards that are offered whole, although they are cut into partitions."""
 
 
 class PluginDevices:
-    """One node's. Where a label and a resource disagree on a count, the resource is right."""
+    """One node's. The resource gives the count, and labels say what its units are."""
 
     def __init__(
         self,
@@ -51,12 +53,71 @@ class PluginDevices:
         self.findings: list[Finding] = []
         self.labelled_cards: int | None = None
         units = {name: self._units(name, offer) for name, offer in self._offers.items()}
-        self.devices = [self._device(name, each, virtual) for name, each in units.items()]
+        if NVIDIA in units:
+            units[NVIDIA] = self._without_mig_cards(units[NVIDIA], units)
+        self.devices = [
+            part for name, each in units.items() for part in self._split(self._device(name, each, virtual), each)
+        ]
         self.physical_gpus = None if virtual else self._physical(units)
+        self.offered_cards = self._offered_cards(units)
+
+    def _split(self, device: Device, units: Units) -> list[Device]:
+        cards = self._registered
+        if cards is not None and device.id in SHARED_RESOURCES and device.count:
+            if device.kind == "fractional" or (cards and all(card.shares == 1 for card in cards)):
+                return splitting.by_card(device, cards, self._catalogue)
+        if units.models and len(parts := splitting.by_model(device, units.models)) > 1:
+            self.findings.append(splitting.mixed_models(self._node, parts))
+            return parts
+        return [device]
+
+    def _without_mig_cards(self, whole: Units, units: dict[str, Units]) -> Units:
+        """A plugin that was not restarted, or has no MIG strategy, goes on offering cards that are in MIG mode."""
+        capacity, cards = self._offers[NVIDIA].capacity, self._cards_by_label("nvidia")
+        if whole.type.kind != "whole" or not capacity:
+            return whole
+        partitions = [
+            (each.type.profile or "", self._offers[name].capacity)
+            for name, each in units.items()
+            if each.type.kind == "partition" and each.type.model == whole.type.model
+        ]
+        usable = capacity
+        if mig.no_card_is_whole(self._labels):
+            usable = 0
+        elif cards and partitions:
+            usable = max(0, min(capacity, cards - mig.cards_filled(whole.type, partitions)))
+        if usable == capacity:
+            return whole
+        self.findings.append(
+            Finding(
+                code="mig_cards_offered_whole",
+                severity="warning",
+                message=f"{self._node} offers {capacity} {NVIDIA}, but {capacity - usable} of them are in MIG mode",
+                remedy="Set the device plugin's MIG strategy and restart it, or turn MIG off on these cards.",
+                evidence={"capacity": capacity, "usable": usable, "cards": cards},
+            )
+        )
+        return whole._replace(in_mig_mode=capacity - usable, cards=usable if partitions else capacity, models=())
+
+    def _offered_cards(self, units: dict[str, Units]) -> int | None:
+        """The cards that the resources show, whatever the count label says. None where MIG or vGPU hides that."""
+        if self._registered:
+            return len(self._registered)
+        total = 0
+        for name, each in units.items():
+            capacity, factor = self._offers[name].capacity, self._factor(name)
+            if each.type.kind == "whole":
+                total += capacity
+            elif each.type.kind == "fractional" and not each.type.profile and factor > 1 and capacity % factor == 0:
+                total += capacity // factor
+            else:
+                return None
+        return total
 
     def _device(self, name: str, units: Units, virtual: bool) -> Device:
         offer, unit = self._offers[name], units.type
-        unhealthy = min(offer.capacity, max(offer.capacity - offer.allocatable, units.unhealthy))
+        unhealthy = offer.capacity - offer.allocatable
+        faults = {"unhealthy": unhealthy, "mig_mode": min(units.in_mig_mode, offer.allocatable)}
         major, minor = (self._labels.get(f"nvidia.com/gpu.compute.{part}") for part in ("major", "minor"))
         capability = f"{number(major)}.{number(minor) or 0}" if number(major) and unit.vendor == "nvidia" else None
         return Device(
@@ -70,7 +131,8 @@ class PluginDevices:
             profile=unit.profile,
             product=units.product,
             capability=float(capability) if capability else None,
-            faults={"unhealthy": unhealthy} if unhealthy else {},
+            faults={reason: count for reason, count in faults.items() if count},
+            most_per_job=units.most_per_job,
         )
 
     def _physical(self, units: dict[str, Units]) -> int | None:
@@ -95,7 +157,7 @@ class PluginDevices:
         return total or None
 
     def _cards_by_label(self, vendor: str | None) -> int | None:
-        of_slices = "MIG-" in self._labels.get("nvidia.com/gpu.product", "").upper()
+        of_slices = mig.labels_describe_slices(self._labels)
         discovered = None if of_slices or vendor != "nvidia" else number(self._labels.get("nvidia.com/gpu.count"))
         return discovered or self._schemes.fitted_cards(self._labels, vendor)
 
@@ -105,7 +167,13 @@ class PluginDevices:
         if resource.vendor == "nvidia":
             return self._nvidia(name, offer, card)
         if resource.vendor == "amd":
-            return self._amd(offer, card)
+            if resource.kind is None and (models := amd.several_models(self._labels, self._catalogue)):
+                if offer.capacity < 2 * sum(count for _, count in models):
+                    return Units(models[0][0].type, models[0][0].product, offer.capacity, models=models)
+                card = Card(UnitType(vendor="amd"))
+            fitted = self._schemes.fitted_cards(self._labels, "amd")
+            unit, cards = amd.unit_of(self._labels, resource, offer.capacity, card.type, fitted)
+            return Units(unit, card.product, cards)
         if resource.kind is None:
             # Intel's plugin multiplies each card by its sharing factor, and no label says so.
             cards = self._intel_cards()
@@ -123,21 +191,15 @@ class PluginDevices:
             if resource.product or resource.profile:
                 return Card(own, product)
         card = self._schemes.card(self._labels, resource.vendor)
-        products = {(each.product, each.memory_mib) for each in self._registered or ()}
-        if resource.vendor == "nvidia" and len(products) == 1 and not self._catalogue.knows(card.type.model):
-            product, memory = products.pop()
-            # HAMi can be told to overstate memory, so the size counts only if the model comes in it.
-            usual = self._catalogue.identify(product, vendor="nvidia")
-            sized = self._catalogue.identify(product, memory_mib=memory, vendor="nvidia")
-            inflated = usual.memory_gb and (sized.memory_gb or 0) >= 1.25 * usual.memory_gb
-            return Card(usual if inflated else sized, product)
+        if resource.vendor == "nvidia" and self._registered and not self._catalogue.knows(card.type.model):
+            return splitting.registered_card(self._registered[0], self._catalogue)
         return card
 
     def _nvidia(self, name: str, offer: Offer, card: Card) -> Units:
         resource, labels, unit = offer.resource, self._labels, card.type
-        profile = resource.profile or (
-            labels.get("cloud.google.com/gke-gpu-partition-size") if name == NVIDIA else None
-        )
+        profile = resource.profile
+        if name.removesuffix(".shared") == NVIDIA:
+            profile = labels.get("cloud.google.com/gke-gpu-partition-size") or mig.single_profile(labels)
         if profile:
             sliced = self._catalogue.identify(f"MIG-{profile}")
             unit = _as(unit, "partition", sliced.profile or profile, memory_gb=sliced.memory_gb)
@@ -147,11 +209,19 @@ class PluginDevices:
             return Units(_as(unit, resource.kind), card.product, offer.capacity)
         if self._registered is not None and name in SHARED_RESOURCES:
             if offer.capacity > len(self._registered) or resource.kind == "fractional":
-                unhealthy = sum(each.shares for each in self._registered if not each.healthy)
-                return Units(_as(unit, "fractional", unit.profile), card.product, None, unhealthy)
+                return Units(_as(unit, "fractional", unit.profile), card.product, None)
         elif resource.kind == "fractional" or unit.kind == "fractional" or self._is_shared(name, offer, unit):
             return self._replicas(name, offer, Card(unit, card.product), sliced=bool(unit.profile))
-        return Units(unit, card.product, offer.capacity if unit.kind == "whole" else None)
+        if unit.kind != "whole":
+            return Units(unit, card.product, None)
+        return Units(unit, card.product, offer.capacity, models=self._named_model(name, card, offer.capacity, 1))
+
+    def _named_model(self, name: str, card: Card, capacity: int, each: int) -> list[tuple[Card, int]]:
+        """Feature discovery counts only the model that it names, so any further cards are of another."""
+        named = number(self._labels.get("nvidia.com/gpu.count"))
+        if name.removesuffix(".shared") != NVIDIA or not named or capacity % each or capacity <= named * each:
+            return []
+        return [] if self._schemes.fitted_cards(self._labels, "nvidia") == capacity // each else [(card, named * each)]
 
     def _replicas(self, name: str, offer: Offer, card: Card, sliced: bool) -> Units:
         factor, memory = self._factor(name), card.type.memory_gb
@@ -168,7 +238,19 @@ class PluginDevices:
             factor = offer.capacity // cards if cards else factor
             memory = memory // factor if memory % factor == 0 else round(memory / factor, 2)
         unit = _as(card.type, "fractional", card.type.profile, memory_gb=memory)
-        return Units(unit, card.product, cards)
+        models = [] if sliced or factor == 1 else self._named_model(name, Card(unit, card.product), offer.capacity, factor)
+        if models and labelled and offer.capacity % labelled:
+            return Units(unit, card.product, offer.capacity // factor, self._most_shares(name, None), models)
+        return Units(unit, card.product, cards, self._most_shares(name, cards))
+
+    def _most_shares(self, name: str, cards: int | None) -> int | None:
+        """A pod that asks for more is bound, and then refused by the device plugin."""
+        if name != NVIDIA and name in SHARED_RESOURCES:
+            return cards
+        on_gke = self._labels.get("cloud.google.com/gke-gpu-sharing-strategy", "").lower()
+        if on_gke == "mps" and cards == 1:
+            return None
+        return 1 if on_gke == "time-sharing" or self._strategy() == "mps" else None
 
     def _strategy(self) -> str:
         keys = ("nvidia.com/gpu.sharing-strategy", "cloud.google.com/gke-gpu-sharing-strategy")
@@ -187,9 +269,7 @@ class PluginDevices:
         said = self._factor(name) > 1 or bool(self._strategy())
         count = number(self._labels.get("nvidia.com/gpu.count"))
         if unit.profile:
-            return said and not (
-                count and "MIG-" in self._labels.get(f"{NVIDIA}.product", "") and offer.capacity <= count
-            )
+            return said and not (count and mig.labels_describe_slices(self._labels) and offer.capacity <= count)
         cards = count or self._schemes.fitted_cards(self._labels, "nvidia")
         if not cards or said:
             return said and offer.capacity > (cards or 0)
@@ -200,34 +280,14 @@ class PluginDevices:
                 code="unlabelled_sharing",
                 severity="warning",
                 message=f"{self._node} offers {offer.capacity} {name} on {cards} cards, so they count as fractional",
-                remedy="Give GPU feature discovery the device plugin's sharing configuration, or mend the count label.",
+                remedy=(
+                    "If the cards are shared, give GPU feature discovery the device plugin's sharing configuration. "
+                    "If the node has two models, the count label covers only one: give each its own resource name."
+                ),
                 evidence={"resource": name, "capacity": offer.capacity, "cards": cards},
             )
         )
         return True
-
-    def _amd(self, offer: Offer, card: Card) -> Units:
-        unit = card.type
-        vram = number((amd_label(self._labels, "vram")[0] or "").upper().removesuffix("G"))
-        reported = marketed(vram * 1024) if vram else None
-        profile = offer.resource.profile
-        if offer.resource.kind is None:
-            profile = (amd_label(self._labels, "compute-memory-partition")[0] or "").lower()
-        mode = (profile or "")[:3]
-        parts = _AMD_CHIPLETS.get(unit.model, 8) if mode == "cpx" else _AMD_PARTITIONS.get(mode, 1)
-        if not profile and offer.resource.kind is None:
-            # Without the mode's label, partitions show as too little memory or too many units.
-            fitted = amd_label(self._labels, "device-id")[1] or self._schemes.fitted_cards(self._labels, "amd")
-            if reported and unit.memory_gb:
-                parts = max(1, round(unit.memory_gb / reported))
-            if parts == 1 and fitted and offer.capacity % fitted == 0:
-                parts = max(1, offer.capacity // fitted)
-        if parts == 1:
-            whole = _as(unit, offer.resource.kind or "whole", memory_gb=unit.memory_gb or reported)
-            return Units(whole, card.product, offer.capacity)
-        memory = round(unit.memory_gb / parts) if unit.memory_gb else reported
-        cards = offer.capacity // parts if offer.capacity % parts == 0 else None
-        return Units(_as(unit, "partition", profile or None, memory_gb=memory), card.product, cards)
 
     def _intel_cards(self) -> int | None:
         labels = self._labels

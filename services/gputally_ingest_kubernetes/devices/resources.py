@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gputally.base import Kind
 from gputally_core.catalogue.models import Catalogue
+from gputally_ingest_kubernetes.devices.uncounted import looks_like_accelerator
 from gputally_ingest_kubernetes.settings import KubernetesSettings
 
 MOST_UNITS = 1_000_000
@@ -40,6 +41,10 @@ _FIXED = {
 }
 _MIG = re.compile(r"nvidia\.com/mig-((?:\d+c\.)?\d+g\.\d{1,4}gb.*?)(\.shared)?")
 _AMD_PARTITION = re.compile(r"amd\.com/(([sdtqc])px_nps\d)")
+# KubeVirt's plugin names each PCI device as the PCI id list does: the chip, then the product.
+_CHIP = re.compile(r"^(?:G[ABFHKMPV]|TU|AD)\d{2,3}[A-Z]{0,4}_+(?=.)", re.IGNORECASE)
+_BRAND = re.compile(r"geforce|tesla|quadro|titan|grid|[rg]tx|^nvidia[-_]", re.IGNORECASE)
+_NOT_A_GPU = re.compile(r"switch|bridge|audio|usb|ucsi|controller|connectx|bluefield", re.IGNORECASE)
 
 
 class GpuResources:
@@ -47,6 +52,10 @@ class GpuResources:
         self._extra = settings.extra_resources
         self._catalogue = catalogue
         self.named = lru_cache(maxsize=1024)(self._named)
+
+    def is_uncounted(self, name: str) -> bool:
+        """Whether it looks like an accelerator, but is not counted."""
+        return "/" in name and self.named(name) is None and looks_like_accelerator(name)
 
     def _named(self, name: str) -> GpuResource | None:
         built_in = _FIXED.get(name) or _partition(name) or self._named_for_a_model(name)
@@ -57,12 +66,15 @@ class GpuResources:
     def _named_for_a_model(self, name: str) -> GpuResource | None:
         """As with `nvidia.com/a100`, or KubeVirt's `nvidia.com/GA102GL_A10`. Network cards share the prefix."""
         domain, _, rest = name.partition("/")
-        if domain != "nvidia.com":
+        if domain != "nvidia.com" or _NOT_A_GPU.search(rest):
             return None
         product = rest.removesuffix(".shared")
-        if not self._catalogue.knows(self._catalogue.identify(product).model):
-            return None
-        return GpuResource("nvidia", "fractional" if product != rest else None, product=product)
+        kind: Kind | None = "fractional" if product != rest else None
+        if self._catalogue.knows(self._catalogue.identify(product).model):
+            return GpuResource("nvidia", kind, product=product)
+        if _CHIP.match(product) or _BRAND.search(product):
+            return GpuResource("nvidia", kind, product=_CHIP.sub("", product))
+        return None
 
 
 def _partition(name: str) -> GpuResource | None:

@@ -75,13 +75,16 @@ def instance_type(labels: Labels) -> str | None:
     return next(filter(None, map(labels.get, INSTANCE_TYPE_LABELS)), None)
 
 
-def amd_label(labels: Labels, name: str) -> tuple[str | None, int | None]:
-    """A label's value, and a count of devices where the older form gives one: `beta.amd.com/gpu.vram.192G=8`."""
+def amd_counts(labels: Labels, name: str) -> dict[str, int]:
+    """Devices by value, from the labels that have the value in their key: `beta.amd.com/gpu.vram.192G=8`."""
+    prefixes = (f"amd.com/gpu.{name}.", f"beta.amd.com/gpu.{name}.")
+    keys = sorted(key for key in labels if key.startswith(prefixes))
+    return {key.split(f"gpu.{name}.", 1)[1]: number(labels[key]) or 0 for key in keys}
+
+
+def amd_label(labels: Labels, name: str) -> str | None:
     keys = (f"amd.com/gpu.{name}", f"beta.amd.com/gpu.{name}", f"amd.com/{name}")
-    prefixes = (f"{keys[0]}.", f"{keys[1]}.")
-    older = next(((key.split(f"gpu.{name}.", 1)[1], labels[key]) for key in labels if key.startswith(prefixes)), None)
-    value = next(filter(None, map(labels.get, keys)), older and older[0])
-    return value, number(older[1]) if older else None
+    return next(filter(None, (*map(labels.get, keys), *amd_counts(labels, name))), None)
 
 
 class Schemes:
@@ -99,15 +102,30 @@ class Schemes:
         if best is None:
             memory = number(labels.get("nvidia.com/gpu.memory")) if vendor == "nvidia" else None
             return found[0] if found else Card(self._catalogue.identify(None, memory_mib=memory, vendor=vendor))
+        if best.type.kind == "whole" and (part := self._part_of_card(labels, best.type)):
+            return Card(part, best.product)
         if best.type.memory_gb is None and best.type.kind in ("whole", "fractional"):
             same = (card.type.memory_gb for card in named if card.type.model == best.type.model)
             return Card(best.type.model_copy(update={"memory_gb": next(filter(None, same), None)}), best.product)
         return best
 
+    def _part_of_card(self, labels: Labels, card: UnitType) -> UnitType | None:
+        """Clouds sell part of a card under the whole card's name. The instance type or the memory shows it."""
+        machine = self._catalogue.by_instance_type(instance_type(labels))
+        if machine and machine[0].kind == "virtual" and machine[0].vendor == card.vendor:
+            return machine[0]
+        full = self._catalogue.identify(card.model).memory_gb
+        if full and card.memory_gb and card.memory_gb <= 0.55 * full:
+            return card.model_copy(update={"kind": "virtual"})
+        return None
+
+    def provider_count(self, labels: Labels, vendor: str | None) -> int | None:
+        counts = (s.cards for s in self._schemes if s.cards and s is not GFD and s.vendor in (None, vendor))
+        return next(filter(None, map(number, map(labels.get, counts))), None)
+
     def fitted_cards(self, labels: Labels, vendor: str | None) -> int | None:
         """How many cards the provider says that the machine has, which no MIG or sharing changes."""
-        counts = (s.cards for s in self._schemes if s.cards and s is not GFD and s.vendor in (None, vendor))
-        if count := next(filter(None, map(number, map(labels.get, counts))), None):
+        if count := self.provider_count(labels, vendor):
             return count
         machine = self._catalogue.by_instance_type(instance_type(labels))
         return machine[1] if machine and vendor in (None, machine[0].vendor) else None
@@ -126,9 +144,9 @@ class Schemes:
             if product := labels.get(scheme.model):
                 yield self._identify(product, _memory(labels, scheme), scheme.vendor, vendor)
         if vendor in (None, "amd"):
-            if product := amd_label(labels, "product-name")[0]:
+            if product := amd_label(labels, "product-name"):
                 yield self._identify(product, None, "amd", vendor)
-            if known := self._catalogue.by_device_id(amd_label(labels, "device-id")[0] or ""):
+            if known := self._catalogue.by_device_id(amd_label(labels, "device-id") or ""):
                 yield Card(known)
         for product in filter(None, map(labels.get, _LOOSE)):
             if self._catalogue.knows((loose := self._catalogue.identify(product)).model):

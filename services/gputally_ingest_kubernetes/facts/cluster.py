@@ -3,9 +3,10 @@
 from collections.abc import Hashable, Mapping
 from typing import Generic, TypeVar
 
-from gputally_ingest_kubernetes.records.kinds import CLAIM, NODE, POD, RULE, SLICE
+from gputally_ingest_kubernetes.records.kinds import CLAIM, CLASS, NODE, POD, RULE, SLICE
 from gputally_ingest_kubernetes.records.types import (
     ClaimRecord,
+    ClassRecord,
     NodeRecord,
     PodRecord,
     PoolId,
@@ -14,6 +15,8 @@ from gputally_ingest_kubernetes.records.types import (
     SliceRecord,
 )
 
+_SERVES_EXTENDED = 34
+"""The minor version from which DRA can serve an extended resource."""
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
 
@@ -37,6 +40,9 @@ class Cluster:
         self.slices: dict[str, SliceRecord] = {}
         self.claims: dict[str, ClaimRecord] = {}
         self.rules: dict[str, RuleRecord] = {}
+        self.classes: dict[str, ClassRecord] = {}
+        self.last_admitted: dict[str, float] = {}
+        """By node, when its newest GPU pod that started was created. It outlasts the pod."""
         self.pods_on: Index[str, PodRecord] = Index()
         self.pods_using: Index[str, PodRecord] = Index()
         self.slices_on: Index[str, SliceRecord] = Index()
@@ -46,6 +52,8 @@ class Cluster:
         """By kind, the malformed objects whose node cannot be told."""
         self.unreadable: dict[str, str] = {}
         """Why the list of a kind is not known in full."""
+        self.partial: dict[str, str] = {}
+        """Why a dump has only some of the objects of a kind."""
         self.from_dump = False
         self.minor_version: int | None = None
         self.touched_nodes: set[str] = set()
@@ -56,6 +64,7 @@ class Cluster:
             SLICE: self.slices,
             CLAIM: self.claims,
             RULE: self.rules,
+            CLASS: self.classes,
         }
 
     def put(self, kind: str, key: str, record: Record | None) -> None:
@@ -67,6 +76,21 @@ class Cluster:
             self._file(key, old, False)
         if record is not None:
             self._file(key, record, True)
+        elif kind == NODE:
+            self.last_admitted.pop(key, None)
+
+    def knows_all(self, kind: str) -> bool:
+        return kind not in self.unreadable and kind not in self.partial
+
+    def served_by_dra(self, resource: str) -> bool:
+        """Whether a request for this extended resource can be given DRA devices."""
+        if self.knows_all(CLASS):
+            return any(each.extended_resource == resource for each in self.classes.values())
+        # NVIDIA's and AMD's drivers are named after their resource: gpu.nvidia.com for nvidia.com/gpu.
+        driver = ".".join(reversed(resource.split("/")))
+        return (self.minor_version or _SERVES_EXTENDED) >= _SERVES_EXTENDED and any(
+            pool[0] == driver for pool in self.slices_in
+        )
 
     def replace(self, kind: str, records: Mapping[str, Record]) -> None:
         for key in self._stores[kind].keys() - records.keys():
@@ -99,8 +123,14 @@ class Cluster:
         elif isinstance(record, RuleRecord):
             _store(self.rules, key, record, present)
             self.touched_nodes.update(self.slices_on)
+        elif isinstance(record, ClassRecord):
+            _store(self.classes, key, record, present)
+            self.touched_nodes.update(self.slices_on)
+            self.touched_waiting.update(key for key, pod in self.pods.items() if pod.wait)
 
     def _file_pod(self, key: str, pod: PodRecord, present: bool) -> None:
+        if present and pod.node and pod.admission and not pod.admission.refusal:
+            self.last_admitted[pod.node] = max(pod.admission.created, self.last_admitted.get(pod.node, 0))
         if pod.node:
             self.pods_on.file(pod.node, key, pod, present)
             self.touched_nodes.add(pod.node)

@@ -6,7 +6,15 @@ from dataclasses import dataclass, field
 from gputally.base import UNKNOWN_MODEL, UnitType
 from gputally.facts import Device, Taint
 from gputally.findings import Finding
-from gputally_ingest_kubernetes.records.types import ClaimRecord, DraDevice, PoolId, RuleRecord, SliceRecord
+from gputally_ingest_kubernetes.facts import findings
+from gputally_ingest_kubernetes.facts.cluster import Cluster
+from gputally_ingest_kubernetes.objects import schema
+from gputally_ingest_kubernetes.objects.device_selectors import selects
+from gputally_ingest_kubernetes.records.kinds import CLASS
+from gputally_ingest_kubernetes.records.types import ClaimRecord, DraDevice, PoolId, SliceRecord
+
+_REFUSES_INCOMPLETE_POOLS = 35
+"""The minor version from which the scheduler uses a pool only if it has exactly its slices."""
 
 
 @dataclass
@@ -24,10 +32,10 @@ class DraView:
 class DraNode:
     """Give it each of the node's pools, then take the `view`."""
 
-    def __init__(self, node: str, rules: Mapping[str, RuleRecord], incomplete_is_usable: bool) -> None:
+    def __init__(self, node: str, cluster: Cluster) -> None:
         self._node = node
-        self._rules = rules
-        self._incomplete_is_usable = incomplete_is_usable
+        self._cluster = cluster
+        self._incomplete_is_usable = (cluster.minor_version or 0) < _REFUSES_INCOMPLETE_POOLS
         self._view = DraView()
         self._devices: dict[str, DraDevice] = {}
         self._drivers: dict[str, str] = {}
@@ -48,14 +56,15 @@ class DraNode:
         for device in listed:
             ids.append(device_id := "/".join((*pool, device.name)))
             self._devices[device_id], self._drivers[device_id] = device, pool[0]
-            self._taints[device_id] = device.taints + list(self._ruled(pool, device.name))
+            self._taints[device_id] = device.taints + list(self._ruled(pool, device, device_id))
             self._consumes[device_id] = {prefix + "/".join(counter): n for counter, n in device.consumes.items()}
             view.counters |= {prefix + "/".join(counter): sizes.get(counter, 0) for counter in device.consumes}
         here = ((name, each) for name, each in slices.items() if self._node in each.nodes)
         view.malformed += [("ResourceSlice", name, each.fault) for name, each in here if each.fault]
         view.malformed += [("ResourceClaim", name, each.fault) for name, each in claims.items() if each.fault]
         shared: set[str] = set()
-        for name in sorted(claims):
+        # A shared device goes to its first claim, and is backfill only if all of its claims are.
+        for name in sorted(claims, key=lambda name: (self._is_backfill(name), name)):
             for held in claims[name].held:
                 device_id = "/".join((*held.pool, held.device))
                 # A device that allows several claims at once is still one unit.
@@ -63,13 +72,17 @@ class DraNode:
                     view.held.setdefault(name, {})[device_id] = 1
                     shared.add(device_id)
         undefined = any(counter not in sizes for device in listed for counter in device.consumes)
-        wanted = current[0].slice_count
+        wanted = next((each.slice_count for each in current if each.slice_count != len(current)), len(current))
+        counter_sets = [name for each in current for name in {counter_set for counter_set, _ in each.counters}]
         if len(set(ids)) < len(ids):
             self._doubt(pool, ids, "lists a device twice", True)
-        elif listed and len(current) < wanted:
-            self._doubt(
-                pool, ids, f"has {len(current)} of its {wanted} slices", undefined or not self._incomplete_is_usable
-            )
+        elif listed and len(current) != wanted:
+            what = f"has {len(current)} of its {wanted} slices"
+            if len(current) > wanted:
+                what = f"has {len(current)} slices but announces {wanted}"
+            self._doubt(pool, ids, what, undefined or not self._incomplete_is_usable)
+        elif len(set(counter_sets)) < len(counter_sets) and not self._incomplete_is_usable:
+            self._doubt(pool, ids, "defines a counter set twice", True)
         elif undefined:
             self._doubt(pool, ids, "uses a shared counter that it does not define", True)
 
@@ -95,7 +108,7 @@ class DraNode:
                     capability=device.capability,
                     driver=self._drivers[device_id],
                     device_class=device.device_class,
-                    faults={} if device.healthy else {"unhealthy": 1},
+                    faults=_faults(device),
                     usage_known=usage_known and device_id not in self._doubtful,
                     taints=self._taints[device_id],
                     consumes=self._consumes[device_id],
@@ -106,22 +119,38 @@ class DraNode:
         view.malformed = list(dict.fromkeys(view.malformed))
         return view
 
-    def _ruled(self, pool: PoolId, device: str) -> Iterable[Taint]:
-        for name in sorted(self._rules):
-            rule = self._rules[name]
+    def _is_backfill(self, claim: str) -> bool:
+        users = [pod.holder for pod in self._cluster.pods_using.get(claim, {}).values() if pod.bound]
+        return bool(users) and all(user and user.backfill for user in users)
+
+    def _ruled(self, pool: PoolId, device: DraDevice, device_id: str) -> Iterable[Taint]:
+        for name, rule in sorted(self._cluster.rules.items()):
             # A rule without a selector matches nothing, and an empty selector everything.
-            if (by := rule.selector) is None:
+            if rule.selector is None or (selected := self._selects(rule.selector, pool, device)) is False:
                 continue
-            if by.driver in (None, pool[0]) and by.pool in (None, pool[1]) and by.device in (None, device):
-                if rule.fault:
-                    self._view.malformed.append(("DeviceTaintRule", name, rule.fault))
-                elif rule.taint:
-                    yield rule.taint
+            if rule.fault:
+                self._view.malformed.append(("DeviceTaintRule", name, rule.fault))
+            elif rule.taint and selected:
+                yield rule.taint
+            elif rule.taint and rule.taint.sort != "ordinary":
+                self._doubtful.add(device_id)
+                self._view.findings.append(findings.unread_taint_rule(self._node, name))
+
+    def _selects(self, by: schema.DeviceSelector, pool: PoolId, device: DraDevice) -> bool | None:
+        """None if it cannot be told."""
+        if not (by.driver in (None, pool[0]) and by.pool in (None, pool[1]) and by.device in (None, device.name)):
+            return False
+        results = [selects(schema.expressions(by.selectors), pool[0], device.attributes)]
+        if (named := self._cluster.classes.get(by.device_class_name or "")) is not None:
+            results.append(None if named.fault else selects(named.selectors, pool[0], device.attributes))
+        elif by.device_class_name and by.device_class_name != device.device_class:
+            results.append(False if self._cluster.knows_all(CLASS) and not self._cluster.from_dump else None)
+        return False if False in results else None if None in results else True
 
     def _doubt(self, pool: PoolId, ids: list[str], what: str, unusable: bool) -> None:
         if unusable:
             self._doubtful.update(ids)
-        outcome = "its idle GPUs are unknown" if unusable else "some of its GPUs may be missing"
+        outcome = "its idle GPUs are unknown" if unusable else "its count of GPUs may be wrong"
         self._view.findings.append(
             Finding(
                 code="incomplete_pool",
@@ -201,3 +230,10 @@ class DraNode:
             else:
                 return None
         return len(cards) or None
+
+
+def _faults(device: DraDevice) -> dict[str, int]:
+    if not device.healthy:
+        return {"unhealthy": 1}
+    # The class that ordinary jobs ask for does not select a card that is listed only for virtual machines.
+    return {"passthrough_only": 1} if device.passthrough else {}

@@ -1,23 +1,21 @@
 """Puts one node's records together as facts."""
 
-from collections.abc import Iterable, Mapping
-from heapq import nlargest
+from collections.abc import Iterable, Iterator, Mapping
 
-from gputally.facts import Device, Holder, NodeFacts, OtherJob, Promise, Slot
+from gputally.facts import Device, NodeFacts, Slot
 from gputally.findings import Finding
-from gputally_ingest_kubernetes.devices.hami import SHARED_RESOURCES, exhausted
-from gputally_ingest_kubernetes.devices.resources import NEURON, NEURON_CORE, NEURON_DEVICE
+from gputally_ingest_kubernetes.devices.hami import exhausted
+from gputally_ingest_kubernetes.devices.uncounted import may_be_gpu_of
 from gputally_ingest_kubernetes.facts import findings
 from gputally_ingest_kubernetes.facts.cluster import Cluster
 from gputally_ingest_kubernetes.facts.dra_devices import DraNode, DraView
+from gputally_ingest_kubernetes.facts.holders import RequestMapper, holders, promise
 from gputally_ingest_kubernetes.facts.plugin_and_dra import count_once
 from gputally_ingest_kubernetes.records.dra_objects import UNATTACHED
-from gputally_ingest_kubernetes.records.kinds import CLAIM, NODE, POD, SLICE, Kinds
+from gputally_ingest_kubernetes.records.kinds import CLAIM, NODE, POD, RULE, SLICE, Kinds
 from gputally_ingest_kubernetes.records.types import ClaimRecord, NodeRecord, PodRecord
 
-_REFUSES_INCOMPLETE_POOLS = 35
-"""The minor version from which the scheduler waits for all of a pool's slices."""
-_MOST_OTHER_JOBS = 3
+_REFUSALS_IN_A_ROW = 3
 
 
 def node_facts(cluster: Cluster, kinds: Kinds, name: str) -> NodeFacts | None:
@@ -31,12 +29,14 @@ def node_facts(cluster: Cluster, kinds: Kinds, name: str) -> NodeFacts | None:
     pods = cluster.pods_on.get(name, {}) if pods_known else {}
     listed = [pods[key] for key in sorted(key for key, pod in pods.items() if pod.holder)]
     held = {resource for pod in listed if pod.bound and pod.holder for resource in pod.holder.units}
-    if node and not (node.has_gpu_labels or node.devices or node.fault or has_slices or held):
+    uncounted = _uncounted(cluster, name, node)
+    unread = {key: pod.uncounted for key, pod in pods.items() if pod.bound and pod.uncounted}
+    if node and not (node.has_gpu_labels or node.devices or node.fault or has_slices or held or uncounted or unread):
         return None
 
     malformed = [(POD, key, pod.fault) for key, pod in pods.items() if pod.fault]
     devices = _plugin_devices(node, listed) if node else []
-    if not pods_known:
+    if not cluster.knows_all(POD):
         devices = [device.model_copy(update={"usage_known": False}) for device in devices]
     raised: list[Finding] = list(node.findings) if node else []
     physical = node.physical_gpus if node else None
@@ -46,20 +46,26 @@ def node_facts(cluster: Cluster, kinds: Kinds, name: str) -> NodeFacts | None:
         raised += twice
     elif dra.devices:
         devices, physical = dra.devices, dra.physical_gpus
+    if uncounted or unread:
+        names = {resource for resources in unread.values() for resource in resources}
+        doubted = {device.id for device in devices if any(may_be_gpu_of(each, device.vendor) for each in names)}
+        devices = [each.model_copy(update={"usage_known": False}) if each.id in doubted else each for each in devices]
+        raised.append(findings.uncounted_accelerator(name, uncounted, unread, bool(doubted)))
     if node and node.fault:
         malformed.append((NODE, name, node.fault))
     malformed += dra.malformed
     raised += dra.findings
     if malformed:
         raised.append(findings.malformed_on_node(name, sorted(malformed)))
-    elif node and node.has_gpu_labels and not devices:
+    elif node and node.has_gpu_labels and not devices and not uncounted:
         raised.append(findings.no_device_plugin(name, node.labels, SLICE in cluster.unreadable))
+    elif node:
+        raised += _hardware_faults(cluster, name, node, dra, pods)
     if node is None:
-        holders = _holders(listed, dra, cluster.claims, _Units(devices, 1))
         return NodeFacts(
             name=name,
             devices=devices,
-            holders=holders,
+            holders=holders(listed, dra, cluster.claims, RequestMapper(devices, 1)),
             slots=[Slot(name=name)],
             counters=dra.counters,
             unreadable=bool(malformed),
@@ -67,10 +73,10 @@ def node_facts(cluster: Cluster, kinds: Kinds, name: str) -> NodeFacts | None:
             findings=[*raised, findings.unattached_pool(name)] if name.startswith(UNATTACHED) else raised,
         )
 
-    units = _Units(devices, node.cores_per_neuron)
-    for resource in sorted(resource for resource in held if not units.knows(resource)):
+    mapper = RequestMapper(devices, node.cores_per_neuron)
+    for resource in sorted(resource for resource in held if not mapper.knows(resource)):
         devices += kinds.nodes.not_offered(name, node.labels, resource)
-    holders, slot = _holders(listed, dra, cluster.claims, units), _slot(name, node, pods.values())
+    holders, slot = holders(listed, dra, cluster.claims, mapper), _slot(name, node, pods.values())
     idle = sum(device.count for device in devices) > sum(sum(holder.units.values()) for holder in holders)
     return NodeFacts(
         name=name,
@@ -78,7 +84,7 @@ def node_facts(cluster: Cluster, kinds: Kinds, name: str) -> NodeFacts | None:
         holders=holders,
         other_jobs=_other_jobs(node, slot, pods, holders) if idle else [],
         slots=[slot],
-        promises=[_promise(pod.holder, devices, node) for pod in listed if pod.holder and not pod.bound],
+        promises=[promise(pod.holder, mapper) for pod in listed if pod.holder and not pod.bound],
         taints=node.taints,
         counters=dra.counters,
         blocked=node.blocked,
@@ -94,19 +100,44 @@ def node_facts(cluster: Cluster, kinds: Kinds, name: str) -> NodeFacts | None:
 def _plugin_devices(node: NodeRecord, pods: list[PodRecord]) -> list[Device]:
     if not node.shared_cards:
         return list(node.devices)
-    left = exhausted(node.shared_cards, (share for pod in pods for share in pod.shares))
+    lacking = exhausted(node.shared_cards, (share for pod in pods for share in pod.shares))
     return [
-        device.model_copy(update={"exhausted": left})
-        if device.kind == "fractional" and device.id in SHARED_RESOURCES
+        device.model_copy(update={"exhausted": {reason: device.count}})
+        if (reason := lacking.get(device.id.partition("#")[2]))
         else device
         for device in node.devices
     ]
 
 
+def _uncounted(cluster: Cluster, name: str, node: NodeRecord | None) -> dict[str, int]:
+    offered = dict(node.uncounted) if node else {}
+    for each in cluster.slices_on.get(name, {}).values():
+        if each.uncounted:
+            offered[each.pool[0]] = offered.get(each.pool[0], 0) + each.uncounted
+    return offered
+
+
+def _hardware_faults(
+    cluster: Cluster, name: str, node: NodeRecord, dra: DraView, pods: Mapping[str, PodRecord]
+) -> Iterator[Finding]:
+    if node.expected_cards and node.offered_cards is not None and not dra.findings and not node.uncounted:
+        if all(device.kind == "whole" for device in dra.devices):
+            if 0 < (offered := node.offered_cards + len(dra.devices)) < node.expected_cards:
+                yield findings.gpus_missing(name, node.expected_cards, offered, [*node.devices, *dra.devices][0])
+    since = cluster.last_admitted.get(name, 0)
+    refused = {
+        key: pod.admission.refusal
+        for key, pod in pods.items()
+        if pod.admission and pod.admission.refusal and pod.admission.created >= since
+    }
+    if len(refused) >= _REFUSALS_IN_A_ROW:
+        yield findings.admission_failing(name, refused)
+
+
 def _dra(cluster: Cluster, kinds: Kinds, name: str, node: NodeRecord | None, pods: list[PodRecord]) -> DraView:
     pools = sorted({each.pool for each in cluster.slices_on[name].values()})
     claims_known = CLAIM not in cluster.unreadable
-    dra = DraNode(name, cluster.rules, (cluster.minor_version or 0) < _REFUSES_INCOMPLETE_POOLS)
+    dra = DraNode(name, cluster)
     for pool in pools:
         dra.add_pool(pool, cluster.slices_in[pool], cluster.claims_in.get(pool, {}) if claims_known else {})
     lost = [each for each in cluster.unplaced.get(CLAIM, {}).values() if isinstance(each, ClaimRecord)]
@@ -119,7 +150,8 @@ def _dra(cluster: Cluster, kinds: Kinds, name: str, node: NodeRecord | None, pod
         )
     )
     # Claims alone say which devices are idle. Only a live cluster is held to knowing the room beside them too.
-    complete = claims_known and not unsaved and (cluster.from_dump or POD not in cluster.unreadable)
+    pods_suffice = POD not in cluster.partial if cluster.from_dump else POD not in cluster.unreadable
+    complete = cluster.knows_all(CLAIM) and RULE not in cluster.partial and not unsaved and pods_suffice
     vendors = {each.type.vendor for given in cluster.slices_on[name].values() for each in given.devices}
     labelled = {vendor: kinds.schemes.card(node.labels, vendor).type for vendor in vendors} if node else {}
     view = dra.view(labelled, complete and node is not None and not any(claim.allocated for claim in lost))
@@ -153,67 +185,3 @@ def _other_jobs(node: NodeRecord, slot: Slot, pods: Mapping[str, PodRecord], hol
     ]
 
 
-class _Units:
-    """Turns pods' requests into units of the node's devices. They differ only for Neuron's other names."""
-
-    def __init__(self, devices: list[Device], cores_per_neuron: int) -> None:
-        self._ids = {device.id for device in devices}
-        self._neuron = next((name for name in (NEURON, NEURON_DEVICE) if name in self._ids), None)
-        self._per_device = cores_per_neuron
-        self._cores = 0
-
-    def knows(self, resource: str) -> bool:
-        return resource in self._ids or bool(self._neuron and resource in (NEURON, NEURON_DEVICE, NEURON_CORE))
-
-    def of(self, requests: dict[str, int]) -> dict[str, int]:
-        if not self._neuron:
-            return requests
-        units = dict(requests)
-        # Cores of several pods share a device, which is held once any of its cores is.
-        before = -(-self._cores // self._per_device)
-        self._cores += units.pop(NEURON_CORE, 0)
-        count = -(-self._cores // self._per_device) - before + units.pop(NEURON, 0) + units.pop(NEURON_DEVICE, 0)
-        return units | {self._neuron: count} if count else units
-
-
-def _promise(pod: Holder, devices: list[Device], node: NodeRecord) -> Promise:
-    return Promise(
-        workload=pod.workload,
-        priority=pod.priority,
-        units=_Units(devices, node.cores_per_neuron).of(pod.units),
-        cpu_milli=pod.cpu_milli,
-        memory_bytes=pod.memory_bytes,
-    )
-
-
-def _holders(pods: list[PodRecord], dra: DraView, claims: Mapping[str, ClaimRecord], units: _Units) -> list[Holder]:
-    """A claim's devices go to its pod. One that several pods share, or that has outlived its pod, holds them itself."""
-    bound = [(pod.holder, pod.claims) for pod in pods if pod.bound and pod.holder]
-    claimed: dict[str, dict[str, int]] = {}
-    holders = []
-    for key, devices in dra.held.items():
-        users = [holder for holder, names in bound if key in names]
-        if len(users) == 1:
-            mine = claimed.setdefault(users[0].id, {})
-            mine |= {device: mine.get(device, 0) + count for device, count in devices.items()}
-        elif devices:
-            holders.append(
-                Holder(
-                    id=claims[key].id,
-                    workload=key,
-                    user=users[0].user if users else None,
-                    project=users[0].project if users else key.partition("/")[0],
-                    units=devices,
-                    backfill=bool(users) and all(user.backfill for user in users),
-                    priority=max((user.priority for user in users), default=0),
-                    phase="Shared" if users else "Allocated",
-                    since=claims[key].since,
-                )
-            )
-    for holder, _ in bound:
-        taken = units.of(holder.units)
-        if more := claimed.get(holder.id):
-            taken = taken | {device: taken.get(device, 0) + count for device, count in more.items()}
-        if taken or holder.backfill:
-            holders.append(holder if taken is holder.units else holder.model_copy(update={"units": taken}))
-    return holders

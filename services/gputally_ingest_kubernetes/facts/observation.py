@@ -53,7 +53,7 @@ class Inventory:
         touched, cluster.touched_waiting = cluster.touched_waiting, set()
         for key in sorted(touched):
             pod = None if POD in cluster.unreadable else cluster.pods.get(key)
-            job = waiting_job(pod, cluster.claims) if pod else None
+            job = waiting_job(pod, cluster.claims, cluster.served_by_dra) if pod else None
             old = self._job_ids.pop(key, None)
             if old is not None and not (job and job.id == old):
                 yield old, None
@@ -69,7 +69,7 @@ class Inventory:
             version=self.identity.version,
             api_versions=self.identity.api_versions,
             degraded=any(finding.severity != "info" for finding in located),
-            demand_known=POD not in self.cluster.unreadable,
+            demand_known=self.cluster.knows_all(POD),
             from_dump=self.cluster.from_dump,
             dump_time=dump_time,
             findings=located,

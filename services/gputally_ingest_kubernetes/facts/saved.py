@@ -1,21 +1,28 @@
 """Reads objects that were saved, rather than served: they may be partial, repeated or written by hand."""
 
 import json
+import re
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
 import msgspec
 
+from gputally.errors import InputError
 from gputally.inventory import Observation
 from gputally_ingest_kubernetes.api.identity import Identity, minor_version
+from gputally_ingest_kubernetes.facts.findings import SAVE
 from gputally_ingest_kubernetes.facts.observation import Inventory
-from gputally_ingest_kubernetes.objects.malformed import list_at, text_at, value_at
-from gputally_ingest_kubernetes.records.kinds import CLAIM, NODE, POD, SLICE, Kind, Read
-from gputally_ingest_kubernetes.records.types import Record, moment
+from gputally_ingest_kubernetes.objects.malformed import list_at, mapping_at, text_at, value_at
+from gputally_ingest_kubernetes.records.kinds import CLAIM, CLASS, NODE, POD, SLICE, Kind, Read
+from gputally_ingest_kubernetes.records.types import PodRecord, Record, moment
 from gputally_runtime.settings import Settings
 
 _ENCODER = msgspec.json.Encoder(enc_hook=str)
+_SNAKE_CASE = {
+    re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", name): name
+    for name in ("nodeName", "nodeInfo", "initContainers", "creationTimestamp", "resourceClaims", "reservedFor")
+}
 _CORE_GROUPS = ("", "resource.k8s.io")
 
 
@@ -37,8 +44,9 @@ class SavedObjects:
         # Pods of which none refers to a claim show that there are none to speak of.
         if POD in self._seen and not cluster.pods_using:
             self._seen.add(CLAIM)
-        for kind in {NODE, POD, SLICE, CLAIM} - self._seen:
+        for kind in {NODE, POD, SLICE, CLAIM, CLASS} - self._seen:
             cluster.set_unreadable(kind, "not in the dump")
+            cluster.partial.pop(kind, None)
         inventory.identify(Identity(version=self._kubelet, api_versions=sorted(self._api_versions)))
         return inventory.first_observation(self._latest)
 
@@ -46,6 +54,9 @@ class SavedObjects:
         cluster = self._inventory.cluster
         name, api_version = text_at(given, "kind") or _guess_kind(given), text_at(given, "apiVersion")
         self._count += 1
+        if name == "Error":
+            self._note_error(text_at(given, "message"))
+            return
         if not name:
             cluster.unplaced.file("unknown", f"object {self._count}", Record(fault="it has no kind"), True)
         kind = self._inventory.kinds.by_name.get(name.removesuffix("List"))
@@ -57,7 +68,10 @@ class SavedObjects:
             self._api_versions.add(api_version)
         if name != kind.name:
             return
+        _refuse_other_spellings(given)
         key, version, record = _read(kind, given)
+        if isinstance(record, PodRecord) and not record.node and text_at(given, "status", "phase") == "Running":
+            cluster.partial[POD] = "a running pod does not name its node"
         if not key and kind.name == NODE:
             cluster.unplaced.file(NODE, f"object {self._count}", Record(fault="it has no name"), True)
         elif self._is_newest(kind.name, key, str(version)):
@@ -65,6 +79,17 @@ class SavedObjects:
         self._note_time(value_at(given, "metadata", "creationTimestamp"))
         if kind.name == NODE:
             self._note_node(given)
+
+    def _note_error(self, line: str) -> None:
+        """kubectl prints what it did get, so an error beside the data means that some objects are missing."""
+        if "doesn't have a resource type" in line:
+            return
+        kinds = self._inventory.kinds.by_name
+        named = [name for name, kind in kinds.items() if re.search(rf"(?<![\w-]){kind.plural}(?![\w-])", line)]
+        if named or not re.search(r'resource "\w+"', line):
+            # The line itself may name a user.
+            cause = "kubectl was refused" if "forbidden" in line.lower() else "kubectl printed an error"
+            self._inventory.cluster.partial |= dict.fromkeys(named or [POD], f"{cause} while it was saved")
 
     def _is_newest(self, kind: str, key: str, version: str) -> bool:
         """Files that were saved at different moments may each hold the object."""
@@ -85,6 +110,16 @@ class SavedObjects:
         time = moment(timestamp.isoformat() if isinstance(timestamp, datetime) else timestamp)
         if time and (self._latest is None or time > self._latest):
             self._latest = time
+
+
+def _refuse_other_spellings(given: dict[str, Any]) -> None:
+    """Fields that are not recognised would be skipped, and a pod without `nodeName` would hold nothing."""
+    for part in ("metadata", "spec", "status"):
+        if key := next(filter(_SNAKE_CASE.__contains__, mapping_at(given, part)), None):
+            raise InputError(
+                f"the dump has {key} where Kubernetes has {_SNAKE_CASE[key]}, as the Python client's to_dict() writes "
+                f"it. Use ApiClient().sanitize_for_serialization() instead, or save it with: {SAVE}"
+            )
 
 
 def _read(kind: Kind, given: dict[str, Any]) -> Read:

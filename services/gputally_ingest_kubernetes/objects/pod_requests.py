@@ -50,14 +50,23 @@ class RequestAdder:
                 else:
                     _raise(peak, _add(dict(sidecars), self._of_container(container, None, status)))
             _raise(_add(total, sidecars), peak)
+        for claimed in status.node_allocatable_resource_claim_statuses or ():
+            _add(total, self._amounts(claimed.resources))
+            for each in (*(claimed.mapping or ()), *(claimed.overhead or ())):
+                for amount in (each.quantity, each.per_pod, *[each.per_container] * len(claimed.containers or ())):
+                    _add(total, self._amounts({each.name: amount}))
+        overhead = self._amounts(spec.overhead)
         if spec.resources:
             # A pod-level limit stands in for the request only where no container asks, as the API server has it.
             limits = {name: n for name, n in self._amounts(spec.resources.limits).items() if name not in total}
             asked = limits | self._amounts(spec.resources.requests)
             if status.resources:
-                asked = self._resized(asked, status.resources.requests, status.allocated_resources, status)
+                # The pod's status includes its overhead.
+                gross = _add(dict(asked), overhead)
+                held = self._resized(gross, status.resources.requests, status.allocated_resources, status)
+                asked = {name: max(0, held[name] - overhead.get(name, 0)) for name in asked if name in held}
             total |= {name: asked[name] for name in _POD_LEVEL if name in asked}
-        return _add(total, self._amounts(spec.overhead)) if spec.overhead else total
+        return _add(total, overhead)
 
     def _of_container(self, container: Container, states: list[ContainerStatus] | None, status: PodStatus) -> Requests:
         given = container.resources or _NO_REQUIREMENTS

@@ -3,6 +3,7 @@
 A `Raw` field is decoded later, for the few objects that need it.
 """
 
+from hashlib import sha256
 from typing import Any
 
 from msgspec import Raw, Struct, field
@@ -11,6 +12,7 @@ Quantities = dict[str, str | int | float]
 Scalar = str | bool | int | float | None
 """What a label can be in YAML that was written without quotes."""
 NULL = Raw(b"null")
+_LONGEST_NAME = 253
 
 
 class Part(Struct, rename="camel", gc=False):
@@ -44,6 +46,7 @@ class Taint(Part):
 class NodeAnnotations(Part):
     hami: str | None = field(default=None, name="hami.io/node-nvidia-register")
     volcano: str | None = field(default=None, name="volcano.sh/node-vgpu-register")
+    cordoned: str | None = field(default=None, name="hami.io/device-cordon")
 
 
 class PodAnnotations(Part):
@@ -101,6 +104,31 @@ class ClaimReference(Part):
     resource_claim_name: str | None = None
 
 
+class RequestMapping(Part):
+    resource_name: str = ""
+
+
+class ExtendedClaim(Part):
+    resource_claim_name: str | None = None
+    request_mappings: list[RequestMapping] | None = None
+
+
+class ClaimedAmount(Part):
+    name: str
+    quantity: str | int | float = 0
+    per_pod: str | int | float = 0
+    per_container: str | int | float = 0
+
+
+class ClaimedResources(Part):
+    """CPU and memory that a pod holds through a claim. 1.36 gives `resources`, and later versions the two lists."""
+
+    containers: list[str] | None = None
+    resources: Quantities | None = None
+    mapping: list[ClaimedAmount] | None = None
+    overhead: list[ClaimedAmount] | None = None
+
+
 class Toleration(Part):
     key: str | None = None
     operator: str | None = None
@@ -146,6 +174,7 @@ class PodSpec(Part):
 
 class PodStatus(Part):
     phase: str | None = None
+    reason: str | None = None
     start_time: str | None = None
     nominated_node_name: str | None = None
     resize: str | None = None
@@ -154,7 +183,8 @@ class PodStatus(Part):
     container_statuses: list[ContainerStatus] | None = None
     init_container_statuses: list[ContainerStatus] | None = None
     resource_claim_statuses: list[ClaimReference] | None = None
-    extended_resource_claim_status: ClaimReference | None = None
+    extended_resource_claim_status: ExtendedClaim | None = None
+    node_allocatable_resource_claim_statuses: list[ClaimedResources] | None = None
     conditions: Raw = NULL
 
 
@@ -255,10 +285,30 @@ class ResourceClaim(Part):
     status: ClaimStatus | None = None
 
 
+class Cel(Part):
+    expression: str = ""
+
+
+class CelSelector(Part):
+    cel: Cel | None = None
+
+
+class ClassSpec(Part):
+    selectors: list[CelSelector] | None = None
+    extended_resource_name: str | None = None
+
+
+class DeviceClass(Part):
+    metadata: Meta
+    spec: ClassSpec | None = None
+
+
 class DeviceSelector(Part):
     driver: str | None = None
     pool: str | None = None
     device: str | None = None
+    device_class_name: str | None = None
+    selectors: list[CelSelector] | None = None
 
 
 class TaintRuleSpec(Part):
@@ -269,6 +319,17 @@ class TaintRuleSpec(Part):
 class DeviceTaintRule(Part):
     metadata: Meta
     spec: TaintRuleSpec
+
+
+def expressions(selectors: list[CelSelector] | None) -> tuple[str, ...]:
+    return tuple(each.cel.expression if each.cel else "" for each in selectors or ())
+
+
+def node_name(name: str) -> str:
+    """Shortens a name that no API server would allow, since it must fit in a NATS subject."""
+    if len(encoded := name.encode(errors="replace")) <= _LONGEST_NAME:
+        return name
+    return f"{name[:50]}...{sha256(encoded).hexdigest()[:12]}"
 
 
 def text(value: Scalar) -> str:

@@ -37,5 +37,9 @@ class TaintSorter:
         elif among(self._settings.blocking_taints):
             sort = "blocking"
         else:
-            sort = "ordinary" if among(self._settings.ordinary_taints) else "dedicating"
+            # The toleration that Kubernetes adds to GPU pods is for NoSchedule only.
+            ordinary = self._settings.ordinary_taints
+            if effect == "NoExecute":
+                ordinary = [pattern for pattern in ordinary if pattern.endswith(":NoExecute")]
+            sort = "ordinary" if among([pattern.partition(":")[0] for pattern in ordinary]) else "dedicating"
         return Taint(key=key, value=value, effect=effect, sort=sort)

@@ -7,10 +7,11 @@ from typing import Any
 from gputally import quantities
 from gputally.base import UnitType
 from gputally_core.catalogue.models import Catalogue, marketed
+from gputally_ingest_kubernetes.devices.uncounted import looks_like_accelerator
 from gputally_ingest_kubernetes.objects import schema
 from gputally_ingest_kubernetes.objects.malformed import list_at, text_at, value_at
 from gputally_ingest_kubernetes.objects.taints import TaintSorter
-from gputally_ingest_kubernetes.records.types import ClaimRecord, DraDevice, Held, RuleRecord, SliceRecord, moment
+from gputally_ingest_kubernetes.records.types import ClaimRecord, ClassRecord, DraDevice, Held, RuleRecord, SliceRecord, moment
 from gputally_ingest_kubernetes.settings import KubernetesSettings
 
 UNATTACHED = "pool:"
@@ -38,9 +39,12 @@ class DraReader:
 
     def slice(self, given: schema.ResourceSlice) -> SliceRecord | None:
         spec = given.spec
+        node = _node_of(spec)
         if not self._drives_gpus(spec.driver):
-            return None
-        node = spec.node_name or _sole_node(spec.node_selector)
+            if not (node and spec.devices and looks_like_accelerator(spec.driver)):
+                return None
+            pool = spec.driver, spec.pool.name
+            return SliceRecord(pool, spec.pool.generation, 1, (node,), uncounted=len(spec.devices))
         listed = (self._device(spec, node, each.name, each.basic or each) for each in spec.devices or ())
         devices = [device for device in listed if device]
         return SliceRecord(
@@ -56,8 +60,8 @@ class DraReader:
             },
         )
 
-    def salvage_slice(self, given: Mapping[str, Any], key: str, fault: str) -> SliceRecord | None:
-        driver, node = text_at(given, "spec", "driver"), text_at(given, "spec", "nodeName")
+    def malformed_slice(self, given: Mapping[str, Any], key: str, fault: str) -> SliceRecord | None:
+        driver, node = text_at(given, "spec", "driver"), schema.node_name(text_at(given, "spec", "nodeName"))
         if driver and not self._drives_gpus(driver):
             return None
         devices = []
@@ -102,7 +106,7 @@ class DraReader:
             since=moment((allocation and allocation.allocation_timestamp) or metadata.creation_timestamp),
         )
 
-    def salvage_claim(self, given: Mapping[str, Any], key: str, fault: str) -> ClaimRecord:
+    def malformed_claim(self, given: Mapping[str, Any], key: str, fault: str) -> ClaimRecord:
         """Without `pools`, a claim that is allocated could be holding any device."""
         status = given.get("status")
         results = list_at(status, "allocation", "devices", "results")
@@ -113,9 +117,16 @@ class DraReader:
     def rule(self, given: schema.DeviceTaintRule) -> RuleRecord:
         return RuleRecord(given.spec.device_selector, self._taints.of_device(given.spec.taint))
 
-    def salvage_rule(self, given: Mapping[str, Any], key: str, fault: str) -> RuleRecord:
+    def malformed_rule(self, given: Mapping[str, Any], key: str, fault: str) -> RuleRecord:
         parts = (text_at(given, "spec", "deviceSelector", part) or None for part in ("driver", "pool", "device"))
         return RuleRecord(schema.DeviceSelector(*parts), fault=fault)
+
+    def device_class(self, given: schema.DeviceClass) -> ClassRecord:
+        spec = given.spec or schema.ClassSpec()
+        return ClassRecord(schema.expressions(spec.selectors), spec.extended_resource_name)
+
+    def malformed_class(self, given: Mapping[str, Any], key: str, fault: str) -> ClassRecord:
+        return ClassRecord(fault=fault)
 
     def _drives_gpus(self, driver: str) -> bool:
         return driver in _VENDORS or driver.startswith("gpu.") or driver in self._extra
@@ -142,7 +153,7 @@ class DraReader:
         by_type = {"mig": "mig.nvidia.com", "vfio": "vfio.gpu.nvidia.com"} if unit.vendor == "nvidia" else {}
         return DraDevice(
             name=name,
-            node=node or given.node_name or _sole_node(given.node_selector) or f"{UNATTACHED}{spec.pool.name}",
+            node=node or _node_of(given) or schema.node_name(f"{UNATTACHED}{spec.pool.name}"),
             type=unit,
             product=product,
             capability=float(capability[0]) if capability else None,
@@ -156,6 +167,7 @@ class DraReader:
                 for counter, amount in (each.counters or {}).items()
             },
             taints=[self._taints.of_device(taint) for taint in given.taints or ()],
+            attributes=attributes,
         )
 
     def _type(self, driver: str, attributes: dict[str, str], product: str | None, memory_mib: float | None) -> UnitType:
@@ -169,6 +181,10 @@ class DraReader:
         named = self._catalogue.identify(f"MIG-{profile}").memory_gb if sort == "mig" else None
         memory = named or (marketed(memory_mib) if memory_mib else None)
         return unit.model_copy(update={"kind": "partition", "profile": profile or None, "memory_gb": memory})
+
+
+def _node_of(given: schema.SliceSpec | schema.SliceDevice) -> str | None:
+    return schema.node_name(given.node_name or _sole_node(given.node_selector) or "") or None
 
 
 def _sole_node(selector: schema.NodeSelector | None) -> str | None:

@@ -20,6 +20,7 @@ from gputally_ingest_kubernetes.records.waiting import ShapeReader
 from gputally_ingest_kubernetes.settings import KubernetesSettings
 
 NODE, POD, SLICE, CLAIM, RULE = "Node", "Pod", "ResourceSlice", "ResourceClaim", "DeviceTaintRule"
+CLASS = "DeviceClass"
 Item = TypeVar("Item")
 
 
@@ -43,19 +44,23 @@ class Page(NamedTuple):
     next: str | None
 
 
+def plural(kind: str) -> str:
+    return kind.lower() + ("es" if kind.endswith("s") else "s")
+
+
 class Kind:
     def __init__(
         self,
         name: str,
         projection: type[schema.Part],
         read: Callable[[Any], Record | None],
-        salvage: Callable[[Mapping[str, Any], str, str], Record | None],
+        read_malformed: Callable[[Mapping[str, Any], str, str], Record | None],
     ) -> None:
         self.name = name
-        self.plural = f"{name.lower()}s"
+        self.plural = plural(name)
         self._namespaced = name in (POD, CLAIM)
         self._read = read
-        self._salvage = salvage
+        self._read_malformed = read_malformed
         self._one = msgspec.json.Decoder(projection)
         self._page = msgspec.json.Decoder(_Page[projection])  # type: ignore[valid-type]
         self._raw_page = msgspec.json.Decoder(_Page[msgspec.Raw])
@@ -78,7 +83,7 @@ class Kind:
 
     def malformed(self, tree: Mapping[str, Any], fault: str) -> Read:
         key = self._key(text_at(tree, "metadata", "namespace"), text_at(tree, "metadata", "name"))
-        record = self._salvage(tree, key or "(no name)", fault)
+        record = self._read_malformed(tree, key or "(no name)", fault)
         return key, text_at(tree, "metadata", "resourceVersion"), record
 
     def _of(self, item: Any) -> Read:
@@ -87,6 +92,8 @@ class Kind:
         return key, metadata.resource_version or "", self._read(item)
 
     def _key(self, namespace: str | None, name: str) -> str:
+        if self.name == NODE:
+            return schema.node_name(name)
         return f"{namespace or 'default'}/{name}" if self._namespaced and name else name
 
 
@@ -100,11 +107,12 @@ class Kinds:
         pods = PodReader(settings, resources, ShapeReader(resources, self.schemes, taints))
         dra = DraReader(settings, taints, catalogue)
         kinds = (
-            Kind(NODE, schema.Node, self.nodes.read, self.nodes.salvage),
-            Kind(POD, schema.Pod, pods.read, pods.salvage),
-            Kind(SLICE, schema.ResourceSlice, dra.slice, dra.salvage_slice),
-            Kind(CLAIM, schema.ResourceClaim, dra.claim, dra.salvage_claim),
-            Kind(RULE, schema.DeviceTaintRule, dra.rule, dra.salvage_rule),
+            Kind(NODE, schema.Node, self.nodes.read, self.nodes.read_malformed),
+            Kind(POD, schema.Pod, pods.read, pods.read_malformed),
+            Kind(SLICE, schema.ResourceSlice, dra.slice, dra.malformed_slice),
+            Kind(CLAIM, schema.ResourceClaim, dra.claim, dra.malformed_claim),
+            Kind(RULE, schema.DeviceTaintRule, dra.rule, dra.malformed_rule),
+            Kind(CLASS, schema.DeviceClass, dra.device_class, dra.malformed_class),
         )
         self.by_name = {kind.name: kind for kind in kinds}
 

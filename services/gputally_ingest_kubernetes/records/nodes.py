@@ -9,6 +9,7 @@ from gputally import quantities
 from gputally.facts import Device, Resources
 from gputally.findings import Finding
 from gputally_core.catalogue.models import Catalogue
+from gputally_ingest_kubernetes.devices import amd, mig
 from gputally_ingest_kubernetes.devices.hami import registered_cards
 from gputally_ingest_kubernetes.devices.plugin_devices import Offer, PluginDevices
 from gputally_ingest_kubernetes.devices.resources import (
@@ -19,7 +20,7 @@ from gputally_ingest_kubernetes.devices.resources import (
     NVIDIA,
     GpuResources,
 )
-from gputally_ingest_kubernetes.devices.schemes import Labels, Schemes, instance_type
+from gputally_ingest_kubernetes.devices.schemes import Labels, Schemes, instance_type, number
 from gputally_ingest_kubernetes.objects import schema
 from gputally_ingest_kubernetes.objects.malformed import list_at, mapping_at
 from gputally_ingest_kubernetes.objects.taints import TaintSorter
@@ -37,7 +38,7 @@ class NodeReader:
         self._catalogue = catalogue
 
     def read(self, node: schema.Node) -> NodeRecord:
-        name, spec, status = node.metadata.name, node.spec or schema.NodeSpec(), node.status or schema.NodeStatus()
+        name, spec, status = schema.node_name(node.metadata.name), node.spec or schema.NodeSpec(), node.status or schema.NodeStatus()
         if not name:
             raise ValueError("it has no name")
         kept = self._schemes.bears_on_gpus
@@ -55,6 +56,8 @@ class NodeReader:
         )
         registered = registered_cards(node.metadata.annotations)
         plugin = PluginDevices(name, labels, offers, registered, virtual, self._schemes, self._catalogue)
+        if registered == [] and offers:
+            findings.append(_unreadable_register(name))
         ready = any(each.type == "Ready" and each.status in ("True", True) for each in status.conditions or ())
         neurons, cores = offers.get(NEURON) or offers.get(NEURON_DEVICE), offers.get(NEURON_CORE)
         return NodeRecord(
@@ -74,9 +77,24 @@ class NodeReader:
             instance_type=instance_type(labels),
             findings=findings + plugin.findings,
             shared_cards=tuple(registered or ()),
+            offered_cards=plugin.offered_cards,
+            expected_cards=None if virtual else self._expected_cards(labels, plugin.devices),
+            uncounted={
+                resource: count
+                for resource, amount in (allocatable | capacity).items()
+                if self._resources.is_uncounted(resource) and (count := quantities.whole(amount))
+            },
         )
 
-    def salvage(self, node: Mapping[str, Any], name: str, fault: str) -> NodeRecord:
+    def _expected_cards(self, labels: Labels, devices: list[Device]) -> int | None:
+        vendors = {device.vendor for device in devices} or {"nvidia"}
+        if len(vendors) > 1 or mig.is_configured(labels):
+            return None
+        own = {"nvidia": number(labels.get("nvidia.com/gpu.count")), "amd": amd.labelled_cards(labels)}
+        vendor = vendors.pop()
+        return own.get(vendor) or (self._schemes.provider_count(labels, vendor) if vendor in own else None)
+
+    def read_malformed(self, node: Mapping[str, Any], name: str, fault: str) -> NodeRecord:
         """Keeps a malformed node's GPUs in the total, under their model and tier, as far as they can be made out."""
         labels = {key: str(value) for key, value in mapping_at(node, "metadata", "labels").items()}
         counts: schema.Quantities = {}
@@ -120,13 +138,23 @@ class NodeReader:
                         severity="warning",
                         about=name,
                         message=f"{node} offers the scheduler {usable} {name}, but has a capacity of {total}",
-                        remedy="Restart the node's kubelet, or mend whatever else writes its status.",
+                        remedy="Restart the node's kubelet, or fix whatever else writes its status.",
                         evidence={"resource": name, "capacity": total, "allocatable": usable},
                     )
                 )
             if total or usable:
                 offers[name] = Offer(resource, max(total, usable), usable)
         return offers, findings
+
+
+def _unreadable_register(node: str) -> Finding:
+    return Finding(
+        code="usage_unknown",
+        severity="warning",
+        about="register",
+        message=f"The list of cards that HAMi or Volcano keeps on {node} cannot be read, so idle shares are unknown",
+        remedy="Restart the vGPU device plugin on the node. If the annotation stays as it is, please report it.",
+    )
 
 
 def _count(quantity: object) -> int:

@@ -1,5 +1,6 @@
 """Reads a Pod."""
 
+import re
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +13,7 @@ from gputally_ingest_kubernetes.devices.resources import MOST_UNITS, GpuResource
 from gputally_ingest_kubernetes.objects import schema
 from gputally_ingest_kubernetes.objects.malformed import text_at
 from gputally_ingest_kubernetes.objects.pod_requests import RequestAdder, conditions_of
-from gputally_ingest_kubernetes.records.types import PodRecord, moment
+from gputally_ingest_kubernetes.records.types import Admission, PodRecord, moment
 from gputally_ingest_kubernetes.records.waiting import ShapeReader
 from gputally_ingest_kubernetes.settings import KubernetesSettings
 
@@ -25,22 +26,30 @@ class PodReader:
     def __init__(self, settings: KubernetesSettings, resources: GpuResources, shapes: ShapeReader) -> None:
         self._settings = settings
         self._shapes = shapes
-        self._requests = RequestAdder(resources.named)
+        self._counted = resources.named
+        self._requests = RequestAdder(lambda name: resources.named(name) or resources.is_uncounted(name))
 
     def read(self, pod: schema.Pod) -> PodRecord | None:
         """None for a pod that neither holds nor wants anything of a node."""
         spec, status = pod.spec, pod.status or _NO_STATUS
         bound = bool(spec.node_name)
-        if status.phase in FINISHED or (not bound and pod.metadata.deletion_timestamp):
+        if not bound and (status.phase in FINISHED or pod.metadata.deletion_timestamp):
             return None
         units = self._requests.total(pod)
         cpu, memory = units.pop("cpu", 0), units.pop("memory", 0)
         claims = _claims(pod, status) if spec.resource_claims or status.extended_resource_claim_status else ()
+        uncounted: tuple[str, ...] = ()
         if units:
             # Where DRA serves an extended resource, the pod's claim holds the devices.
-            by_claim = bound and status.extended_resource_claim_status
-            units = {name: min(count, MOST_UNITS) for name, count in units.items() if count and not by_claim}
-        node = spec.node_name or status.nominated_node_name
+            extended = status.extended_resource_claim_status if bound else None
+            by_claim = [each.resource_name for each in (extended and extended.request_mappings) or ()]
+            asked = {name: min(count, MOST_UNITS) for name, count in units.items() if count and name not in by_claim}
+            units = {name: count for name, count in asked.items() if self._counted(name)}
+            uncounted = tuple(name for name in asked if name not in units)
+        node = sys.intern(schema.node_name(spec.node_name or status.nominated_node_name or "")) or None
+        admission = _admission(pod, status) if bound and units else None
+        if status.phase in FINISHED:
+            return PodRecord(node, bound=False, admission=admission) if admission else None
         wants_gpus = bool(units or claims)
         if not (node or wants_gpus):
             return None
@@ -49,13 +58,13 @@ class PodReader:
         holder = self._holder(pod, status, units, cpu, memory, backfill) if listed else None
         wait = self._shapes.wait(pod, status, holder) if holder and wants_gpus and not bound else None
         shares = shares_of(pod.metadata.annotations) if bound and units else ()
-        return PodRecord(sys.intern(node) if node else None, cpu, memory, bound, claims, holder, wait, shares)
+        return PodRecord(node, cpu, memory, bound, claims, holder, wait, shares, uncounted, admission)
 
-    def salvage(self, pod: Mapping[str, Any], key: str, fault: str) -> PodRecord | None:
+    def read_malformed(self, pod: Mapping[str, Any], key: str, fault: str) -> PodRecord | None:
         if text_at(pod, "status", "phase") in FINISHED:
             return None
         node = text_at(pod, "spec", "nodeName") or text_at(pod, "status", "nominatedNodeName")
-        return PodRecord(node or None, fault=fault)
+        return PodRecord(schema.node_name(node) or None, fault=fault)
 
     def _holder(
         self, pod: schema.Pod, status: schema.PodStatus, units: dict[str, int], cpu: int, memory: int, backfill: bool
@@ -81,6 +90,15 @@ class PodReader:
             evicting=evicting,
             since=moment(status.start_time or metadata.creation_timestamp),
         )
+
+
+def _admission(pod: schema.Pod, status: schema.PodStatus) -> Admission | None:
+    created = moment(pod.metadata.creation_timestamp or status.start_time)
+    at, reason = created.timestamp() if created else 0, status.reason or ""
+    if status.phase == "Failed" and (reason == "UnexpectedAdmissionError" or re.match("OutOf.*/", reason)):
+        return Admission(at, reason[:100])
+    started = status.phase in ("Running", "Succeeded") or (status.phase == "Failed" and not reason)
+    return Admission(at) if started else None
 
 
 def _first(labels: Mapping[str, schema.Scalar], keys: list[str]) -> str | None:

@@ -16,7 +16,7 @@ PoolId = tuple[str, str]
 
 class Record(Struct, frozen=True, gc=False, kw_only=True):
     fault: str | None = None
-    """Why the object is malformed. The other fields then hold only what could be saved."""
+    """Why the object is malformed. The other fields then hold only what could be read."""
 
 
 class NodeRecord(Record, frozen=True):
@@ -34,6 +34,12 @@ class NodeRecord(Record, frozen=True):
     instance_type: str | None
     findings: list[Finding]
     shared_cards: tuple[SharedCard, ...] = ()
+    offered_cards: int | None = None
+    """The cards that its extended resources show."""
+    expected_cards: int | None = None
+    """The cards that a count label says it has, unless MIG is in use."""
+    uncounted: dict[str, int] = {}
+    """The capacity of each resource that looks like an accelerator, but is not counted."""
 
 
 class Wait(Struct, frozen=True, gc=False):
@@ -42,6 +48,11 @@ class Wait(Struct, frozen=True, gc=False):
     shape: dict[str, object]
     since: datetime | None
     reason: str | None
+
+
+class Admission(Struct, frozen=True, gc=False):
+    created: float
+    refusal: str | None = None
 
 
 class PodRecord(Record, frozen=True):
@@ -55,6 +66,10 @@ class PodRecord(Record, frozen=True):
     """Left out for the many pods that take only CPU and memory. Its units are by resource name."""
     wait: Wait | None = None
     shares: tuple[Share, ...] = ()
+    uncounted: tuple[str, ...] = ()
+    """The resources that it holds which look like accelerators, but are not counted."""
+    admission: Admission | None = None
+    """Set for a GPU pod that the kubelet has started or refused. A finished pod keeps nothing else."""
 
 
 class DraDevice(Struct, frozen=True, gc=False):
@@ -70,6 +85,7 @@ class DraDevice(Struct, frozen=True, gc=False):
     """Each way in which it names its card, or its parent."""
     consumes: dict[tuple[str, str], int] = {}
     taints: list[Taint] = []
+    attributes: dict[str, str] = {}
 
 
 class SliceRecord(Record, frozen=True):
@@ -79,6 +95,8 @@ class SliceRecord(Record, frozen=True):
     nodes: tuple[str, ...]
     devices: list[DraDevice] = []
     counters: dict[tuple[str, str], int] = {}
+    uncounted: int = 0
+    """Its devices, if they look like accelerators but their driver is not known."""
 
 
 class Held(Struct, frozen=True, gc=False):
@@ -95,6 +113,11 @@ class ClaimRecord(Record, frozen=True):
     """Devices by DeviceClass."""
     allocated: bool = False
     since: datetime | None = None
+
+
+class ClassRecord(Record, frozen=True):
+    selectors: tuple[str, ...] = ()
+    extended_resource: str | None = None
 
 
 class RuleRecord(Record, frozen=True):

@@ -1,6 +1,6 @@
 """Unbound pods that want GPUs, each with its shape and the scheduler's reason."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 
 import msgspec
@@ -91,11 +91,17 @@ def _required(affinity: schema.Affinity | None) -> list[schema.Expression]:
     return [each for each in terms[0] if all(each in term for term in terms)] if terms else []
 
 
-def waiting_job(pod: PodRecord, claims: Mapping[str, ClaimRecord]) -> WaitingJob | None:
+def _vendor_in(name: str) -> str | None:
+    return next((vendor for vendor in ("nvidia", "amd", "intel") if f"{vendor}.com" in name), None)
+
+
+def waiting_job(pod: PodRecord, claims: Mapping[str, ClaimRecord], served_by_dra: Callable[[str], bool]) -> WaitingJob | None:
     if pod.wait is None or pod.holder is None:
         return None
     shape = dict(pod.wait.shape)
-    if "gpus" not in shape:
+    if isinstance(resource := shape.get("resource"), str) and served_by_dra(resource):
+        shape |= {"resource": None, "vendor": _vendor_in(resource)}
+    elif "gpus" not in shape:
         wants: dict[str, int] = {}
         for claim in filter(None, map(claims.get, pod.claims)):
             for device_class, count in claim.wants.items():
@@ -105,7 +111,7 @@ def waiting_job(pod: PodRecord, claims: Mapping[str, ClaimRecord]) -> WaitingJob
         device_class = max(wants, key=wants.__getitem__)
         shape["gpus"] = min(wants[device_class], MOST_UNITS)
         shape["kind"] = "partition" if device_class.startswith("mig") else "whole"
-        shape["vendor"] = next((name for name in ("nvidia", "amd", "intel") if f"{name}.com" in device_class), None)
+        shape["vendor"] = _vendor_in(device_class)
     return WaitingJob(
         id=pod.holder.id,
         shape=JobShape.model_validate(shape),
