@@ -47,6 +47,8 @@ class Device(UnitType):
     exhausted: dict[str, Count] = Field(
         default_factory=dict, description="Idle shares of cards that have nothing left to give: gpu_memory, gpu_cores"
     )
+    most_per_job: Count | None = Field(None, description="The most of these units that one job can get")
+    mixed: bool = Field(False, description="Its resource holds other models too, and a job cannot choose among them")
     usage_known: bool = Field(True, description="False without a complete list of pods or claims")
     owners: list[str] = Field(default_factory=list, description="Projects that have priority on it")
     taints: list[Taint] = Field(default_factory=list, description="DRA device taints")

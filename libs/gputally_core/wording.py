@@ -22,6 +22,8 @@ _UNAVAILABLE = {
     "backfill_only": "assigned only to a backfill slot",
     "broken": "in a broken slot",
     "resource_conflict": "in a slot whose resources another slot is using",
+    "mig_mode": "in MIG mode but offered whole",
+    "passthrough_only": "offered only to virtual machines",
     "overlapped": "sharing hardware with a device in use",
 }
 

@@ -109,7 +109,8 @@ def test_a_holder_names_its_user_and_project():
     [
         ([taint("sku", "gpu")], "free", "shared"),
         ([taint("sku", "secret")], "reserved", "prioritized"),
-        ([taint(GPU, "true", "NoExecute")], "free", "shared"),
+        ([taint(GPU, "true")], "free", "shared"),
+        ([taint(GPU, "true", "NoExecute")], "reserved", "prioritized"),
         ([taint("DeletionCandidateOfClusterAutoscaler", effect="PreferNoSchedule")], "free", "shared"),
         ([taint("ToBeDeletedByClusterAutoscaler", "1")], "unavailable", "shared"),
         ([taint("karpenter.sh/disrupted")], "unavailable", "shared"),

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from gputally import quantities
 from gputally.base import UNKNOWN_MODEL, SourceType
 from gputally.fit import FitAnswer, NodeFit
-from gputally_core.fit.candidates import LayoutFit, Miss, SlotFit, layout_fit
+from gputally_core.fit.candidates import LayoutFit, Miss, SlotFit, doubts_about, layout_fit
 from gputally_core.fit.index import CPU, DISK, JOBS, MEMORY, FitIndex, Members
 from gputally_core.fit.layouts import Layout
 from gputally_core.fit.matching import Wanted
@@ -93,7 +93,7 @@ class Survey:
 
     def _count_doubtful(self, layout: Layout, members: Members, candidates: Candidates) -> bool:
         """Counts the nodes that could take the job if their GPUs proved good enough. False if there are none."""
-        if not (doubt := next(filter(None, (self.wanted.doubt(group.type) for group in layout.groups)), None)):
+        if not (doubt := next(filter(None, doubts_about(layout, self.wanted)), None)):
             return False
         found = layout_fit(layout, self.wanted, candidates.type, known=candidates.known, at_best=True)
         names = members.names if found.unknown else []
@@ -181,7 +181,9 @@ def _caveats(layout: Layout, found: LayoutFit, wanted: Wanted) -> Iterator[str]:
     if found.slot_fits and any(group.type.driver for group in layout.groups):
         yield "Kubernetes: some of these GPUs are handed out through DRA, so the pod needs a ResourceClaim"
     if found.slot_fits and wanted.kind != "whole" and any(group.type.kind == "fractional" for group in layout.groups):
-        yield "Shared GPUs: the memory left on a card, and whether one job may take several shares, were not checked"
+        yield "Shared GPUs: the memory left on a card was not checked"
+        if wanted.shape.gpus > 1 and not any(group.type.most_per_job for group in layout.groups):
+            yield "Shared GPUs: several shares may all be of one card, and the device plugin may refuse them"
     if wanted.shape.disk and found.slot_fits and not all(slot.knows_disk for slot in layout.slots):
         yield "Some of these nodes do not report their disk, so it was not checked there"
     if wanted.model and not found.largest and any(group.type.model == UNKNOWN_MODEL for group in layout.groups):

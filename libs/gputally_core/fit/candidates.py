@@ -1,5 +1,6 @@
 """What one layout of node holds for a job, before each node's own CPU and memory are looked at."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from gputally import quantities
 from gputally.base import SourceType
 from gputally_core.fit.layouts import Amounts, DeviceType, Layout
 from gputally_core.fit.matching import Wanted
-from gputally_core.states.usage import rounded_up, take_counters
+from gputally_core.states.usage import UNLIMITED, rounded_up, take_counters
 
 
 class Miss(NamedTuple):
@@ -62,13 +63,43 @@ class LayoutFit:
     """CPU, memory, job slots and disk kept for nominated pods."""
 
 
+class _Pool(NamedTuple):
+    """The units to be had through one resource or driver: each group's count, and the most that one job can get."""
+
+    groups: list[tuple[int, int]]
+
+    @property
+    def units(self) -> int:
+        return sum(count for count, _ in self.groups)
+
+    @property
+    def block(self) -> int:
+        return sum(map(min, self.groups))
+
+    def copies(self, gpus: int) -> int:
+        def too_many(jobs: int) -> bool:
+            return sum(min(count, jobs * most) for count, most in self.groups) < jobs * gpus
+
+        return bisect_left(range(1, self.units // gpus + 1), True, key=too_many)
+
+
+def doubts_about(layout: Layout, wanted: Wanted) -> list[str | None]:
+    """For each group: None if it does not match, "" if it does, or else what is not known about it."""
+    fits_machine = wanted.matches_machine(layout.instance_type)
+    doubts = [wanted.doubt(group.type) if fits_machine else None for group in layout.groups]
+    for pool in {group.type.pool for group in layout.groups if group.type.mixed}:
+        members = [index for index, group in enumerate(layout.groups) if group.type.pool == pool]
+        if len({doubts[index] for index in members}) > 1:
+            doubts = ["model" if index in members else doubt for index, doubt in enumerate(doubts)]
+    return doubts
+
+
 def layout_fit(
     layout: Layout, wanted: Wanted, source_type: SourceType, *, known: bool, at_best: bool = False
 ) -> LayoutFit:
     """`at_best` also takes the units that may match, but whose memory or capability is not known."""
     shape, groups = wanted.shape, layout.groups
-    fits_machine = wanted.matches_machine(layout.instance_type)
-    doubts = [wanted.doubt(group.type) if fits_machine else None for group in groups]
+    doubts = doubts_about(layout, wanted)
     matching = [index for index, doubt in enumerate(doubts) if doubt == "" or (doubt and at_best)]
     if not matching:
         return LayoutFit(miss=Miss("other_type"), labels=[group.type.label for group in groups])
@@ -96,12 +127,13 @@ def layout_fit(
     for index, slot in slots:
         idle = _pools(layout, allowed, slot.idle, nominated, layout.counters)
         after = _pools(layout, allowed, slot.idle if shape.backfill else slot.after_eviction, nominated, counters_after)
-        result.idle += sum(idle)
-        result.block = max([result.block, *idle])
+        units, block = sum(pool.units for pool in idle), max((pool.block for pool in idle), default=0)
+        result.idle += units
+        result.block = max(result.block, block)
         smallest = rounded_up(layout.smallest_cpu, slot.cpu_step), rounded_up(layout.smallest_memory, slot.memory_step)
-        result.idle_units.append(IdleUnits(index, sum(idle), max(idle, default=0), *smallest))
-        copies = sum(count // shape.gpus for count in idle)
-        if by_eviction := max(copies, sum(count // shape.gpus for count in after)):
+        result.idle_units.append(IdleUnits(index, units, block, *smallest))
+        copies = sum(pool.copies(shape.gpus) for pool in idle)
+        if by_eviction := max(copies, sum(pool.copies(shape.gpus) for pool in after)):
             job = rounded_up(cpu, slot.cpu_step), rounded_up(memory, slot.memory_step)
             result.slot_fits.append(SlotFit(index, copies, by_eviction, *job, quantities.whole(shape.disk or 0)))
             result.conditional |= slot.conditional
@@ -113,7 +145,7 @@ def layout_fit(
         return result
 
     def enough(among: list[int]) -> bool:
-        return any(max(_pools(layout, among, s.idle, (), layout.counters), default=0) >= shape.gpus for _, s in slots)
+        return any(p.block >= shape.gpus for _, s in slots for p in _pools(layout, among, s.idle, (), layout.counters))
 
     unavailable = [entry for index in matching for entry in groups[index].unavailable]
     in_service = [group.total - sum(count for _, count in group.unavailable) for group in groups]
@@ -125,6 +157,8 @@ def layout_fit(
         result.miss = Miss("promised")
     elif bars and enough(matching):
         result.miss = next(iter(bars.values()))
+    elif result.idle >= shape.gpus and _is_limited(layout, allowed):
+        result.miss = Miss("share_limit")
     elif result.idle:
         result.miss = Miss("fragmented")
     elif result.largest < shape.gpus:
@@ -147,25 +181,30 @@ def _barred_by(device_type: DeviceType, wanted: Wanted, through_backfill: bool) 
     return None
 
 
+def _is_limited(layout: Layout, among: list[int]) -> bool:
+    return any(layout.groups[index].type.most_per_job for index in among)
+
+
 def _block(layout: Layout, among: list[int], counts: Sequence[int]) -> int:
     """The most units that one job could get, were there `counts` of each group and no overlap."""
     pools: dict[object, int] = {}
     for index in among:
-        pool = layout.groups[index].type.pool
-        pools[pool] = pools.get(pool, 0) + counts[index]
+        device_type = layout.groups[index].type
+        count = min(counts[index], device_type.most_per_job or UNLIMITED)
+        pools[device_type.pool] = pools.get(device_type.pool, 0) + count
     return max(pools.values(), default=0)
 
 
 def _pools(
     layout: Layout, among: list[int], counts: Sequence[int], nominated: Sequence[int], counters: Amounts
-) -> list[int]:
+) -> list[_Pool]:
     """The units to be had from each pool. Overlapping DRA devices go first come first served, as in the scheduler."""
     spare = dict(counters)
-    pools: dict[object, int] = {}
+    pools: dict[object, _Pool] = {}
     for index in among:
         device_type = layout.groups[index].type
         count = max(0, counts[index] - (nominated[index] if nominated else 0))
         if device_type.consumes:
             count = sum(take_counters(spare, dict(device_type.consumes)) for _ in range(count))
-        pools[device_type.pool] = pools.get(device_type.pool, 0) + count
+        pools.setdefault(device_type.pool, _Pool([])).groups.append((count, device_type.most_per_job or UNLIMITED))
     return list(pools.values())

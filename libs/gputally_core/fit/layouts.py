@@ -29,6 +29,8 @@ class DeviceType(NamedTuple):
     owners: tuple[str, ...]
     taints: tuple[tuple[str, str, str], ...]
     consumes: Amounts
+    most_per_job: int | None
+    mixed: bool
 
     @property
     def pool(self) -> tuple[str | None, str | None]:
@@ -89,9 +91,10 @@ Spare = tuple[int, int, int, int, int, int, int, int]
 
 def layout_of(node: NodeSnapshot, facts: NodeFacts) -> tuple[Layout, tuple[Spare, ...]]:
     uses = device_uses(facts)
-    by_type: dict[DeviceType, list[DeviceUse]] = {}
+    by_type: dict[tuple[DeviceType, str], list[DeviceUse]] = {}
     for use in uses:
-        by_type.setdefault(_type_of(use), []).append(use)
+        # A limit per job holds for each device by itself.
+        by_type.setdefault((_type_of(use), use.device.id if use.device.most_per_job else ""), []).append(use)
     alike = list(by_type.values())
     missing = bool(facts.silent_since) and any(units.state == "unavailable" for units in node.units)
     slots = [(index, slot) for index, slot in enumerate(facts.slots) if not slot.blocked]
@@ -102,7 +105,7 @@ def layout_of(node: NodeSnapshot, facts: NodeFacts) -> tuple[Layout, tuple[Spare
         cpu=facts.allocatable.cpu_milli if facts.allocatable else UNLIMITED,
         memory=facts.allocatable.memory_bytes if facts.allocatable else UNLIMITED,
         largest_slot=facts.largest_slot or UNLIMITED,
-        groups=tuple(_group(device_type, same, missing) for device_type, same in by_type.items()),
+        groups=tuple(_group(device_type, same, missing) for (device_type, _), same in by_type.items()),
         slots=tuple(_open_slot(index, slot, alike) for index, slot in slots),
         nominations=tuple(
             Nomination(
@@ -135,6 +138,8 @@ def _type_of(use: DeviceUse) -> DeviceType:
         tuple(device.owners),
         tuple((taint.key, taint.value, taint.effect) for taint in use.dedications),
         tuple(device.consumes.items()),
+        device.most_per_job,
+        device.mixed,
     )
 
 

@@ -13,8 +13,8 @@ _EXAMPLES = 3
 _MOST_REASONS = 20
 # The nearest miss first.
 _ORDER = (
-    *("held_by_backfill", "tainted", "prioritized", "cpu", "memory", "disk", "job_slots", "fragmented", "promised"),
-    *("unknown", "busy", "no_backfill_slot", "unavailable", "too_small", "other_type"),
+    *("held_by_backfill", "tainted", "prioritized", "cpu", "memory", "disk", "job_slots", "fragmented", "share_limit"),
+    *("promised", "unknown", "busy", "no_backfill_slot", "unavailable", "too_small", "other_type"),
 )
 
 
@@ -47,6 +47,8 @@ def why_not(misses: dict[Miss, Missed], wanted: Wanted, largest: int) -> list[Wh
         return [WhyNot(reason="no_nodes", nodes=0, message="No GPU node is known")]
     if 0 < largest < wanted.shape.gpus:
         message = f"No node has more than {wanted.units(largest)}, and one job cannot span nodes"
+        if any(miss.reason == "share_limit" for miss in misses):
+            message = f"No node gives one job more than {wanted.units(largest)}"
         nodes = sum(missed.nodes for miss, missed in misses.items() if miss.reason != "other_type")
         return [WhyNot(reason="too_large", nodes=nodes, message=message), *reasons]
     return reasons
@@ -78,6 +80,8 @@ def _message(miss: Miss, missed: Missed, wanted: Wanted, largest: int) -> str:
             if missed.idle < wanted.shape.gpus:
                 return f"Only {wanted.units(missed.idle)} {free}, on {nodes}"
             return f"{wanted.units(missed.idle)} {free}, but at most {missed.most} on one node"
+        case "share_limit":
+            return f"{nodes} {has} {need} idle, but one job can get at most {missed.most} of the shares there"
         case "promised":
             return f"On {nodes} the idle {wanted.noun} are promised to a waiting pod of equal or higher priority"
         case "unknown" if miss.detail:

@@ -8,6 +8,7 @@ from gputally.errors import InputError
 from gputally_ingest.dumps.faults import MOST_OBJECTS, DumpFault
 from gputally_ingest.dumps.formats import find_data
 from gputally_ingest.dumps.parts import DumpFormat, Object, Part
+from gputally_ingest.dumps.stray_lines import noting_errors
 from gputally_ingest.dumps.text import text_of
 from gputally_schedulers.table import SCHEDULERS
 
@@ -21,7 +22,7 @@ def sniff(path: str | Path) -> str:
     formats = _formats()
     with _refusing(str(path), formats.values()):
         unrecognised = 0
-        for part in _parts(str(path), formats):
+        for part in _parts(text_of(str(path)), formats):
             if source_type := _origin(part, formats):
                 return source_type
             if (unrecognised := unrecognised + (part[0] == "value")) > _MOST_UNRECOGNISED:
@@ -35,16 +36,21 @@ def objects_of(paths: Iterable[str], source_type: str) -> Iterator[Object]:
     for path in paths:
         if (found := sniff(path)) != source_type:
             raise InputError(f"{_name(path)} is from {found}, but its source is of type {source_type}")
-        with _refusing(path, [formats[source_type]]):
-            yield from formats[source_type].objects(_unmixed(_parts(path, formats), source_type, formats))
+        format = formats[source_type]
+        errors: list[str] = []
+        with _refusing(path, [format]):
+            parts = _parts(noting_errors(text_of(path), errors), formats)
+            yield from format.objects(_unmixed(parts, source_type, formats))
+        if format.error:
+            yield from map(format.error, errors)
 
 
 def _formats() -> dict[str, DumpFormat]:
     return {name: scheduler.dump_format() for name, scheduler in SCHEDULERS.items()}
 
 
-def _parts(path: str, formats: dict[str, DumpFormat]) -> Iterator[Part]:
-    for count, part in enumerate(find_data(text_of(path), formats.values())):
+def _parts(text: Iterator[str], formats: dict[str, DumpFormat]) -> Iterator[Part]:
+    for count, part in enumerate(find_data(text, formats.values())):
         if count >= MOST_OBJECTS:
             raise DumpFault(f"is too large: the limit is {MOST_OBJECTS:,} objects")
         pending = [part]

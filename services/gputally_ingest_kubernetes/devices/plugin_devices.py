@@ -63,9 +63,9 @@ class PluginDevices:
 
     def _split(self, device: Device, units: Units) -> list[Device]:
         cards = self._registered
-        if cards is not None and device.id in SHARED_RESOURCES and device.count:
-            if device.kind == "fractional" or (cards and all(card.shares == 1 for card in cards)):
-                return splitting.by_card(device, cards, self._catalogue)
+        registered = device.kind == "fractional" or (cards and all(card.shares == 1 for card in cards))
+        if cards is not None and registered and device.id in SHARED_RESOURCES and device.count:
+            return splitting.by_card(device, cards, self._catalogue)
         if units.models and len(parts := splitting.by_model(device, units.models)) > 1:
             self.findings.append(splitting.mixed_models(self._node, parts))
             return parts
@@ -238,7 +238,9 @@ class PluginDevices:
             factor = offer.capacity // cards if cards else factor
             memory = memory // factor if memory % factor == 0 else round(memory / factor, 2)
         unit = _as(card.type, "fractional", card.type.profile, memory_gb=memory)
-        models = [] if sliced or factor == 1 else self._named_model(name, Card(unit, card.product), offer.capacity, factor)
+        models = (
+            [] if sliced or factor == 1 else self._named_model(name, Card(unit, card.product), offer.capacity, factor)
+        )
         if models and labelled and offer.capacity % labelled:
             return Units(unit, card.product, offer.capacity // factor, self._most_shares(name, None), models)
         return Units(unit, card.product, cards, self._most_shares(name, cards))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from gputally.base import UNKNOWN_MODEL
 from gputally.facts import Device
 from gputally.findings import Finding
-from gputally_core.wording import counted, listed
+from gputally_core.wording import listed
 from gputally_ingest_kubernetes.facts.cluster import Cluster
 from gputally_ingest_kubernetes.records.kinds import CLAIM, CLASS, NODE, POD, RULE, SLICE, plural
 
@@ -67,7 +67,10 @@ def uncounted_accelerator(
         severity="warning",
         message=message,
         remedy=remedy,
-        evidence={"capacity": {name: offered.get(name, 0) for name in names}, "workloads": [*sorted(held)[:_MOST_NAMES]]},
+        evidence={
+            "capacity": {name: offered.get(name, 0) for name in names},
+            "workloads": [*sorted(held)[:_MOST_NAMES]],
+        },
     )
 
 
@@ -88,7 +91,7 @@ def admission_failing(node: str, refused: Mapping[str, str]) -> Finding:
     return Finding(
         code="admission_failing",
         severity="warning",
-        message=f"{node} refused its last {counted(len(refused), 'GPU pod')} ({listed(reasons)}), so new ones may fail too",
+        message=f"{node} refused its last {len(refused)} GPU pods ({listed(reasons)}) and may refuse more",
         remedy="Run kubectl describe on one of the pods, and check the device plugin. Then delete the failed pods.",
         evidence={"pods": len(refused), "reasons": [*reasons], "workloads": [*sorted(refused)[:_MOST_NAMES]]},
     )
@@ -100,7 +103,7 @@ def unread_taint_rule(node: str, rule: str) -> Finding:
         severity="warning",
         about=f"DeviceTaintRule/{rule}",
         message=f"The DeviceTaintRule {rule} may taint GPUs on {node}, so the idle ones are unknown",
-        remedy="Select the rule's devices by driver, pool or name. If it names a class, let gputally read deviceclasses.",
+        remedy="Select its devices by driver, pool or name. If it names a class, let gputally read deviceclasses.",
     )
 
 

@@ -70,7 +70,7 @@ def promise(pod: Holder, mapper: RequestMapper) -> Promise:
     )
 
 
-def holders(
+def holders_of(
     pods: list[PodRecord], dra: DraView, claims: Mapping[str, ClaimRecord], mapper: RequestMapper
 ) -> list[Holder]:
     """A claim's devices go to its pod. One that several pods share, or that has outlived its pod, holds them itself."""

@@ -1,21 +1,23 @@
 """Puts one node's records together as facts."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from heapq import nlargest
 
-from gputally.facts import Device, NodeFacts, Slot
+from gputally.facts import Device, Holder, NodeFacts, OtherJob, Slot
 from gputally.findings import Finding
 from gputally_ingest_kubernetes.devices.hami import exhausted
 from gputally_ingest_kubernetes.devices.uncounted import may_be_gpu_of
 from gputally_ingest_kubernetes.facts import findings
 from gputally_ingest_kubernetes.facts.cluster import Cluster
 from gputally_ingest_kubernetes.facts.dra_devices import DraNode, DraView
-from gputally_ingest_kubernetes.facts.holders import RequestMapper, holders, promise
+from gputally_ingest_kubernetes.facts.holders import RequestMapper, holders_of, promise
 from gputally_ingest_kubernetes.facts.plugin_and_dra import count_once
 from gputally_ingest_kubernetes.records.dra_objects import UNATTACHED
 from gputally_ingest_kubernetes.records.kinds import CLAIM, NODE, POD, RULE, SLICE, Kinds
 from gputally_ingest_kubernetes.records.types import ClaimRecord, NodeRecord, PodRecord
 
 _REFUSALS_IN_A_ROW = 3
+_MOST_OTHER_JOBS = 3
 
 
 def node_facts(cluster: Cluster, kinds: Kinds, name: str) -> NodeFacts | None:
@@ -65,7 +67,7 @@ def node_facts(cluster: Cluster, kinds: Kinds, name: str) -> NodeFacts | None:
         return NodeFacts(
             name=name,
             devices=devices,
-            holders=holders(listed, dra, cluster.claims, RequestMapper(devices, 1)),
+            holders=holders_of(listed, dra, cluster.claims, RequestMapper(devices, 1)),
             slots=[Slot(name=name)],
             counters=dra.counters,
             unreadable=bool(malformed),
@@ -76,7 +78,7 @@ def node_facts(cluster: Cluster, kinds: Kinds, name: str) -> NodeFacts | None:
     mapper = RequestMapper(devices, node.cores_per_neuron)
     for resource in sorted(resource for resource in held if not mapper.knows(resource)):
         devices += kinds.nodes.not_offered(name, node.labels, resource)
-    holders, slot = holders(listed, dra, cluster.claims, mapper), _slot(name, node, pods.values())
+    holders, slot = holders_of(listed, dra, cluster.claims, mapper), _slot(name, node, pods.values())
     idle = sum(device.count for device in devices) > sum(sum(holder.units.values()) for holder in holders)
     return NodeFacts(
         name=name,
@@ -120,10 +122,10 @@ def _uncounted(cluster: Cluster, name: str, node: NodeRecord | None) -> dict[str
 def _hardware_faults(
     cluster: Cluster, name: str, node: NodeRecord, dra: DraView, pods: Mapping[str, PodRecord]
 ) -> Iterator[Finding]:
-    if node.expected_cards and node.offered_cards is not None and not dra.findings and not node.uncounted:
-        if all(device.kind == "whole" for device in dra.devices):
-            if 0 < (offered := node.offered_cards + len(dra.devices)) < node.expected_cards:
-                yield findings.gpus_missing(name, node.expected_cards, offered, [*node.devices, *dra.devices][0])
+    countable = not (dra.findings or node.uncounted) and all(device.kind == "whole" for device in dra.devices)
+    offered = node.offered_cards + len(dra.devices) if countable and node.offered_cards is not None else 0
+    if node.expected_cards and 0 < offered < node.expected_cards:
+        yield findings.gpus_missing(name, node.expected_cards, offered, [*node.devices, *dra.devices][0])
     since = cluster.last_admitted.get(name, 0)
     refused = {
         key: pod.admission.refusal
@@ -162,12 +164,15 @@ def _dra(cluster: Cluster, kinds: Kinds, name: str, node: NodeRecord | None, pod
 
 def _slot(name: str, node: NodeRecord, pods: Iterable[PodRecord]) -> Slot:
     cpu, memory, jobs = node.allocatable.cpu_milli, node.allocatable.memory_bytes, node.max_pods
+    disk = node.disk_bytes or 0
     for pod in pods:
         if pod.bound:
             cpu -= pod.cpu_milli
             memory -= pod.memory_bytes
+            disk -= pod.disk_bytes
             jobs -= 1
-    return Slot(name=name, cpu_milli=cpu, memory_bytes=memory, jobs=jobs)
+    disk_bytes = None if node.disk_bytes is None else disk
+    return Slot(name=name, cpu_milli=cpu, memory_bytes=memory, jobs=jobs, disk_bytes=disk_bytes)
 
 
 def _other_jobs(node: NodeRecord, slot: Slot, pods: Mapping[str, PodRecord], holders: list[Holder]) -> list[OtherJob]:
@@ -183,5 +188,3 @@ def _other_jobs(node: NodeRecord, slot: Slot, pods: Mapping[str, PodRecord], hol
         OtherJob(workload=key, cpu_milli=pods[key].cpu_milli, memory_bytes=pods[key].memory_bytes)
         for key in sorted(largest)
     ]
-
-

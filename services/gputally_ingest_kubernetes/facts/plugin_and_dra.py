@@ -21,7 +21,9 @@ def count_once(
     alive = {
         device.id: device
         for device in plugin
-        if device.vendor not in vendors or device.resource in requested or device.faults.get("unhealthy", 0) < device.count
+        if device.vendor not in vendors
+        or device.resource in requested
+        or device.faults.get("unhealthy", 0) < device.count
     }
     if not alive:
         return dra.devices, dra.physical_gpus, []
@@ -35,7 +37,9 @@ def count_once(
     apart = []
     # Held devices are matched first, so that any beyond the plugin's count are idle ones.
     for device in sorted(dra.devices, key=lambda device: device.id not in held):
-        twin, weight = _twin(device, sorted(rivals, key=lambda each: matched[each.id] >= each.count), node.physical_gpus)
+        twin, weight = _twin(
+            device, sorted(rivals, key=lambda each: matched[each.id] >= each.count), node.physical_gpus
+        )
         if twin is None or (device.counted and matched[twin.id] >= twin.count):
             apart.append(device)
             continue
@@ -50,7 +54,7 @@ def count_once(
     finding = Finding(
         code="offered_twice",
         severity="warning",
-        message=f"{name} offers its GPUs as {rivals[0].resource} and through {drivers[0]}, so two pods can get the same one",
+        message=f"{name} offers its GPUs as {rivals[0].resource} and through {drivers[0]}, so two pods can get one GPU",
         remedy="Run either the device plugin or the DRA driver's GPU plugin on a node, not both.",
         evidence={"resources": [device.id for device in rivals], "drivers": [*drivers]},
     )

@@ -17,11 +17,12 @@ from gputally_ingest_kubernetes.objects.schema import (
 )
 
 Requests = dict[str, int]
-"""Millicores of `cpu`, bytes of `memory`, and units of each GPU resource."""
+"""Millicores of `cpu`, bytes of `memory` and disk, and units of each GPU resource."""
 
 _CONDITIONS = msgspec.json.Decoder(list[Condition] | None)
 _NO_STATUS = PodStatus()
 _NO_REQUIREMENTS = Requirements()
+DISK = "ephemeral-storage"
 _POD_LEVEL = ("cpu", "memory")
 
 
@@ -102,7 +103,7 @@ class RequestAdder:
         return {
             name: quantities.milli(quantity) if name == "cpu" else quantities.whole(quantity)
             for name, quantity in given
-            if name in _POD_LEVEL or self._is_gpu(name)
+            if name in _POD_LEVEL or name == DISK or self._is_gpu(name)
         }
 
 

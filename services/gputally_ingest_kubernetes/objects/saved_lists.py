@@ -9,7 +9,7 @@ from gputally_ingest.dumps.parts import DumpFormat, Object, Part
 
 _KINDS = {
     (name + plural).lower(): name + plural
-    for name in ("", "Node", "Pod", "ResourceSlice", "ResourceClaim", "DeviceClass")
+    for name in ("", "Node", "Pod", "ResourceSlice", "ResourceClaim", "DeviceClass", "DeviceTaintRule")
     for plural in ("", "List")
 }
 
@@ -117,6 +117,7 @@ DUMP_FORMAT = DumpFormat(
     command="kubectl get nodes,pods -A -o json",
     recognises=_is_an_object,
     objects=_objects,
+    error=lambda line: {"kind": "Error", "message": line},
     unusable={
         r"(?:NAMESPACE|NAME)(?:[ \t]+[A-Z]|[ \t]*$)|(?:node|pod)/\S+[ \t]*$": "kubectl's table output",
         r"\S+ {2,}(?:\S+ {2,})?(?:Ready|NotReady|\d+/\d+)\b": "kubectl's table output",

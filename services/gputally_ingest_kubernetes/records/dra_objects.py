@@ -11,7 +11,15 @@ from gputally_ingest_kubernetes.devices.uncounted import looks_like_accelerator
 from gputally_ingest_kubernetes.objects import schema
 from gputally_ingest_kubernetes.objects.malformed import list_at, text_at, value_at
 from gputally_ingest_kubernetes.objects.taints import TaintSorter
-from gputally_ingest_kubernetes.records.types import ClaimRecord, ClassRecord, DraDevice, Held, RuleRecord, SliceRecord, moment
+from gputally_ingest_kubernetes.records.types import (
+    ClaimRecord,
+    ClassRecord,
+    DraDevice,
+    Held,
+    RuleRecord,
+    SliceRecord,
+    moment,
+)
 from gputally_ingest_kubernetes.settings import KubernetesSettings
 
 UNATTACHED = "pool:"

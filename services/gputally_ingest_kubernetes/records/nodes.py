@@ -23,6 +23,7 @@ from gputally_ingest_kubernetes.devices.resources import (
 from gputally_ingest_kubernetes.devices.schemes import Labels, Schemes, instance_type, number
 from gputally_ingest_kubernetes.objects import schema
 from gputally_ingest_kubernetes.objects.malformed import list_at, mapping_at
+from gputally_ingest_kubernetes.objects.pod_requests import DISK
 from gputally_ingest_kubernetes.objects.taints import TaintSorter
 from gputally_ingest_kubernetes.records.types import NodeRecord
 
@@ -38,7 +39,11 @@ class NodeReader:
         self._catalogue = catalogue
 
     def read(self, node: schema.Node) -> NodeRecord:
-        name, spec, status = schema.node_name(node.metadata.name), node.spec or schema.NodeSpec(), node.status or schema.NodeStatus()
+        name, spec, status = (
+            schema.node_name(node.metadata.name),
+            node.spec or schema.NodeSpec(),
+            node.status or schema.NodeStatus(),
+        )
         if not name:
             raise ValueError("it has no name")
         kept = self._schemes.bears_on_gpus
@@ -77,6 +82,7 @@ class NodeReader:
             instance_type=instance_type(labels),
             findings=findings + plugin.findings,
             shared_cards=tuple(registered or ()),
+            disk_bytes=quantities.whole(allocatable[DISK]) if DISK in allocatable else None,
             offered_cards=plugin.offered_cards,
             expected_cards=None if virtual else self._expected_cards(labels, plugin.devices),
             uncounted={

@@ -12,7 +12,7 @@ from gputally_ingest_kubernetes.devices.hami import shares_of
 from gputally_ingest_kubernetes.devices.resources import MOST_UNITS, GpuResources
 from gputally_ingest_kubernetes.objects import schema
 from gputally_ingest_kubernetes.objects.malformed import text_at
-from gputally_ingest_kubernetes.objects.pod_requests import RequestAdder, conditions_of
+from gputally_ingest_kubernetes.objects.pod_requests import DISK, RequestAdder, conditions_of
 from gputally_ingest_kubernetes.records.types import Admission, PodRecord, moment
 from gputally_ingest_kubernetes.records.waiting import ShapeReader
 from gputally_ingest_kubernetes.settings import KubernetesSettings
@@ -36,7 +36,7 @@ class PodReader:
         if not bound and (status.phase in FINISHED or pod.metadata.deletion_timestamp):
             return None
         units = self._requests.total(pod)
-        cpu, memory = units.pop("cpu", 0), units.pop("memory", 0)
+        cpu, memory, disk = units.pop("cpu", 0), units.pop("memory", 0), units.pop(DISK, 0)
         claims = _claims(pod, status) if spec.resource_claims or status.extended_resource_claim_status else ()
         uncounted: tuple[str, ...] = ()
         if units:
@@ -58,7 +58,7 @@ class PodReader:
         holder = self._holder(pod, status, units, cpu, memory, backfill) if listed else None
         wait = self._shapes.wait(pod, status, holder) if holder and wants_gpus and not bound else None
         shares = shares_of(pod.metadata.annotations) if bound and units else ()
-        return PodRecord(node, cpu, memory, bound, claims, holder, wait, shares, uncounted, admission)
+        return PodRecord(node, cpu, memory, bound, claims, holder, wait, shares, uncounted, admission, disk)
 
     def read_malformed(self, pod: Mapping[str, Any], key: str, fault: str) -> PodRecord | None:
         if text_at(pod, "status", "phase") in FINISHED:

@@ -34,6 +34,7 @@ class NodeRecord(Record, frozen=True):
     instance_type: str | None
     findings: list[Finding]
     shared_cards: tuple[SharedCard, ...] = ()
+    disk_bytes: int | None = None
     offered_cards: int | None = None
     """The cards that its extended resources show."""
     expected_cards: int | None = None
@@ -70,6 +71,7 @@ class PodRecord(Record, frozen=True):
     """The resources that it holds which look like accelerators, but are not counted."""
     admission: Admission | None = None
     """Set for a GPU pod that the kubelet has started or refused. A finished pod keeps nothing else."""
+    disk_bytes: int = 0
 
 
 class DraDevice(Struct, frozen=True, gc=False):

@@ -95,7 +95,9 @@ def _vendor_in(name: str) -> str | None:
     return next((vendor for vendor in ("nvidia", "amd", "intel") if f"{vendor}.com" in name), None)
 
 
-def waiting_job(pod: PodRecord, claims: Mapping[str, ClaimRecord], served_by_dra: Callable[[str], bool]) -> WaitingJob | None:
+def waiting_job(
+    pod: PodRecord, claims: Mapping[str, ClaimRecord], served_by_dra: Callable[[str], bool]
+) -> WaitingJob | None:
     if pod.wait is None or pod.holder is None:
         return None
     shape = dict(pod.wait.shape)

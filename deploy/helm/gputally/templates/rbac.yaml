@@ -21,7 +21,7 @@ rules:
     resourceNames: [kube-system]
     verbs: [get]
   - apiGroups: [resource.k8s.io]
-    resources: [resourceslices, resourceclaims, devicetaintrules]
+    resources: [resourceslices, resourceclaims, devicetaintrules, deviceclasses]
     verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
