@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gputally.errors import InputError
-from gputally_ingest.dumps.faults import MOST_OBJECTS, DumpFault
+from gputally_ingest.dumps.faults import MOST_OBJECTS, DumpFault, JobFile, JobFileError
 from gputally_ingest.dumps.formats import find_data
 from gputally_ingest.dumps.parts import DumpFormat, Object, Part
 from gputally_ingest.dumps.stray_lines import noting_errors
@@ -82,6 +82,9 @@ def _name(path: str) -> str:
 def _refusing(path: str, formats: Iterable[DumpFormat]) -> Iterator[None]:
     try:
         yield
+    except JobFile as fault:
+        saved = "` or `".join(format.command for format in formats)
+        raise JobFileError(f"{_name(path)} {fault}. A dump is the output of `{saved}`") from None
     except DumpFault as fault:
         commands = [fault.command] if fault.command else [format.command for format in formats]
         raise InputError(f"{_name(path)} {fault}. Save it with `{'` or `'.join(commands)}`") from None

@@ -1,5 +1,7 @@
 """What can be wrong with a dump, and the limits past which one is refused."""
 
+from gputally.errors import InputError
+
 MIB = 2**20
 MOST_BYTES = 8192 * MIB
 """5,000 nodes and 150,000 pods, as kubectl indents them, are about 3 GiB."""
@@ -21,6 +23,15 @@ class DumpFault(Exception):
     def __init__(self, predicate: str, command: str | None = None) -> None:
         super().__init__(predicate)
         self.command = command
+
+
+class JobFile(DumpFault):
+    def __init__(self, what: str) -> None:
+        super().__init__(f"is a job ({what}), not a dump")
+
+
+class JobFileError(InputError):
+    """A job's file was given as a dump. An answer from the other sources would seem to be about that job."""
 
 
 def cut_short(where: str) -> DumpFault:

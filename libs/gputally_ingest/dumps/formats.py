@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from itertools import chain
 
-from gputally_ingest.dumps.faults import MIB, DumpFault
+from gputally_ingest.dumps.faults import MIB, DumpFault, JobFile
 from gputally_ingest.dumps.parts import DumpFormat, Part
 from gputally_ingest.dumps.stray_lines import STRAY_LINE
 
@@ -13,6 +13,11 @@ _NOT_DATA = {
     r"(?i:\s*<(?:!DOCTYPE|html))": "a web page",
     r'\s+"[^"]*": |\s*[}\]],?$': "cut short (truncated): it starts in the middle of JSON",
 }
+_JOB_FILES = {
+    r"(?i)^(?:executable|request_gpus|container_image)[ \t]*=": "a submit file",
+    r"^#(?:SBATCH|PBS|BSUB)\s": "a batch script",
+}
+_JOB_FILE_HEAD = 4000
 _JSON = re.compile(r'\s*(?:\{\s*(?:["}]|$)|\[\s*(?:[\[\]{"]|$))')
 _JSON_BELOW = re.compile(r'(?:(?!---).*\n){1,10}[{\[]\s*["{]')
 _YAML = re.compile(r"%YAML|- +[\w\"'&{]|\{\w+: |\s*[\"']?[a-z]\w*[\"']?:(?:\s|$)|(?:MyType|[A-Z]\w+):(?: \S+)?$")
@@ -24,6 +29,9 @@ def find_data(pieces: Iterator[str], formats: Collection[DumpFormat]) -> Iterato
         head += piece
         if len(head) > _LONGEST_PREAMBLE:
             break
+    for pattern, what in _JOB_FILES.items():
+        if re.search(pattern, head[:_JOB_FILE_HEAD], re.MULTILINE):
+            raise JobFile(what)
     start, said = 0, None
     for number, line in enumerate(head.split("\n"), 1):
         opening = line[:400].rstrip()

@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
-from gputally_ingest.dumps.faults import DumpFault, cut_short
+from gputally_ingest.dumps.faults import DumpFault, JobFile, cut_short
 from gputally_ingest.dumps.parts import DumpFormat, Object, Part
 
 _KINDS = {
@@ -23,11 +23,32 @@ def _is_an_object(part: Part) -> bool:
 
 def _objects(parts: Iterator[Part]) -> Iterator[Object]:
     """An empty list is kept as `{"kind": "PodList", "items": []}`. The reader reports what has no kind."""
+    is_dump, job = False, None
     for found in _flattened(parts):
         if isinstance(found, dict):
+            is_dump = is_dump or _shows_the_cluster(found)
+            if not is_dump and _has_containers(found.get("spec")):
+                job = _kind(found)
             yield found if isinstance(found.get("kind"), str) else {**found, "kind": ""}
         elif found != []:
             yield {"kind": ""}
+    if job and not is_dump:
+        raise JobFile(f"a {job[:40]} manifest")
+
+
+def _shows_the_cluster(found: Object) -> bool:
+    """A pod's manifest has none of what the API server and the scheduler add."""
+    if (kind := _kind(found)) != "Pod":
+        return kind in ("Node", "ResourceSlice") or kind.endswith("List")
+    metadata, spec = (part if isinstance(part := found.get(name), dict) else {} for name in ("metadata", "spec"))
+    return bool(found.get("status") or metadata.get("uid") or spec.get("nodeName"))
+
+
+def _has_containers(spec: Any, depth: int = 8) -> bool:
+    if isinstance(spec, dict) and "containers" in spec:
+        return True
+    members = spec.values() if isinstance(spec, dict) else spec if isinstance(spec, list) else ()
+    return depth > 0 and any(_has_containers(member, depth - 1) for member in members)
 
 
 def _flattened(parts: Iterator[Part]) -> Iterator[Any]:
