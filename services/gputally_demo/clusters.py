@@ -42,13 +42,14 @@ CLUSTERS = {
         Node("h100-08", 8, _H100, fault="overcommitted", used=8),
         *(Node(f"h100-{n:02}", 8, _H100, load=0.5, dedicated_to="genomics") for n in (9, 10)),
         *(Node(f"a100-{n:02}", 8, _A100, load=0.55, quick=n == 1) for n in range(1, 4)),
-        *(Node(f"a100-{n:02}", 8, _A100, used=2) for n in (6, 7, 8)),
         Node("a100-04", 8, _A100, load=0.4, fault="cpu_hog"),
         Node("a100-05", 8, _A100, fault="maintenance"),
+        *(Node(f"a100-{n:02}", 8, _A100, used=2) for n in (6, 7, 8)),
         Node("mig-01", 14, _MIG, "nvidia.com/mig-1g.10gb", load=0.5),
     ),
     "demo-cloud": (
         *(Node(f"l40s-{n:02}", 4, _L40S, load=0.55, quick=n == 1) for n in range(1, 6)),
+        *(Node(f"l40s-{n:02}", 4, _L40S, used=1) for n in (6, 7)),
         *(Node(f"mi300x-{n:02}", 8, _MI300X, "amd.com/gpu", load=0.5) for n in (1, 2)),
         Node("t4-shared-01", 8, _T4, load=0.5, quick=True),
         Node("unlabelled-01", 2, {}, load=0.3),
@@ -112,6 +113,7 @@ def _node(state: NodeState) -> Object:
     capacity = {
         "cpu": str(_cpus(node)),
         "memory": f"{128 * node.units}Gi",
+        "ephemeral-storage": "3500Gi",
         "pods": "110",
         node.resource: str(node.units),
     }

@@ -1,8 +1,15 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gputally.scheduling import PackingOptions
+from gputally_cli.one_off import OneOffReading
 from gputally_core.views.packing import repack
+from gputally_demo.clusters import CLUSTERS
+from gputally_runtime.settings import Settings
+from gputally_scheduler_config.inventory import read_cluster
 from gputally_scheduler_config.packing.config import weights
 from gputally_scheduler_config.packing.preview import preview
 from tests.harness import node, pod
@@ -100,3 +107,12 @@ def test_packing_loses_no_pod_overfills_no_node_and_frees_no_less(described):
         assert facts.slots[0].cpu_milli >= min(0, before[facts.name].slots[0].cpu_milli)
     answer = preview(cluster, PackingOptions())
     assert answer.whole_nodes_free_if_packed >= answer.whole_nodes_free
+
+
+@pytest.mark.parametrize("cluster", CLUSTERS)
+def test_the_demo_gains_from_packing_at_any_time(cluster, monkeypatch):
+    for hours in range(0, 24 * 7, 7):
+        moment = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(hours=hours)
+        monkeypatch.setattr("gputally_demo.utc_now", lambda moment=moment: moment)
+        answer = preview(read_cluster(OneOffReading(Settings(demo=True), cluster), cluster), PackingOptions())
+        assert answer.whole_nodes_free_if_packed > answer.whole_nodes_free, moment
