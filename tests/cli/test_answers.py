@@ -109,3 +109,18 @@ def test_bad_input_exits_2_with_one_line_that_names_it(arguments, named):
     done = gputally(*arguments)
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1)
     assert named in done.stderr
+
+
+@pytest.mark.parametrize(("flags", "code"), [(["--check"], 0), (["--fail-on", "warning"], 1)])
+def test_status_fails_on_a_warning_only_if_asked(flags, code):
+    assert gputally("status", "--from", CASES / "field/nodes-only.json", *flags).returncode == code
+
+
+def test_fit_repeats_the_job_and_takes_each_model_given():
+    done = gputally("fit", "--from", BUSY, "--model", "A100", "--model", "H100", "--memory", "64GB")
+    assert (done.returncode, done.stdout.splitlines()[1]) == (0, "Job: 1 A100 or H100, 64 GiB memory")
+
+
+def test_fit_asks_for_a_missing_unit_by_the_flags_name():
+    done = gputally("fit", "--from", BUSY, "--memory", "64")
+    assert (done.returncode, done.stderr) == (2, "gputally: --memory 64 has no unit. Did you mean 64Gi or 64Mi?\n")
