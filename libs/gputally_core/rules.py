@@ -7,9 +7,10 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from gputally import quantities
-from gputally.base import SourceType, Tier
+from gputally.base import Tier
 from gputally.facts import Resources
 from gputally.fit import Quantity
+from gputally_core.traits import Traits
 
 
 class Section(BaseModel):
@@ -37,23 +38,23 @@ class MachineRule(Section):
 
 class Rules(Section):
     smallest_cpu: Quantity = Field(
-        "100m", description="CPU of the smallest Kubernetes job, by which `free` is measured"
+        "100m", description="CPU of the smallest job, by which `free` is measured, where jobs may take part of a core"
     )
     smallest_memory: Quantity = Field("128Mi", description="Memory of the smallest job")
-    smallest_cores: int = Field(1, ge=1, description="Cores of the smallest HTCondor job")
+    smallest_cores: int = Field(1, ge=1, description="Cores of the smallest job, where jobs take whole cores")
     backfill_tiers: list[Tier] = Field(
         ["prioritized", "shared"], description="Tiers on which backfill may run; an offer elsewhere is a finding"
     )
     missing_after_seconds: float = Field(
-        1800, gt=0, description="A silent HTCondor machine turns from `unknown` to `unavailable` after this long"
+        1800, gt=0, description="A silent machine turns from `unknown` to `unavailable` after this long"
     )
-    retire_after_seconds: float = Field(86400, gt=0, description="A silent HTCondor machine is dropped after this long")
+    retire_after_seconds: float = Field(86400, gt=0, description="A silent machine is dropped after this long")
     machines: list[MachineRule] = Field(
         [], description="Nodes to exclude or give an owner class: `{pattern, source, reason, exclude, owner_class}`"
     )
 
-    def smallest_job(self, source_type: SourceType) -> Resources:
-        cpu = self.smallest_cores * 1000 if source_type == "htcondor" else quantities.milli(self.smallest_cpu)
+    def smallest_job(self, traits: Traits) -> Resources:
+        cpu = self.smallest_cores * 1000 if traits.whole_cores else quantities.milli(self.smallest_cpu)
         return _resources(cpu, quantities.whole(self.smallest_memory))
 
 

@@ -15,3 +15,10 @@ class Traits:
     """A node that is no longer listed may only be silent. It turns unknown, then unavailable, and is dropped later."""
     backfill_slots: bool = False
     """Backfill jobs start only in slots of their own. Otherwise they are ordinary jobs of low priority."""
+    preempts_by_priority: bool = False
+    """A job of higher priority may take the place of ordinary work."""
+    not_checked: str = "its own limits"
+    """What could stop a job, and is not in the facts about nodes."""
+    unknown_model_remedy: str = ""
+    """`{node}` and `{label}` stand for the node's name and its vendor's product label."""
+    fragmentation_remedy: str = ""

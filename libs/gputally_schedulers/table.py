@@ -2,6 +2,7 @@
 
 from importlib import import_module
 
+from gputally_core.traits import Traits
 from gputally_schedulers.protocol import Scheduler
 
 _PACKAGES = ("gputally_ingest_kubernetes", "gputally_ingest_htcondor")
@@ -9,6 +10,10 @@ _ALL: list[Scheduler] = [import_module(f"{package}.scheduler").SCHEDULER for pac
 
 SCHEDULERS = {scheduler.traits.name: scheduler for scheduler in _ALL}
 """By source type."""
-TRAITS = {name: scheduler.traits for name, scheduler in SCHEDULERS.items()}
 INGEST_SERVICES = {f"ingest-{name}": name for name in SCHEDULERS}
 """The source type of each ingest service."""
+
+
+def traits_of(source_type: str) -> Traits:
+    """A scheduler that only a later release's ingest reads gets the default traits."""
+    return SCHEDULERS[source_type].traits if source_type in SCHEDULERS else Traits(source_type, source_type)

@@ -21,7 +21,7 @@ from gputally_core.wording import listed
 from gputally_runtime.background import in_background
 from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings import Settings
-from gputally_schedulers.table import SCHEDULERS
+from gputally_schedulers.table import SCHEDULERS, traits_of
 
 _HOLDS_FOR = timedelta(minutes=1)
 
@@ -31,7 +31,7 @@ class OneOffReading:
 
     def __init__(self, settings: Settings, only: str | None = None) -> None:
         self._settings = settings
-        self._site = Site(load_catalogue(settings))
+        self._site = Site(load_catalogue(settings), traits_of)
         observations, self.failed = _observe_all(settings, only)
         self._now = utc_now()
         for observation in observations:
@@ -63,7 +63,7 @@ class OneOffReading:
         report, hidden = observation.report, self._settings.hide_names
         report = privacy.hide_in_report(report) if hidden else report
         then, valid_until = report.dump_time or self._now, self._now + _HOLDS_FOR
-        ledger = Ledger(observation.source, observation.type, self._settings.rules, self._site.catalogue)
+        ledger = Ledger(observation.source, traits_of(observation.type), self._settings.rules, self._site.catalogue)
         ledger.simulated = report.simulated
         for facts in observation.nodes:
             self._site.put_node(ledger.put(privacy.hide_in_facts(facts) if hidden else facts, then))
@@ -81,7 +81,7 @@ class OneOffReading:
         )
 
     def _add_failed(self, name: str, source_type: SourceType, error: GputallyError) -> None:
-        ledger = Ledger(name, source_type, self._settings.rules, self._site.catalogue)
+        ledger = Ledger(name, traits_of(source_type), self._settings.rules, self._site.catalogue)
         findings = [stale_finding(name, self._now, str(error))]
         self._site.put_source(
             ledger.snapshot(

@@ -23,7 +23,16 @@ def _host_of(address: str) -> str:
 
 
 class Htcondor:
-    traits = Traits("htcondor", "HTCondor", whole_cores=True, missing_nodes_stay=True, backfill_slots=True)
+    traits = Traits(
+        "htcondor",
+        "HTCondor",
+        whole_cores=True,
+        missing_nodes_stay=True,
+        backfill_slots=True,
+        not_checked="fair share, group quotas and concurrency limits",
+        unknown_model_remedy="Add -properties -extra to GPU_DISCOVERY_EXTRA, so that the startd advertises DeviceName.",
+        fragmentation_remedy="Drain a machine (condor_defrag), or have the negotiator fill machines depth first.",
+    )
     settings = HtcondorSettings
     address = PoolAddress
     flags = (SourceFlag("collector", "HOST[:PORT]", "A live HTCondor pool.", _host_of),)

@@ -24,7 +24,14 @@ def _context_of(kubeconfig: str) -> str:
 
 
 class Kubernetes:
-    traits = Traits("kubernetes", "Kubernetes")
+    traits = Traits(
+        "kubernetes",
+        "Kubernetes",
+        preempts_by_priority=True,
+        not_checked="quotas, queues, admission policies, affinity and volumes",
+        unknown_model_remedy="Run the vendor's node labeller, or: kubectl label node {node} {label}=MODEL",
+        fragmentation_remedy="Pack small jobs together: see `gputally scheduler preview`.",
+    )
     settings = KubernetesSettings
     address = ClusterAddress
     flags = (

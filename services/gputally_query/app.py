@@ -13,11 +13,12 @@ from gputally_query.metrics import SiteCollector
 from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings import Settings
 from gputally_runtime.web import create_app
+from gputally_schedulers.table import traits_of
 
 
 def build_app(settings: Settings) -> FastAPI:
     """Does no I/O. It answers once `app.state.subscription.run()` and `app.state.events.run()` are running."""
-    subscription = Subscription(settings, Site(load_catalogue(settings)))
+    subscription = Subscription(settings, Site(load_catalogue(settings), traits_of))
     events = Events(subscription, settings.http.max_event_streams)
     scheduler = relay.scheduler_client(settings)
 

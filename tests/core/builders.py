@@ -12,6 +12,7 @@ from gputally_core.views.ledger import Ledger
 from gputally_core.views.site import Site
 from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings import Settings
+from gputally_schedulers.table import traits_of
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 UNTIL = NOW + timedelta(minutes=1)
@@ -54,7 +55,7 @@ def type_of(facts):
 
 
 def tallied(facts, now=NOW, **rules):
-    return tally("s", type_of(facts), facts, Rules(**rules), now)
+    return tally("s", traits_of(type_of(facts)), facts, Rules(**rules), now)
 
 
 def counts(facts, **more):
@@ -68,7 +69,7 @@ def codes(facts, **more):
 
 
 def ledger_of(*nodes, **rules):
-    ledger = Ledger("s", type_of(nodes[0]) if nodes else "kubernetes", Rules(**rules), CATALOGUE)
+    ledger = Ledger("s", traits_of(type_of(nodes[0]) if nodes else "kubernetes"), Rules(**rules), CATALOGUE)
     for facts in nodes:
         ledger.put(facts, NOW)
     return ledger
@@ -79,7 +80,7 @@ def snapshot_of(ledger):
 
 
 def site_of(*nodes, **rules):
-    ledger, site = ledger_of(*nodes, **rules), Site(CATALOGUE)
+    ledger, site = ledger_of(*nodes, **rules), Site(CATALOGUE, traits_of)
     site.put_source(snapshot_of(ledger))
     for snapshot in ledger.nodes.values():
         site.put_node(snapshot)

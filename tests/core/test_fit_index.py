@@ -11,6 +11,7 @@ from gputally_core.fit.matching import Wanted
 from gputally_core.states.tally import tally
 from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings import Settings
+from gputally_schedulers.table import traits_of
 
 
 def test_each_node_answers_by_its_own_room_after_any_changes():
@@ -25,8 +26,8 @@ def test_each_node_answers_by_its_own_room_after_any_changes():
             cores[name] = chance.choice([*range(1, 20), 10**30])
             room = Slot(name=name, cpu_milli=1000 * cores[name])
             facts = NodeFacts(name=name, devices=[Device(id="gpu", count=8)], slots=[room])
-            index.put(tally("prod", "kubernetes", facts, Settings().rules, utc_now()))
-        answer = fit(wanted, [Candidates("prod", "kubernetes", True, index)], limit=100)
+            index.put(tally("prod", traits_of("kubernetes"), facts, Settings().rules, utc_now()))
+        answer = fit(wanted, [Candidates("prod", traits_of("kubernetes"), True, index)], limit=100)
         fitting = {name: min(8, spare // 2) for name, spare in cores.items() if spare >= 2}
         assert {node.node: node.placements for node in answer.nodes} == fitting
         assert (answer.placements, answer.total_nodes) == (sum(fitting.values()), len(fitting))

@@ -8,6 +8,7 @@ from gputally.base import STATES
 from gputally_core.states.tally import tally
 from gputally_ingest_htcondor.reading import read_objects
 from gputally_runtime.settings import Settings
+from gputally_schedulers.table import traits_of
 
 NOW = 1_700_000_000
 A, B, C, D = IDS = ["GPU-aaaaaaaa", "GPU-bbbbbbbb", "GPU-cccccccc", "GPU-dddddddd"]
@@ -65,7 +66,9 @@ def observed(ads, **htcondor):
 
 
 def tallied(nodes, now=NOW):
-    return [tally("pool", "htcondor", node, Settings().rules, datetime.fromtimestamp(now, UTC)) for node in nodes]
+    return [
+        tally("pool", traits_of("htcondor"), node, Settings().rules, datetime.fromtimestamp(now, UTC)) for node in nodes
+    ]
 
 
 def counts_of(nodes, now=NOW):

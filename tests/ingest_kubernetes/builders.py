@@ -10,6 +10,7 @@ from gputally_core.views.site import Site
 from gputally_ingest_kubernetes.reading import read_objects
 from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings import Settings
+from gputally_schedulers.table import traits_of
 
 NO_PODS = {"kind": "PodList", "items": []}
 DRIVER = "gpu.nvidia.com"
@@ -111,14 +112,14 @@ class Counted:
     def __init__(self, observation, settings):
         self.observation = observation
         self.now, catalogue = utc_now(), load_catalogue(settings)
-        self.ledger = Ledger(observation.source, "kubernetes", settings.rules, catalogue)
+        self.ledger = Ledger(observation.source, traits_of("kubernetes"), settings.rules, catalogue)
         self.nodes = {facts.name: self.ledger.put(facts, self.now) for facts in observation.nodes}
         self.groups = [group for node in self.nodes.values() for group in node.groups]
         self.findings = [*observation.report.findings, *(f for node in self.nodes.values() for f in node.findings)]
         self.codes = {finding.code for finding in self.findings}
         self.cards = sum(node.physical_gpus or 0 for node in self.nodes.values())
         self.types = {(g.vendor, g.model, g.memory_gb, g.kind, g.profile): g.total for g in self.groups}
-        self._site = Site(catalogue)
+        self._site = Site(catalogue, traits_of)
 
     def states(self, **where):
         return states(self.groups, **where)

@@ -21,6 +21,7 @@ from gputally_query.app import build_app
 from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings import Settings
 from gputally_runtime.tasks import stop, supervised
+from gputally_schedulers.table import traits_of
 from tests.harness import eventually
 
 
@@ -37,7 +38,7 @@ class Announcer:
 
     def __init__(self, url, source="prod", epoch=1):
         self.url, self.source, self.epoch, self.sequence = url, source, epoch, 0
-        self.ledger = Ledger(source, "kubernetes", Settings().rules, load_catalogue(Settings()))
+        self.ledger = Ledger(source, traits_of("kubernetes"), Settings().rules, load_catalogue(Settings()))
         self.connection = None
 
     async def connect(self):

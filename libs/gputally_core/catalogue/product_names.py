@@ -1,4 +1,4 @@
-"""Takes a product's name apart, however a label scheme or HTCondor spells it."""
+"""Takes a product's name apart, however a source spells it."""
 
 import re
 from typing import NamedTuple

@@ -9,25 +9,22 @@ from operator import add, attrgetter, not_
 from typing import NamedTuple
 
 from gputally import quantities
-from gputally.base import UNKNOWN_MODEL, SourceType
+from gputally.base import UNKNOWN_MODEL
 from gputally.fit import FitAnswer, NodeFit
 from gputally_core.fit.candidates import LayoutFit, Miss, SlotFit, doubts_about, layout_fit
 from gputally_core.fit.index import CPU, DISK, JOBS, MEMORY, FitIndex, Members
 from gputally_core.fit.layouts import Layout
 from gputally_core.fit.matching import Wanted
 from gputally_core.fit.why_not import Missed, why_not
+from gputally_core.traits import Traits
 from gputally_core.wording import counted, size
 
-_CAVEATS: dict[SourceType, str] = {
-    "kubernetes": "Kubernetes: quotas, queues, admission policies, affinity and volumes were not checked",
-    "htcondor": "HTCondor: fair share, group quotas and concurrency limits were not checked",
-}
 _FRAGMENTED = Miss("fragmented")
 
 
 class Candidates(NamedTuple):
     source: str
-    type: SourceType
+    traits: Traits
     known: bool
     """False for a stale source, of which only the hardware is known."""
     nodes: FitIndex
@@ -64,11 +61,12 @@ class Survey:
     caveats: dict[str, None] = field(default_factory=dict)
 
     def visit(self, candidates: Candidates) -> None:
-        self.caveats[_CAVEATS[candidates.type]] = None
-        if candidates.type == "kubernetes" and self.wanted.shape.priority > 0:
-            self.caveats["Kubernetes: preempting ordinary pods of lower priority was not counted"] = None
+        traits = candidates.traits
+        self.caveats[f"{traits.title}: {traits.not_checked} were not checked"] = None
+        if traits.preempts_by_priority and self.wanted.shape.priority > 0:
+            self.caveats[f"{traits.title}: preempting ordinary jobs of lower priority was not counted"] = None
         for layout, members in candidates.nodes.layouts().items():
-            found = layout_fit(layout, self.wanted, candidates.type, known=candidates.known)
+            found = layout_fit(layout, self.wanted, candidates.traits, known=candidates.known)
             self.largest = max(self.largest, found.largest)
             self.unknown_nodes += found.unknown * len(members.names)
             self.caveats |= dict.fromkeys(_caveats(layout, found, self.wanted))
@@ -95,7 +93,7 @@ class Survey:
         """Counts the nodes that could take the job if their GPUs proved good enough. False if there are none."""
         if not (doubt := next(filter(None, doubts_about(layout, self.wanted)), None)):
             return False
-        found = layout_fit(layout, self.wanted, candidates.type, known=candidates.known, at_best=True)
+        found = layout_fit(layout, self.wanted, candidates.traits, known=candidates.known, at_best=True)
         names = members.names if found.unknown else []
         if found.slot_fits and not found.unknown:
             names = list(compress(members.names, _copies(found, members)))
@@ -177,9 +175,9 @@ def _summed(columns: Iterable[list[int]]) -> list[int]:
 
 def _caveats(layout: Layout, found: LayoutFit, wanted: Wanted) -> Iterator[str]:
     if found.conditional:
-        yield "HTCondor: some slots have a START expression that depends on the job, which was not evaluated"
+        yield "Some slots have a START expression that depends on the job, which was not evaluated"
     if found.slot_fits and any(group.type.driver for group in layout.groups):
-        yield "Kubernetes: some of these GPUs are handed out through DRA, so the pod needs a ResourceClaim"
+        yield "Some of these GPUs are handed out through DRA, so the pod needs a ResourceClaim"
     if found.slot_fits and wanted.kind != "whole" and any(group.type.kind == "fractional" for group in layout.groups):
         yield "Shared GPUs: the memory left on a card was not checked"
         if wanted.shape.gpus > 1 and not any(group.type.most_per_job for group in layout.groups):
@@ -222,7 +220,9 @@ def why_never(wanted: Wanted, candidates: Candidates) -> str | None:
         return None
     shape = wanted.shape
     units = {
-        layout: min(layout.largest_slot, layout_fit(layout, wanted, candidates.type, known=False, at_best=True).largest)
+        layout: min(
+            layout.largest_slot, layout_fit(layout, wanted, candidates.traits, known=False, at_best=True).largest
+        )
         for layout in candidates.nodes.layouts()
     }
     if not (largest := max(units.values(), default=0)):

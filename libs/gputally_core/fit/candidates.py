@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gputally import quantities
-from gputally.base import SourceType
 from gputally_core.fit.layouts import Amounts, DeviceType, Layout
 from gputally_core.fit.matching import Wanted
 from gputally_core.states.usage import UNLIMITED, rounded_up, take_counters
+from gputally_core.traits import Traits
 
 
 class Miss(NamedTuple):
@@ -94,16 +94,14 @@ def doubts_about(layout: Layout, wanted: Wanted) -> list[str | None]:
     return doubts
 
 
-def layout_fit(
-    layout: Layout, wanted: Wanted, source_type: SourceType, *, known: bool, at_best: bool = False
-) -> LayoutFit:
+def layout_fit(layout: Layout, wanted: Wanted, traits: Traits, *, known: bool, at_best: bool = False) -> LayoutFit:
     """`at_best` also takes the units that may match, but whose memory or capability is not known."""
     shape, groups = wanted.shape, layout.groups
     doubts = doubts_about(layout, wanted)
     matching = [index for index, doubt in enumerate(doubts) if doubt == "" or (doubt and at_best)]
     if not matching:
         return LayoutFit(miss=Miss("other_type"), labels=[group.type.label for group in groups])
-    through_backfill = shape.backfill and source_type == "htcondor"
+    through_backfill = shape.backfill and traits.backfill_slots
     bars = {index: bar for index in matching if (bar := _barred_by(groups[index].type, wanted, through_backfill))}
     allowed = [index for index in matching if index not in bars]
     totals = [group.total for group in groups]

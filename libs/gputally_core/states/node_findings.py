@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 from pydantic import JsonValue
 
-from gputally.base import UNKNOWN_MODEL, SourceType
+from gputally.base import UNKNOWN_MODEL
 from gputally.facts import Holder, NodeFacts
 from gputally.findings import Finding
 from gputally_core.rules import MachineRule, Rules
 from gputally_core.states.usage import DeviceUse
+from gputally_core.traits import Traits
 from gputally_core.wording import counted, listed
 
 _MOST_NAMES = 20
@@ -19,8 +20,8 @@ _MODEL_LABELS = {
 }
 
 
-def find(source_type: SourceType, facts: NodeFacts, uses: list[DeviceUse], rules: Rules) -> Iterator[Finding]:
-    yield from _unknown_model(source_type, facts)
+def find(traits: Traits, facts: NodeFacts, uses: list[DeviceUse], rules: Rules) -> Iterator[Finding]:
+    yield from _unknown_model(traits, facts)
     if facts.silent_since:
         yield Finding(
             code="machine_missing",
@@ -62,7 +63,7 @@ def _workloads(holders: list[Holder]) -> JsonValue:
     return [holder.workload or holder.id for holder in holders[:_MOST_NAMES]]
 
 
-def _unknown_model(source_type: SourceType, facts: NodeFacts) -> Iterator[Finding]:
+def _unknown_model(traits: Traits, facts: NodeFacts) -> Iterator[Finding]:
     nameless = [device for device in facts.devices if device.model == UNKNOWN_MODEL and device.counted and device.count]
     if not nameless:
         return
@@ -71,11 +72,7 @@ def _unknown_model(source_type: SourceType, facts: NodeFacts) -> Iterator[Findin
         code="unknown_model",
         severity="warning",
         message=f"{facts.name} has {counted(sum(device.count for device in nameless), 'GPU')} of unknown model",
-        remedy=(
-            f"Run the vendor's node labeller, or add the label: kubectl label node {facts.name} {label}=MODEL"
-            if source_type == "kubernetes"
-            else "Have the startd advertise each GPU's DeviceName: add -properties -extra to GPU_DISCOVERY_EXTRA."
-        ),
+        remedy=traits.unknown_model_remedy.format(node=facts.name, label=label),
         evidence={"devices": [device.id for device in nameless[:_MOST_NAMES]], "instance_type": facts.instance_type},
     )
 

@@ -7,13 +7,14 @@ from functools import lru_cache
 from typing import Any
 
 from gputally.availability import Group, GroupKey, NodeSnapshot, Units
-from gputally.base import SourceType, State, Tier
+from gputally.base import State, Tier
 from gputally.facts import NodeFacts, Resources
 from gputally.findings import Finding
 from gputally_core.rules import Rules
 from gputally_core.states import node_findings
 from gputally_core.states.invariants import broken_in_node
 from gputally_core.states.usage import DeviceUse, device_uses, room, spare_counters, take_counters
+from gputally_core.traits import Traits
 
 ORDINARY_PRIORITY = 0
 Split = dict[tuple[State, str | None], int]
@@ -22,7 +23,7 @@ _Share = tuple[State, str | None, int, int]
 """A state, its reason, how many units are in it, and how many of those are offered to backfill."""
 
 
-def tally(source: str, source_type: SourceType, facts: NodeFacts, rules: Rules, now: datetime) -> NodeSnapshot:
+def tally(source: str, traits: Traits, facts: NodeFacts, rules: Rules, now: datetime) -> NodeSnapshot:
     """`epoch`, `sequence`, `digest` and each finding's `since` are left for the caller."""
     matching = [rule for rule in rules.machines if rule.matches(source, facts.name)]
     common: dict[str, Any] = {
@@ -30,7 +31,7 @@ def tally(source: str, source_type: SourceType, facts: NodeFacts, rules: Rules, 
         "node": facts.name,
         "as_of": now,
         "owner_class": next((rule.owner_class for rule in matching if rule.owner_class), None),
-        "smallest_job": rules.smallest_job(source_type),
+        "smallest_job": rules.smallest_job(traits),
     }
 
     def located(findings: list[Finding]) -> list[Finding]:
@@ -50,7 +51,7 @@ def tally(source: str, source_type: SourceType, facts: NodeFacts, rules: Rules, 
             for use in uses:
                 use.unknown -= use.set_aside("absent" if facts.blocked == "absent" else "missing", use.unknown)
         groups, units = _count(source, facts, uses, common["smallest_job"])
-        findings = [*raised, *facts.findings, *node_findings.find(source_type, facts, uses, rules)]
+        findings = [*raised, *facts.findings, *node_findings.find(traits, facts, uses, rules)]
         return NodeSnapshot(
             **common,
             facts=facts,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from gputally.availability import Group, GroupKey, NodeSnapshot, SourceSnapshot, stale_finding
-from gputally.base import STATES, SourceType
+from gputally.base import STATES
 from gputally.demand import DemandSnapshot, WaitingJob
 from gputally.digests import DigestSet, digest_of
 from gputally.facts import NodeFacts
@@ -17,6 +17,7 @@ from gputally_core.fit.answer import Candidates
 from gputally_core.fit.index import FitIndex
 from gputally_core.rules import Rules
 from gputally_core.states.tally import group_of, tally
+from gputally_core.traits import Traits
 from gputally_core.views.waiting import Queue
 
 FindingKey = tuple[str, str, str, str]
@@ -34,9 +35,9 @@ class _Sum:
 
 
 class Ledger:
-    def __init__(self, source: str, source_type: SourceType, rules: Rules, catalogue: Catalogue) -> None:
+    def __init__(self, source: str, traits: Traits, rules: Rules, catalogue: Catalogue) -> None:
         self.source = source
-        self.source_type: SourceType = source_type
+        self.traits = traits
         self.nodes: dict[str, NodeSnapshot] = {}
         self.simulated = False
         self._rules = rules
@@ -51,7 +52,7 @@ class Ledger:
 
     def put(self, facts: NodeFacts, now: datetime, since: Mapping[FindingKey, datetime] | None = None) -> NodeSnapshot:
         """Tallies one node. A finding that stays open keeps its `since`; `since` gives those from before a restart."""
-        node = tally(self.source, self.source_type, facts, self._rules, now)
+        node = tally(self.source, self.traits, facts, self._rules, now)
         if node.findings or self.simulated:
             known = {finding.key: finding.since for finding in self._node_findings.get(facts.name, ())}
             findings = [
@@ -97,7 +98,7 @@ class Ledger:
 
     def demand_findings(self, now: datetime, *, degraded: bool = False) -> list[Finding]:
         """This tries each waiting shape on the nodes, so call it on a heartbeat rather than on each change."""
-        found = self._queue.findings(Candidates(self.source, self.source_type, True, self._index, degraded))
+        found = self._queue.findings(Candidates(self.source, self.traits, True, self._index, degraded))
         return [finding.model_copy(update={"since": now}) for finding in found]
 
     def snapshot(
@@ -121,7 +122,7 @@ class Ledger:
             self._worst = worst_first(self._all_node_findings())[:MOST_FINDINGS]
         return SourceSnapshot(
             source=self.source,
-            type=self.source_type,
+            type=self.traits.name,
             status="stale" if stale else "degraded" if report.degraded else "fresh",
             as_of=now,
             valid_until=valid_until,

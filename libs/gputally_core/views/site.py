@@ -19,6 +19,7 @@ from gputally_core.catalogue.models import Catalogue
 from gputally_core.fit.answer import Candidates, fit
 from gputally_core.fit.index import FitIndex
 from gputally_core.fit.matching import Wanted
+from gputally_core.traits import Traits
 from gputally_core.views.explain import trace
 from gputally_core.wording import listed
 
@@ -37,7 +38,8 @@ class _Nodes:
 class Site:
     """The caller puts messages in order; the last one put stands."""
 
-    def __init__(self, catalogue: Catalogue) -> None:
+    def __init__(self, catalogue: Catalogue, traits_of: Callable[[str], Traits]) -> None:
+        self._traits_of = traits_of
         self.catalogue = catalogue
         self.sources: dict[str, SourceSnapshot] = {}
         self.demands: dict[str, DemandSnapshot] = {}
@@ -176,7 +178,13 @@ class Site:
         shape.check_units()
         chosen = self._chosen(source)
         candidates = [
-            Candidates(s.source, s.type, self._known(s, now), self._nodes_of(s.source).index, s.status == "degraded")
+            Candidates(
+                s.source,
+                self._traits_of(s.type),
+                self._known(s, now),
+                self._nodes_of(s.source).index,
+                s.status == "degraded",
+            )
             for s in chosen
         ]
         return fit(Wanted.of(shape, self.catalogue), candidates, limit).model_copy(

@@ -75,11 +75,7 @@ class Queue:
             elif (spread := _scattered(wanted, candidates)) is not None:
                 code = "fragmented_demand"
                 message = f"{waits} while {spread[0]} are free, but at most {spread[1]} on one node"
-                remedy = (
-                    "Pack small jobs together: see `gputally scheduler preview`."
-                    if candidates.type == "kubernetes"
-                    else "Drain a machine for it (condor_defrag), or have the negotiator fill machines depth first."
-                )
+                remedy = candidates.traits.fragmentation_remedy
             else:
                 continue
             yield Finding(

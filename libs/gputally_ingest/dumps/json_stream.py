@@ -1,4 +1,7 @@
-"""Reads JSON documents one item at a time, so that memory does not grow with the file."""
+"""Reads JSON documents one item at a time, so that memory does not grow with the file.
+
+ijson is no faster, gives no line numbers, and stops at the warnings that kubectl prints between documents.
+"""
 
 import json
 import re

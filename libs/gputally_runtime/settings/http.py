@@ -24,7 +24,7 @@ class HttpSettings(Section):
     @field_validator("token")
     @classmethod
     def _fits_in_a_header(cls, token: SecretStr | None) -> SecretStr | None:
-        # A token read from a file or a Kubernetes Secret often ends in a newline.
+        # A token read from a file or a secret store often ends in a newline.
         text = token.get_secret_value().strip() if token else ""
         if not (text.isascii() and text.isprintable()):
             raise ValueError("must be printable ASCII, as it travels in a header")

@@ -18,6 +18,7 @@ from gputally_accounting.store.journal import fold
 from gputally_core.rules import Rules
 from gputally_core.states.tally import tally
 from gputally_runtime.settings import Settings
+from gputally_schedulers.table import traits_of
 
 
 @dataclass
@@ -45,7 +46,7 @@ def seed(
         for name, last in seen.items():
             # Live events know nothing of these nodes and jobs, so none may be left open.
             end = min(last.at + stands_for, max(last.at, utc_now()))
-            _record(recorder, Observation(source=name, type="kubernetes"), last, end, settings.rules)
+            _record(recorder, Observation(source=name, type="gone"), last, end, settings.rules)
             recorder.doubt(name, end)
         with transaction(cursor):
             recorder.flush(cursor)
@@ -59,7 +60,7 @@ def _record(recorder: Recorder, observation: Observation, seen: _Seen, at: datet
     waiting = {job.id: job for job in observation.waiting}
     for name, facts in nodes.items():
         if facts is not seen.nodes.get(name) or facts.silent_since:
-            recorder.node(tally(source, observation.type, facts, rules, at), at)
+            recorder.node(tally(source, traits_of(observation.type), facts, rules, at), at)
     for name in seen.nodes.keys() - nodes.keys():
         recorder.node_gone(source, name, at)
     for job_id, job in waiting.items():

@@ -74,7 +74,7 @@ class SourceInventory:
         self._saved.put(("node", name), body)
 
     def remove_node(self, name: str, at: datetime) -> None:
-        """A Kubernetes node is gone at once. An HTCondor machine may only have lost its collector, so it lingers."""
+        """Under some schedulers a missing node may only be silent, so it stays for a while."""
         if self._reported_nodes.pop(name, None) is None:
             return
         self.digests.discard(node_key(name))
@@ -82,7 +82,7 @@ class SourceInventory:
         if deferred := self._deferred.pop(name, None):
             self.ledger.put(*deferred)
         node = self.ledger.nodes.get(name)
-        if node and node.facts and self.ledger.source_type == "htcondor":
+        if node and node.facts and self.ledger.traits.missing_nodes_stay:
             facts = node.facts.model_copy(update={"silent_since": node.facts.silent_since or at, "findings": []})
             self._saved.put(("missing", name), to_json(facts))
             self._tally(facts, at)
@@ -183,7 +183,7 @@ class SourceInventory:
                 return
         old = self.ledger.nodes.get(name)
         if self.catching_up and old and not old.findings and not facts.silent_since:
-            node = tally(self._source, self.ledger.source_type, facts, self._rules, at)
+            node = tally(self._source, self.ledger.traits, facts, self._rules, at)
             if not node.findings:
                 self._recorder.node(node, at)
                 self._deferred[name] = facts, at

@@ -36,6 +36,7 @@ from gputally_core.views.ledger import Ledger
 from gputally_core.views.privacy import hide_in_report
 from gputally_runtime.logs import log
 from gputally_runtime.settings import Settings
+from gputally_schedulers.table import traits_of
 
 CLOCK_TOLERANCE = 2
 """Seconds by which clocks may differ without anybody minding."""
@@ -64,7 +65,7 @@ class SourceTracker:
         self.state = SourceState(type=source_type, valid_until=now)
         self.progress = Progress()
         self.inventory = SourceInventory(
-            Ledger(source, source_type, settings.rules, catalogue), recorder, saved, settings
+            Ledger(source, traits_of(source_type), settings.rules, catalogue), recorder, saved, settings
         )
         self.inventory.ledger.simulated = settings.demo
         self.stale = True

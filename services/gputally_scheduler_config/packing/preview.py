@@ -10,6 +10,7 @@ from gputally_core.views.packing import repack
 from gputally_core.wording import counted
 from gputally_scheduler_config.inventory import Inventory
 from gputally_scheduler_config.packing.config import dra_notes, weights
+from gputally_schedulers.table import traits_of
 
 
 def preview(inventory: Inventory, options: PackingOptions) -> Preview:
@@ -37,7 +38,7 @@ def preview(inventory: Inventory, options: PackingOptions) -> Preview:
 def _counted_again(node: NodeSnapshot, facts: NodeFacts) -> NodeSnapshot:
     job = node.smallest_job
     rules = Rules(smallest_cpu=f"{job.cpu_milli}m", smallest_memory=str(job.memory_bytes))
-    return tally(node.source, "kubernetes", facts, rules, node.as_of)
+    return tally(node.source, traits_of("kubernetes"), facts, rules, node.as_of)
 
 
 def _compare(now: Fragments, packed: Fragments) -> GroupPreview:

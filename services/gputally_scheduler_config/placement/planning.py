@@ -21,6 +21,7 @@ from gputally_scheduler_config.placement.job import Job, read_job
 from gputally_scheduler_config.placement.pods import describe_pod
 from gputally_scheduler_config.placement.submit_file import describe_submit_file
 from gputally_scheduler_config.placement.target import Target, aim, ask_fit, check_size, check_vendor, matching_offers
+from gputally_schedulers.table import traits_of
 
 _NODES_SHOWN, _REASONS_SHOWN = 10, 3
 _NO_SUCH_GPUS = ("other_type", "too_small", "too_large", "no_nodes")
@@ -61,7 +62,9 @@ def plan(reader: Reader, request: PlacementRequest, settings: Settings) -> Plan:
         check_size(inventories, wanted)
     inventory = max(inventories, key=lambda each: _promise(each, wanted, fits[each.source.name]))
     source = inventory.source
-    smallest = inventory.nodes[0].smallest_job if inventory.nodes else settings.rules.smallest_job(source.type)
+    smallest = (
+        inventory.nodes[0].smallest_job if inventory.nodes else settings.rules.smallest_job(traits_of(source.type))
+    )
     target = aim(inventory, job, wanted, catalogue, fits[source.name], smallest)
     target = replace(target, fit=_as_written(reader, target, job))
 

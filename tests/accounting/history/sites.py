@@ -11,6 +11,7 @@ from gputally_accounting.history.rollups import roll_up
 from gputally_accounting.store import Database, Recorder
 from gputally_core.states.tally import tally
 from gputally_runtime.settings import Settings
+from gputally_schedulers.table import traits_of
 
 START = datetime(2026, 3, 7, tzinfo=UTC)
 """A Saturday. Chicago's clocks go forward 32 hours later."""
@@ -38,7 +39,7 @@ class Past:
 
     def see(self, hour, *nodes):
         for facts in nodes:
-            self.recorder.node(tally(self.source, "kubernetes", facts, Settings().rules, at(hour)), at(hour))
+            self.recorder.node(tally(self.source, traits_of("kubernetes"), facts, Settings().rules, at(hour)), at(hour))
 
     def vouch(self, hour, until):
         self.recorder.vouch(self.source, at(hour), at(until))

@@ -19,6 +19,7 @@ from gputally_accounting.store.journal import fold
 from gputally_core.states.tally import tally
 from gputally_runtime.messaging.history_requests import Stretches, Sums
 from gputally_runtime.settings import Settings
+from gputally_schedulers.table import traits_of
 from tests.accounting.history.asking import table_of
 from tests.accounting.history.sites import START, job, node
 
@@ -105,7 +106,7 @@ def play(rng, database, cursor):
             recorder.vouch("s", now, START + timedelta(seconds=valid_until))
             truth.vouch(second, valid_until)
         elif luck < 0.65:
-            truth.nodes[name] = tally("s", "kubernetes", any_node(rng, name), Settings().rules, now)
+            truth.nodes[name] = tally("s", traits_of("kubernetes"), any_node(rng, name), Settings().rules, now)
             for _ in range(rng.choice([1, 1, 2])):
                 recorder.node(truth.nodes[name], now)
         elif luck < 0.7:

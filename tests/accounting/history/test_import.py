@@ -15,6 +15,7 @@ from gputally_accounting.store import Database, Recorder
 from gputally_accounting.store.database import FILE_NAME
 from gputally_core.states.tally import tally
 from gputally_runtime.settings import Settings
+from gputally_schedulers.table import traits_of
 from tests.accounting.history.asking import FAR_AHEAD, hours
 from tests.accounting.history.sampled_files import Machine, poll_of, write
 
@@ -201,7 +202,7 @@ def test_live_observations_outrank_an_import_whichever_came_first(data, load):
         facts = NodeFacts(name="shared1", devices=[Device(id="GPU-0")], slots=[Slot(name="slot1")])
         with Database.open(data, Settings()) as database, database.cursor() as cursor:
             recorder = Recorder(database)
-            recorder.node(tally("pool", "htcondor", facts, Settings().rules, at(first)), at(first))
+            recorder.node(tally("pool", traits_of("htcondor"), facts, Settings().rules, at(first)), at(first))
             recorder.vouch("pool", at(first), at(last))
             recorder.flush(cursor)
 
