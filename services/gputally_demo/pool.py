@@ -8,6 +8,7 @@ from gputally_demo.workload import HOUR, Job, Waiter, during, jobs_on, waiting_i
 
 Ad = dict[str, Any]
 POOL = "demo-pool"
+_DISK_KIB = 1800 * 2**20
 _CORES, _MEMORY_MB = 64, 512 * 1024
 _JOB_CORES, _JOB_MEMORY_MB = 4, 32 * 1024
 
@@ -111,6 +112,7 @@ def _slots(state: MachineState, now: int) -> Iterator[Ad]:
             "Activity": "Retiring" if state.draining else "Idle",
             "Cpus": _CORES - _JOB_CORES * len(rivals),
             "Memory": _MEMORY_MB - _JOB_MEMORY_MB * len(rivals),
+            "Disk": _DISK_KIB,
         }
         for job in (job for job in state.jobs if job.backfill == backfill):
             own = ids[job.first_gpu : job.first_gpu + job.gpus]

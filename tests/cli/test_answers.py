@@ -98,10 +98,10 @@ def test_the_demo_is_labelled_as_simulated():
         (["status", "--kubeconfig", "missing.yaml"], "missing.yaml"),
         (["status", "--from", "missing.json"], "missing.json"),
         (["status", "--from", BUSY, "--source", "other"], "'other'"),
-        (["status", "--from", f"x={BUSY}", "--from", f"x={POOL}"], "mix Kubernetes and HTCondor"),
+        (["status", "--from", f"x={BUSY}", "--from", f"x={POOL}"], "from different schedulers"),
         (["status", "--from", BUSY, "--url", "http://127.0.0.1:1"], "--url"),
         (["fit", "--from", BUSY, "--gpus", "0"], "--gpus"),
-        (["fit", "--from", BUSY, "--memory", "16GB"], "--memory"),
+        (["fit", "--from", BUSY, "--memory", "lots"], "--memory"),
         (["explain", "nope", "--from", BUSY], "'nope'"),
     ],
 )

@@ -28,7 +28,7 @@ def test_a_child_process_gets_the_same_settings(tmp_path):
     ("text", "environ", "message"),
     [
         ("rules: {smalest_cpu: 1}", {}, "rules.smalest_cpu is not a setting; did you mean rules.smallest_cpu"),
-        ("port: high", {}, "setting port: Input should be a valid integer"),
+        ("port: high", {}, "setting port: enter a whole number"),
         ("rules: {smallest_memory: 1GB}", {}, "setting rules.smallest_memory: '1GB' is not a quantity"),
         ("- a", {}, "must map names of settings to values"),
         ("a: [", {}, "is not valid YAML at line"),

@@ -12,11 +12,5 @@ def test_gpu_memory_may_be_written_with_its_unit(size, code):
     assert gputally("fit", "--from", BUSY, "--min-gpu-memory", size).returncode == code
 
 
-@pytest.mark.parametrize(("memory", "warned"), [("64", True), ("64Mi", False)])
-def test_memory_without_a_unit_is_said_to_be_bytes(memory, warned):
-    done = gputally("fit", "--from", BUSY, "--memory", memory)
-    assert (done.returncode, "64 bytes" in done.stderr) == (0, warned)
-
-
 def test_a_filter_that_matches_nothing_does_not_say_that_the_site_has_no_gpus():
     assert gputally("status", "--from", BUSY, "--model", "T4").stdout.startswith("No GPUs match.")

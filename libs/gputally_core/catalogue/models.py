@@ -83,7 +83,7 @@ class Catalogue:
 
     def split(self, models: str) -> list[str]:
         """The names in "A100,H100" or "A100 or H100". A space or slash may be part of one name, as in "RTX 4090"."""
-        names = []
+        names: list[str] = []
         for name in filter(None, map(str.strip, re.split(r"[,;|]|\sor\s", models, flags=re.IGNORECASE))):
             parts = re.split(r"[\s/+]+", name)
             names += parts if all(self.knows(self.identify(part).model) for part in parts) else [name]

@@ -13,6 +13,7 @@ from pydantic.fields import FieldInfo
 
 from gputally.errors import InputError
 from gputally_runtime.settings import Settings, SourceSpec
+from gputally_runtime.validation import plain_words
 
 CONFIG_VARIABLE = "GPUTALLY_CONFIG"
 Tree = dict[str, Any]
@@ -143,5 +144,5 @@ def _describe(error: ValidationError, given_as: Mapping[tuple[str, ...], str]) -
             known = {".".join((*path[:-1], field)) for field in SourceSpec.model_fields}
         near = get_close_matches(name, sorted(known), n=1, cutoff=0.85 if path[0] == "sources" else 0.6)
         return f"{name} is not a setting" + (f"; did you mean {near[0]}?" if near else "")
-    message = fault["msg"].removeprefix("Value error, ")
+    message = plain_words(fault)
     return f"setting {name}: {message}" if name else message
