@@ -12,6 +12,7 @@ from gputally_runtime.settings.dumps import DumpSettings
 from gputally_runtime.settings.history import HistorySettings
 from gputally_runtime.settings.http import HttpSettings
 from gputally_runtime.settings.nats import NatsSettings
+from gputally_runtime.settings.prices import PriceSettings
 from gputally_runtime.settings.run import RunSettings
 from gputally_runtime.settings.sources import SourceSpec
 from gputally_schedulers.table import SCHEDULERS
@@ -56,6 +57,7 @@ class Settings(_SchedulerSections):
     http: HttpSettings = Field(default_factory=HttpSettings)
     accounting: AccountingSettings = Field(default_factory=AccountingSettings)
     history: HistorySettings = Field(default_factory=HistorySettings)
+    prices: PriceSettings = Field(default_factory=PriceSettings)
     run: RunSettings = Field(default_factory=RunSettings)
 
     @model_validator(mode="after")
