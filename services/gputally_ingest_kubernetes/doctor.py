@@ -12,7 +12,7 @@ from gputally_ingest.dumps.following import check_age
 from gputally_ingest_kubernetes.api.identity import Identity, identify
 from gputally_ingest_kubernetes.objects.malformed import list_at, text_at
 from gputally_ingest_kubernetes.reading import observe
-from gputally_ingest_kubernetes.records.kinds import NODE, POD, SLICE
+from gputally_ingest_kubernetes.records.kinds import CLASS, NODE, POD, RULE, SLICE
 from gputally_runtime.checks import Check
 from gputally_runtime.settings import Settings, SourceSpec
 
@@ -23,6 +23,7 @@ _TIMEOUT_SECONDS = 10.0
 _WITHOUT = {
     NODE: "nothing can be counted",
     POD: "idle GPUs are unknown",
+    RULE: "a device that a rule taints may be counted as free",
     SLICE: "GPUs offered through DRA are not counted",
 }
 
@@ -48,7 +49,12 @@ def _live(spec: SourceSpec, settings: Settings) -> Iterator[Check]:
     try:
         api = connect(spec, min(_TIMEOUT_SECONDS, settings.kubernetes.timeout_seconds))
     except GputallyError as error:
-        yield Check(f"{spec.name}: credentials", False, str(error), "Mend it until `kubectl get nodes` works with it.")
+        yield Check(
+            f"{spec.name}: credentials",
+            False,
+            str(error),
+            "Fix the kubeconfig until `kubectl get nodes` works with it.",
+        )
         return
     with api:
         try:
@@ -93,11 +99,13 @@ def _access(spec: SourceSpec, api: "Api", kind: str, path: str) -> Check:
             next(lines, None)
     except GputallyError as error:
         if not (isinstance(error, ApiError) and error.status == 403):
-            return Check(name, False, str(error), "Look at the API server's health, and at any proxy before it.")
-        outcome = "changes are seen late" if verb == "watch" else _WITHOUT.get(kind, "DRA devices are not vouched for")
+            return Check(name, False, str(error), "Look at the API server's health, and at any proxy in front of it.")
+        outcome = "changes are seen late" if verb == "watch" else _WITHOUT.get(kind, "idle DRA devices may be unknown")
         remedy = (
             f"kubectl create clusterrole gputally-{plural} --verb=list,watch --resource={resource}, "
             "and bind it to the account with kubectl create clusterrolebinding."
         )
+        if kind == CLASS:
+            return Check(name, True, f"the account may not {verb} {plural} (403), which few clusters need", remedy)
         return Check(name, False, f"the account may not {verb} {plural} (403), so {outcome}", remedy)
     return Check(name, True, "may be listed and watched" + ("" if list_at(page, "items") else "; there are none"))

@@ -12,7 +12,7 @@ from gputally.inventory import Observation
 from gputally_ingest import dumps
 from gputally_ingest_kubernetes.api import kubeconfig as kubeconfigs
 from gputally_ingest_kubernetes.api.identity import identify
-from gputally_ingest_kubernetes.facts.observation import Inventory
+from gputally_ingest_kubernetes.facts.observation import ClusterObserver
 from gputally_ingest_kubernetes.facts.saved import SavedObjects
 from gputally_ingest_kubernetes.records.kinds import NODE
 from gputally_runtime.settings import Settings, SourceSpec
@@ -29,19 +29,19 @@ def observe(spec: SourceSpec, settings: Settings) -> Observation:
     from gputally_ingest_kubernetes.api.client import connect
     from gputally_ingest_kubernetes.api.listing import list_all
 
-    inventory = Inventory(spec.name, settings)
+    observer = ClusterObserver(spec.name, settings)
     with connect(spec, settings.kubernetes.timeout_seconds) as api, _without_collections():
-        inventory.identify(identify(api))
-        for name, path in inventory.identity.paths.items():
+        observer.identify(identify(api))
+        for name, path in observer.identity.paths.items():
             try:
-                listing = list_all(api, inventory.kinds.by_name[name], path, settings.kubernetes.page_size)
+                listing = list_all(api, observer.kinds.by_name[name], path, settings.kubernetes.page_size)
             except UnreachableError as error:
                 if name == NODE:
                     raise
-                inventory.cluster.set_unreadable(name, str(error))
+                observer.cluster.set_unreadable(name, str(error))
             else:
-                inventory.cluster.replace(name, listing.records)
-        return inventory.first_observation()
+                observer.cluster.replace(name, listing.records)
+        return observer.first_observation()
 
 
 def default_source() -> SourceSpec | None:

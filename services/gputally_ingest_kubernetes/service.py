@@ -13,10 +13,10 @@ from gputally_ingest.dumps.following import follow_dumps
 from gputally_ingest.publisher import Publisher
 from gputally_ingest.service import Follower
 from gputally_ingest_kubernetes.api.client import connect
-from gputally_ingest_kubernetes.api.contact import Contact
+from gputally_ingest_kubernetes.api.freshness import Freshness
 from gputally_ingest_kubernetes.api.identity import Identity
-from gputally_ingest_kubernetes.api.watching import Changed, Confirmed, Discovery, Failed, Feed, Listed, News
-from gputally_ingest_kubernetes.facts.observation import Inventory
+from gputally_ingest_kubernetes.api.watching import Changed, Confirmed, Discovery, Failed, Listed, Update, Watcher
+from gputally_ingest_kubernetes.facts.observation import ClusterObserver
 from gputally_ingest_kubernetes.reading import observe
 from gputally_ingest_kubernetes.records.kinds import NODE
 from gputally_runtime.logs import log
@@ -29,24 +29,24 @@ def follower(spec: SourceSpec, settings: Settings) -> Follower:
     return _ClusterFollower(spec, settings).follow
 
 
-class _Inbox:
-    """From the feeds' threads to the event loop."""
+class _UpdateQueue:
+    """From the watchers' threads to the event loop."""
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._news: deque[News] = deque()
+        self._updates: deque[Update] = deque()
         self._arrived = asyncio.Event()
 
-    def tell(self, news: News) -> None:
-        self._news.append(news)
+    def put(self, update: Update) -> None:
+        self._updates.append(update)
         with suppress(RuntimeError):  # The loop has closed.
             self._loop.call_soon_threadsafe(self._arrived.set)
 
-    async def take(self) -> list[News]:
+    async def take(self) -> list[Update]:
         """One at a time while it is quiet; under load, a node that changed twice is sent once."""
         await self._arrived.wait()
         self._arrived.clear()
-        return [self._news.popleft() for _ in range(len(self._news))]
+        return [self._updates.popleft() for _ in range(len(self._updates))]
 
 
 class _ClusterFollower:
@@ -57,85 +57,85 @@ class _ClusterFollower:
 
     async def follow(self, publisher: Publisher) -> None:
         settings = self._settings.kubernetes
-        inventory = Inventory(self._spec.name, self._settings)
+        observer = ClusterObserver(self._spec.name, self._settings)
         api = await asyncio.to_thread(connect, self._spec, settings.timeout_seconds)
-        inbox, stopped = _Inbox(), threading.Event()
-        discovery = Discovery(api, inbox.tell)
+        updates, stopped = _UpdateQueue(), threading.Event()
+        discovery = Discovery(api, updates.put)
         try:
-            for kind in inventory.kinds.by_name.values():
-                feed = Feed(api, kind, discovery, settings, inbox.tell, stopped)
-                threading.Thread(target=feed.run, name=f"{self._spec.name} {kind.plural}", daemon=True).start()
-            relay = _Relay(inventory, publisher, settings.limit_seconds, self._fingerprint)
+            for kind in observer.kinds.by_name.values():
+                watcher = Watcher(api, kind, discovery, settings, updates.put, stopped)
+                threading.Thread(target=watcher.run, name=f"{self._spec.name} {kind.plural}", daemon=True).start()
+            forwarder = _Forwarder(observer, publisher, settings.limit_seconds, self._fingerprint)
             while True:
-                relay.pass_on(await inbox.take())
-                self._fingerprint = relay.published_fingerprint
+                forwarder.forward(await updates.take())
+                self._fingerprint = forwarder.published_fingerprint
         finally:
             stopped.set()
             api.close()
 
 
-class _Relay:
-    """Applies the feeds' news to the inventory, and publishes what follows from it."""
+class _Forwarder:
+    """Applies the watchers' updates to the observer, and publishes what follows from it."""
 
-    def __init__(self, inventory: Inventory, publisher: Publisher, limit: float, fingerprint: str | None) -> None:
-        self._inventory = inventory
+    def __init__(self, observer: ClusterObserver, publisher: Publisher, limit: float, fingerprint: str | None) -> None:
+        self._observer = observer
         self._publisher = publisher
         self._limit = limit
-        self._contact = Contact(list(inventory.kinds.by_name), limit)
+        self._freshness = Freshness(list(observer.kinds.by_name), limit)
         self._started = False
         self._report: SourceReport | None = None
-        self._vouched = 0.0
+        self._known_until = 0.0
         self.published_fingerprint = fingerprint
 
-    def pass_on(self, batch: list[News]) -> None:
+    def forward(self, batch: list[Update]) -> None:
         only_changes = True
-        for news in batch:
-            if isinstance(news, Changed):
-                self._inventory.cluster.put(*news)
+        for update in batch:
+            if isinstance(update, Changed):
+                self._observer.cluster.put(*update)
             else:
                 only_changes = False
-                self._note(news)
+                self._note(update)
         if only_changes:
             if self._started:
                 self._send_changes()
             return
         self._mark_unreadable()
-        vouched = self._contact.vouched()
+        known_until = self._freshness.known_until()
         if self._started:
             self._send_changes()
-        elif vouched is not None:
+        elif known_until is not None:
             self._start()
-        if vouched is not None:
-            self._beat(vouched)
+        if known_until is not None:
+            self._heartbeat(known_until)
 
-    def _note(self, news: News) -> None:
+    def _note(self, update: Update) -> None:
         now = time.monotonic()
-        if isinstance(news, Listed):
-            self._inventory.cluster.replace(news.kind, news.records)
-            self._contact.confirm(news.kind, news.at, now)
-        elif isinstance(news, Confirmed):
-            self._contact.confirm(news.kind, news.at, now)
-        elif isinstance(news, Failed):
-            self._contact.fail(news.kind, news.message, news.forbidden, now)
-            if news.kind == NODE:
-                self._publisher.failed(news.message)
-        elif isinstance(news, Identity):
-            known = self._inventory.identity.fingerprint
-            if known and news.fingerprint and known != news.fingerprint:
+        if isinstance(update, Listed):
+            self._observer.cluster.replace(update.kind, update.records)
+            self._freshness.confirm(update.kind, update.at, now)
+        elif isinstance(update, Confirmed):
+            self._freshness.confirm(update.kind, update.at, now)
+        elif isinstance(update, Failed):
+            self._freshness.fail(update.kind, update.message, update.forbidden, now)
+            if update.kind == NODE:
+                self._publisher.failed(update.message)
+        elif isinstance(update, Identity):
+            known = self._observer.identity.fingerprint
+            if known and update.fingerprint and known != update.fingerprint:
                 raise UnreachableError("another cluster now answers at its address")
-            self._inventory.identify(news)
-        elif isinstance(news, Exception):
-            raise news
+            self._observer.identify(update)
+        elif isinstance(update, Exception):
+            raise update
 
     def _mark_unreadable(self) -> None:
-        cluster, given_up = self._inventory.cluster, self._contact.given_up()
+        cluster, given_up = self._observer.cluster, self._freshness.given_up()
         for kind in given_up.keys() | cluster.unreadable.keys():
             if kind not in cluster.unreadable:
                 log.warning("cannot read", source=self._publisher.source, kind=kind, cause=given_up[kind])
             cluster.set_unreadable(kind, given_up.get(kind))
 
     def _start(self) -> None:
-        observation = self._inventory.first_observation()
+        observation = self._observer.first_observation()
         fingerprint = observation.report.fingerprint
         if self.published_fingerprint and fingerprint not in (None, self.published_fingerprint):
             # Said first, so that the new cluster's nodes never pass for changes to the old one.
@@ -147,20 +147,20 @@ class _Relay:
         gc.freeze()
 
     def _send_changes(self) -> None:
-        for name, facts in self._inventory.changed_nodes():
+        for name, facts in self._observer.changed_nodes():
             if facts is None:
                 self._publisher.remove_node(name)
             else:
                 self._publisher.put_node(facts)
-        for job_id, job in self._inventory.changed_waiting():
+        for job_id, job in self._observer.changed_waiting():
             if job is None:
                 self._publisher.remove_waiting(job_id)
             else:
                 self._publisher.put_waiting(job)
 
-    def _beat(self, vouched: float) -> None:
-        """The limit runs from the feed that was confirmed longest ago, not from now."""
-        report, left = self._inventory.report(), min(self._limit, vouched + self._limit - time.monotonic())
-        if left > 0 and (report != self._report or vouched > self._vouched + self._limit / 120):
-            self._report, self._vouched = report, vouched
+    def _heartbeat(self, known_until: float) -> None:
+        """The limit runs from the kind that was confirmed longest ago, not from now."""
+        report, left = self._observer.report(), min(self._limit, known_until + self._limit - time.monotonic())
+        if left > 0 and (report != self._report or known_until > self._known_until + self._limit / 120):
+            self._report, self._known_until = report, known_until
             self._publisher.heartbeat(report, left)

@@ -63,7 +63,8 @@ class FaultyProxy:
         self._server.shutdown()
         self._server.server_close()
 
-    def mend(self):
+    def end_fault(self):
+        assert self.faulted, "the fault never fired"
         self.fault = lambda path: None
 
     def _serve(self, request):
@@ -99,5 +100,6 @@ class FaultyProxy:
 
     def _write(self, request, data):
         if self.fault(request.path) == "stall":
+            self.faulted[urlsplit(request.path).path] += 1
             self._closed.wait()
         request.wfile.write(data)

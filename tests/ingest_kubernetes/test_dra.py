@@ -169,15 +169,18 @@ def test_a_removed_plugins_leftover_capacity_is_no_second_offer():
 
 
 def test_an_extended_resource_that_dra_serves_is_held_once():
-    served = with_status(pod("p", 1, node="a"), extendedResourceClaimStatus={"resourceClaimName": "c"})
+    status = {"resourceClaimName": "c", "requestMappings": [{"resourceName": "nvidia.com/gpu"}]}
+    served = with_status(pod("p", 1, node="a"), extendedResourceClaimStatus=status)
     counted = count(BARE, resource_slice("a", 2), claim("c", "a", ["gpu-0"]), served)
     assert (counted.states(), counted.codes) == ({"allocated": 1, "free": 1}, set())
 
 
-@pytest.mark.parametrize(("ids", "free"), [({}, 1), ({"uuid": "other"}, 1), ({"pciBusID": "0000:02:00.0"}, 2)])
-def test_a_vfio_device_without_a_pci_address_is_the_twin_of_its_namesake(ids, free):
+@pytest.mark.parametrize(
+    ("ids", "apart"), [({}, {}), ({"uuid": "other"}, {}), ({"pciBusID": "0000:02:00.0"}, {"unavailable": 1})]
+)
+def test_a_vfio_device_without_a_pci_address_is_the_twin_of_its_namesake(ids, apart):
     twins = resource_slice("a", [PARENT, device("gpu-vfio-0", "vfio", **ids)])
-    assert count(BARE, twins, NO_PODS).states() == {"free": free}
+    assert count(BARE, twins, NO_PODS).states() == {"free": 1, **apart}
 
 
 def test_a_card_counts_once_even_if_its_shared_counters_are_missing():

@@ -4,6 +4,7 @@ import json
 import signal
 import time
 from itertools import pairwise
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -12,6 +13,8 @@ from gputally_ingest_kubernetes.reading import observe
 from gputally_runtime.settings import Settings, SourceSpec
 from tests.harness import Stack, node, pod, wait_until
 from tests.ingest_kubernetes.following import Following
+
+BOTH = {"/api/v1/nodes", "/api/v1/pods"}
 
 
 def is_watch(path):
@@ -46,7 +49,7 @@ def test_an_outage_expires_the_figures_and_what_was_missed_is_caught_up(cluster,
         # A watch that was open may yet end properly, a second later.
         assert following.beats[-1][1] <= began + 1 + 3 + 0.5
         assert proxy.faulted.total() < 20 * (time.monotonic() - began), "it does not back off"
-        proxy.mend()
+        proxy.end_fault()
         following.wait_for(free=5, allocated=3)
     assert cluster.token not in json.dumps(following.failures)
 
@@ -58,8 +61,9 @@ def test_pods_failing_alone_make_usage_unknown(cluster, proxy, fault):
         following.wait_for(free=8)
         proxy.fault = lambda path: fault if "/pods" in path else None
         following.wait_for(unknown=8)
+        assert set(proxy.faulted) == {"/api/v1/pods"}
         cluster.create(pod("p", 3, node="a"))
-        proxy.mend()
+        proxy.end_fault()
         following.wait_for(free=5, allocated=3)
 
 
@@ -73,7 +77,7 @@ def test_a_watch_that_cannot_go_on_is_replaced_by_a_list(cluster, proxy, fault):
         cluster.create(pod("p", 3, node="a"))
         cluster.delete(node("b"))
         wait_until(lambda: following.counted().states() == {"free": 5, "allocated": 3})
-        proxy.mend()
+        proxy.end_fault()
         following.wait_for(free=5, allocated=3)
 
 
@@ -96,7 +100,8 @@ def test_a_position_beyond_the_end_of_a_restored_etcd_is_noticed(cluster, proxy)
     proxy.fault = lambda path: from_the_future if "limit=500" in path and "/api/v1/" in path else None
     with Following(proxy.kubeconfig) as following:
         following.wait_for(free=8)
-        proxy.mend()
+        wait_until(lambda: {urlsplit(path).path for path in proxy.requests if f"Version={10**9}" in path} >= BOTH)
+        proxy.end_fault()
         cluster.create(node("b", 2), pod("p", 3, node="a"))
         following.wait_for(free=7, allocated=3)
 
@@ -110,6 +115,28 @@ def test_another_cluster_at_the_same_address_is_read_afresh(cluster, proxy):
         following.wait_for(free=8)
         proxy.fault = lambda path: renamed if "kube-system" in path else 503 if is_watch(path) else None
         wait_until(lambda: following.has_ended)
+    assert proxy.faulted["/api/v1/namespaces/kube-system"]
+
+
+def test_the_limit_runs_from_the_moment_that_the_api_server_lost_etcd(cluster, proxy):
+    def node_watches():
+        return sum(is_watch(path) and "/nodes" in path for path in proxy.requests)
+
+    cluster.create(node("a"))
+    with Following(proxy.kubeconfig, limit_seconds=12, timeout_seconds=3) as following:
+        following.wait_for(free=8)
+        # A watch has just begun, and the server will end it on time two seconds later.
+        before = node_watches()
+        wait_until(lambda: node_watches() > before + 1)
+        cluster.signal("etcd", signal.SIGSTOP)
+        try:
+            lost, failures = time.monotonic(), len(following.failures)
+            wait_until(lambda: len(following.failures) > failures, "a list to fail")
+            assert following.beats[-1][1] <= lost + 12 + 0.5
+        finally:
+            cluster.signal("etcd", signal.SIGCONT)
+        cluster.create(pod("p", 3, node="a"))
+        following.wait_for(free=5, allocated=3)
 
 
 def test_a_restarted_api_server_is_followed_again(cluster):

@@ -78,6 +78,7 @@ def test_older_clusters_serve_a_beta_of_dra_or_none(cluster, proxy, served):
     states = {"free": 9, "allocated": 1} if served else {"free": 8}
     counted = once(proxy.kubeconfig)
     assert (counted.states(), counted.codes) == (states, set())
+    assert proxy.faulted["/apis"]
     with Following(proxy.kubeconfig) as following:
         following.wait_for(**states)
     assert {path.split("/")[3] for path in proxy.requests if "resourceslices" in path} == {served} - {None}

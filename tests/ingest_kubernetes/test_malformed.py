@@ -149,5 +149,7 @@ def test_no_damage_breaks_the_reader_or_another_node(damage):
         objects = spoiled(objects, path, value)
     counted = count(*objects, node("b", 2), NO_PODS)
     counted.observation.model_dump_json()
-    assert counted.nodes["b"].groups[0].free == 2
+    # A running pod that names no node could be on any.
+    anywhere = any("does not name its node" in finding.message for finding in counted.findings)
+    assert counted.nodes["b"].groups[0].free == (0 if anywhere else 2)
     assert "invariant_broken" not in counted.codes

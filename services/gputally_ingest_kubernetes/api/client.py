@@ -1,6 +1,7 @@
 """A small JSON client for one API server, on the official client's credentials and transport."""
 
 import json
+import re
 import socket
 import ssl
 import threading
@@ -12,10 +13,10 @@ from typing import Any, Self
 from urllib.parse import urlencode, urlsplit
 
 import urllib3
-from kubernetes.client.rest import RESTClientObject
 
 from gputally.errors import InputError, UnreachableError
 from gputally_ingest_kubernetes.api.credentials import Credentials, load_credentials
+from gputally_ingest_kubernetes.api.transport import pool_for
 from gputally_runtime.settings import SourceSpec
 
 Json = dict[str, Any]
@@ -100,9 +101,9 @@ class Api:
         """A watch's lines as they arrive. It ends quietly only if the server ended it properly."""
         with self._open("GET", path, query, None, silence, compressed=False) as response:
             rest = b""
-            pieces = response.stream(None) if getattr(response, "chunked", False) else iter(response.read1, b"")
-            for piece in pieces:
-                *whole, rest = (rest + piece).split(b"\n")
+            chunks = response.stream(None) if getattr(response, "chunked", False) else iter(response.read1, b"")
+            for chunk in chunks:
+                *whole, rest = (rest + chunk).split(b"\n")
                 yield from filter(None, whole)
             if rest.strip():
                 yield rest
@@ -123,13 +124,7 @@ class Api:
     def _load(self) -> None:
         self._loaded_at = time.monotonic()
         self._credentials = load_credentials(self._spec, self._timeout)
-        self._credentials.configuration.connection_pool_maxsize = 8
-        try:
-            self._pool: urllib3.PoolManager = RESTClientObject(self._credentials.configuration).pool_manager
-        except (ImportError, ValueError, urllib3.exceptions.HTTPError):
-            raise InputError(f"cannot use the proxy for {self.server}; a SOCKS proxy needs PySocks") from None
-        if not self._credentials.configuration.verify_ssl:
-            urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
+        self._pool = pool_for(self._credentials.configuration, self.server)
         self._suspect = False
 
     def _current(self, refused: Credentials | None = None) -> tuple[Credentials, urllib3.PoolManager]:
@@ -212,6 +207,10 @@ def _cause(error: BaseException, silence: float) -> str:
         if isinstance(link, TimeoutError):
             connecting = isinstance(error, urllib3.exceptions.ConnectTimeoutError)
             return f"no answer within {min(_CONNECT_SECONDS, silence) if connecting else silence:g} s"
+        if refusal := re.match(r"Tunnel connection failed: (\d+)", str(link)):
+            return f"the proxy answered {refusal[1]}" + (
+                ", so check its user and password" if refusal[1] == "407" else ""
+            )
         if isinstance(link, socket.gaierror):
             return "its name does not resolve"
         if isinstance(link, OSError) and link.strerror:

@@ -3,15 +3,9 @@
 The client's own messages can quote a whole `user` entry, token included, so none of them is passed on.
 """
 
-import logging
 import os
 import re
-import shutil
-import sys
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,10 +16,12 @@ from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
 
 from gputally.errors import InputError, UnreachableError
 from gputally_ingest_kubernetes.api import kubeconfig
+from gputally_ingest_kubernetes.api.exec_plugin import run_plugin
 from gputally_runtime.settings import SourceSpec
 
 _LOOPBACK = re.compile(r"https?://(localhost|127(\.\d+){3}|\[::1\])(:\d+)?(/|$)")
-_TIMED_OUT = (124, 137, -9)
+_NO_HOST = "host.invalid"
+"""An empty list of exceptions would make the client read NO_PROXY."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,29 +52,31 @@ def load_credentials(spec: SourceSpec, timeout: float) -> Credentials:
     user = kubeconfig.entry(trees, "user", context.get("user")) or {}
     where = os.pathsep.join(map(str, paths))
     configuration = Configuration()
-    with _complaints() as complaints:
-        try:
-            merger = KubeConfigMerger(where)
-            if "exec" in user:
-                _limit_plugin(merger.config["users"].get_with_name(context["user"]), timeout)
-            # An OIDC provider may replace its refresh token, which kubectl then needs too.
-            persist = merger.save_changes if "auth-provider" in user and "exec" not in user else None
-            loader = KubeConfigLoader(merger.config, name, config_base_path=None, config_persister=persist)
-            loader.load_and_set(configuration)
-        except Exception as error:
-            raise InputError(f"cannot use the context {name!r} of the kubeconfig {where}: {_fault(error)}") from None
-    if complaints:
-        raise UnreachableError(_plugin_failure(user.get("exec") or {}, complaints[0], timeout))
-    cluster = kubeconfig.entry(trees, "cluster", context.get("cluster")) or {}
-    if not cluster.get("proxy-url") and _LOOPBACK.match(configuration.host):
-        configuration.proxy = None  # As kubectl does, whatever HTTPS_PROXY says.
-    # The client's hook would run the plugin for every request in a token's last five minutes.
+    try:
+        merger = KubeConfigMerger(where)
+        cluster = merger.config["clusters"].get_with_name(context["cluster"]).value["cluster"]
+        _drop_empty(cluster)
+        named = merger.config["users"].get_with_name(context["user"]) if user else None
+        expires = _prepare(named.value["user"], cluster, Path(named.path).absolute().parent, timeout) if named else None
+        # An OIDC provider may replace its refresh token, which kubectl then needs too.
+        persist = merger.save_changes if "auth-provider" in user and not user.get("exec") else None
+        loader = KubeConfigLoader(merger.config, name, config_base_path=None, config_persister=persist)
+        loader.load_and_set(configuration)
+    except UnreachableError:
+        raise
+    except Exception as error:
+        raise InputError(f"cannot use the context {name!r} of the kubeconfig {where}: {_fault(error)}") from None
+    # As in kubectl, NO_PROXY does not apply to a proxy-url, and HTTPS_PROXY does not apply to loopback.
+    if cluster.get("proxy-url"):
+        configuration.no_proxy = _NO_HOST
+    elif _LOOPBACK.match(configuration.host):
+        configuration.proxy = None
+    # Credentials are renewed by loading them again, so that no request waits for the client's own hook.
     configuration.refresh_api_key_hook = None
-    expiry = getattr(loader, "expiry", None)
     impersonation = [("Impersonate-User", str(user["as"]))] if user.get("as") else []
     impersonation += [("Impersonate-Group", str(group)) for group in user.get("as-groups") or ()]
     namespace = str(context.get("namespace") or "default")
-    return Credentials(configuration, name, namespace, expiry.timestamp() if expiry else None, impersonation)
+    return Credentials(configuration, name, namespace, expires, impersonation)
 
 
 def _of_service_account() -> Credentials:
@@ -90,34 +88,23 @@ def _of_service_account() -> Credentials:
     return Credentials(configuration)
 
 
-def _limit_plugin(user: Any, timeout: float) -> None:
-    """The client waits for a plugin for ever. At a terminal that is right, since a person may be signing in."""
-    plugin = user.value["user"]["exec"]
-    if "/" in plugin["command"]:
-        plugin["command"] = str(Path(user.path).absolute().parent / plugin["command"])
-    if not sys.stdout.isatty() and shutil.which(plugin["command"]) and (limiter := shutil.which("timeout")):
-        plugin["args"] = ["-s", "KILL", f"{max(1, round(timeout))}", plugin["command"], *(plugin.get("args") or ())]
-        plugin["command"] = limiter
+def _prepare(user: dict[str, Any], cluster: dict[str, Any], directory: Path, timeout: float) -> float | None:
+    """Changes the user entry so that the client reads it as kubectl does. Returns when its credentials expire."""
+    _drop_empty(user)
+    if "tokenFile" in user and "auth-provider" not in user and (directory / user["tokenFile"]).is_file():
+        user.pop("token", None)
+    plugin = user.pop("exec", None)
+    if plugin is None or "token" in user or "tokenFile" in user:
+        return None
+    issued = run_plugin(plugin, cluster, directory, timeout)
+    user.update(issued.user)
+    return issued.expires
 
 
-@contextmanager
-def _complaints() -> Iterator[list[str]]:
-    """The client only logs a plugin's failure, on the root logger, and then goes on without credentials."""
-    heard: list[str] = []
-    thread, root, quiet = threading.get_ident(), logging.getLogger(), logging.NullHandler()
-
-    def keep(record: logging.LogRecord) -> bool:
-        if record.thread == thread:
-            heard.append(record.getMessage())
-        return record.thread != thread
-
-    root.addFilter(keep)
-    root.addHandler(quiet)
-    try:
-        yield heard
-    finally:
-        root.removeHandler(quiet)
-        root.removeFilter(keep)
+def _drop_empty(entry: dict[str, Any]) -> None:
+    """The client takes an empty field for a value, such as an empty authority in place of the file beside it."""
+    for key in [key for key, value in entry.items() if value in ("", None)]:
+        del entry[key]
 
 
 def _fault(error: Exception) -> str:
@@ -126,16 +113,3 @@ def _fault(error: Exception) -> str:
     if str(error).startswith("File does not exist: "):
         return f"{str(error).removeprefix('File does not exist: ')} does not exist"
     return "its cluster or user is malformed; try it with `kubectl get nodes`"
-
-
-def _plugin_failure(plugin: dict[str, Any], complaint: str, timeout: float) -> str:
-    status = re.match(r"exec: process returned (-?\d+)", complaint)
-    if status and int(status[1]) in _TIMED_OUT:
-        what = f"did not finish within {timeout:g} s"
-    elif status:
-        what = f"exited with status {status[1]}"
-    elif complaint.startswith(("[Errno 2]", "[Errno 13]")):
-        what = "is not installed, or not on PATH"
-    else:
-        what = "printed no valid ExecCredential"
-    return f"the credential plugin {plugin.get('command')} {what}; run `kubectl get nodes` to see what it says"

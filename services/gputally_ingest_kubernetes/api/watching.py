@@ -1,7 +1,8 @@
 """The list-then-watch loop, the same for every kind. Each runs in its own thread, because the client blocks.
 
 A quiet watch and a dead one look alike. So each watch is short, and it is the server's ending it on time that proves
-that nothing was missed.
+that nothing was missed. A server that has lost etcd still ends its watches, so the nodes' watch counts only once a
+list, which needs etcd, has followed it.
 """
 
 import threading
@@ -38,7 +39,7 @@ class Changed(NamedTuple):
 
 
 class Confirmed(NamedTuple):
-    """Every change until `at`, on the monotonic clock, has been told."""
+    """Every change until `at`, on the monotonic clock, has been sent."""
 
     kind: str
     at: float
@@ -50,7 +51,7 @@ class Failed(NamedTuple):
     forbidden: bool
 
 
-News = Identity | Listed | Changed | Confirmed | Failed | Exception
+Update = Identity | Listed | Changed | Confirmed | Failed | Exception
 
 
 class _Event(msgspec.Struct, gc=False):
@@ -71,11 +72,11 @@ _BOOKMARK = msgspec.json.Decoder(_Bookmark)
 
 
 class Discovery:
-    """The cluster's identity, read once for all of its feeds."""
+    """The cluster's identity, read once for all of its watchers."""
 
-    def __init__(self, api: Api, tell: Callable[[News], None]) -> None:
+    def __init__(self, api: Api, emit: Callable[[Update], None]) -> None:
         self._api = api
-        self._tell = tell
+        self._emit = emit
         self._lock = threading.Lock()
         self._latest: tuple[float, Identity] | None = None
 
@@ -85,31 +86,32 @@ class Discovery:
         with self._lock:
             if not self._latest or self._latest[0] < moment:
                 self._latest = time.monotonic(), identify(self._api)
-                self._tell(self._latest[1])
+                self._emit(self._latest[1])
             return self._latest[1]
 
 
-class Feed:
+class Watcher:
     def __init__(
         self,
         api: Api,
         kind: Kind,
         discovery: Discovery,
         settings: KubernetesSettings,
-        tell: Callable[[News], None],
+        emit: Callable[[Update], None],
         stopped: threading.Event,
     ) -> None:
         self._api = api
         self._kind = kind
         self._discovery = discovery
         self._settings = settings
-        self._tell = tell
+        self._emit = emit
         self._stopped = stopped
         self._window = max(1, int(settings.limit_seconds / 6))
         self._path: str | None = None
         self._version: str | None = None
         """Where to watch from; None until listed."""
         self._failed_at: float | None = None
+        self._watched_until: float | None = None
         self._caught_up = False
         self._silent = False
         """The last watch brought not even a bookmark."""
@@ -122,10 +124,10 @@ class Feed:
             except GputallyError as error:
                 refusal = error if isinstance(error, ApiError) else None
                 self._failed_at, self._caught_up = time.monotonic(), False
-                self._tell(Failed(self._kind.name, str(error), bool(refusal and refusal.status == 403)))
+                self._emit(Failed(self._kind.name, str(error), bool(refusal and refusal.status == 403)))
                 self._stopped.wait(max(self._backoff.next(), (refusal and refusal.retry_after) or 0))
             except Exception as error:
-                self._tell(error)
+                self._emit(error)
                 return
 
     def _round(self) -> None:
@@ -136,7 +138,7 @@ class Feed:
             self._path, self._version = path, None
         if path is None:
             self._failed_at = None
-            self._tell(Listed(self._kind.name, {}, time.monotonic() + self._window))
+            self._emit(Listed(self._kind.name, {}, time.monotonic() + self._window))
             self._stopped.wait(self._window)
             return
         doubtful = self._caught_up and (self._silent or self._kind.name == NODE)
@@ -147,7 +149,7 @@ class Feed:
             started = time.monotonic()
             listing = list_all(self._api, self._kind, path, self._settings.page_size)
             self._version, self._caught_up = listing.version, False
-            self._tell(Listed(self._kind.name, listing.records, started))
+            self._emit(Listed(self._kind.name, listing.records, started))
             del listing
         try:
             self._watch(path)
@@ -164,9 +166,11 @@ class Feed:
         asked = time.monotonic()
         newest = read_page(self._api, self._kind, path, {"limit": 1}).version
         if newest == version:
-            self._tell(Confirmed(self._kind.name, asked))
+            self._emit(Confirmed(self._kind.name, asked))
         elif newest.isdecimal() and version.isdecimal() and int(newest) < int(version):
             self._version = None
+        elif self._watched_until is not None:
+            self._emit(Confirmed(self._kind.name, self._watched_until))
 
     def _watch(self, path: str) -> None:
         name = self._kind.name
@@ -190,7 +194,9 @@ class Feed:
         if lasted < 0.5 and not heard:
             raise UnreachableError(f"the API server {self._api.server} ends each watch of {self._kind.plural} at once")
         # Not the present: this process may itself have been paused since the server hung up.
-        self._tell(Confirmed(name, started + seconds if lasted >= 0.9 * seconds else started))
+        self._watched_until = started + seconds if lasted >= 0.9 * seconds else started
+        if name != NODE:
+            self._emit(Confirmed(name, self._watched_until))
         self._caught_up, self._silent = True, not heard
         self._backoff.reset()
         self._stopped.wait(max(0, 0.1 - lasted))
@@ -216,4 +222,4 @@ class Feed:
             self._version = None
             raise UnreachableError(f"the watch of {self._kind.plural} brought an object without a name")
         self._version = version or self._version
-        self._tell(Changed(self._kind.name, key, None if event.type == "DELETED" else record))
+        self._emit(Changed(self._kind.name, key, None if event.type == "DELETED" else record))

@@ -1,4 +1,4 @@
-"""The label schemes that name a node's GPU model, memory and count."""
+"""Reads a node's GPU model, memory and count from its labels."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -7,50 +7,16 @@ from typing import NamedTuple
 
 from gputally.base import UNKNOWN_MODEL, UnitType
 from gputally_core.catalogue.models import Catalogue
+from gputally_core.label_schemes import GFD, INFORMAL_LABELS, INSTANCE_TYPE_LABELS, MODEL_LABELS, SCHEMES, Scheme
 from gputally_ingest_kubernetes.settings import KubernetesSettings
 
 Labels = Mapping[str, str]
-
-
-class Scheme(NamedTuple):
-    model: str
-    memory: str | None = None
-    cards: str | None = None
-    vendor: str | None = None
-    """None if the label can name any vendor's card."""
-    memory_mib: int = 1
-    """The MiB in one unit of the memory label."""
 
 
 class Card(NamedTuple):
     type: UnitType
     product: str | None = None
 
-
-GFD = Scheme("nvidia.com/gpu.product", "nvidia.com/gpu.memory", "nvidia.com/gpu.count", "nvidia")
-_KARPENTER = ("karpenter.k8s.aws", "eks.amazonaws.com")
-_SCHEMES = (
-    GFD,
-    Scheme("amd.com/gpu.product-name", vendor="amd"),
-    Scheme("beta.amd.com/gpu.product-name", vendor="amd"),
-    Scheme("gpu.intel.com/product", cards="gpu.intel.com/device.count", vendor="intel"),
-    Scheme("habana.ai/product.name", vendor="intel"),
-    Scheme("gpu.nvidia.com/class", "gpu.nvidia.com/vram", "gpu.nvidia.com/count", "nvidia", 1000),
-    Scheme("gpu.nvidia.com/model", "gpu.nvidia.com/vram", "gpu.nvidia.com/count", "nvidia", 1000),
-    Scheme("cloud.google.com/gke-accelerator", cards="cloud.google.com/gke-accelerator-count"),
-    Scheme("cloud.google.com/gke-tpu-accelerator", vendor="google"),
-    *(Scheme(f"{at}/instance-gpu-name", f"{at}/instance-gpu-memory", f"{at}/instance-gpu-count") for at in _KARPENTER),
-    *(Scheme(f"{domain}/instance-accelerator-name") for domain in _KARPENTER),
-    Scheme("karpenter.azure.com/sku-gpu-name", cards="karpenter.azure.com/sku-gpu-count"),
-    Scheme("nebius.com/gpu-name"),
-    Scheme("doks.digitalocean.com/gpu-model"),
-    Scheme("skypilot.co/accelerator"),
-    Scheme("k8s.amazonaws.com/accelerator"),
-)
-# Sites put anything in these, so they count only where they name a model of the catalogue.
-_LOOSE = ("accelerator", "gpu-type", "gpu-model")
-MODEL_LABELS = (*(scheme.model for scheme in _SCHEMES), *_LOOSE)
-INSTANCE_TYPE_LABELS = ("node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type")
 
 _PRESENCE = re.compile(
     r"nvidia\.com/gpu\.present|kubernetes\.azure\.com/accelerator|feature\.node\.kubernetes\.io/amd-gpu"
@@ -90,7 +56,7 @@ def amd_label(labels: Labels, name: str) -> str | None:
 class Schemes:
     def __init__(self, settings: KubernetesSettings, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
-        self._schemes = (*map(Scheme, settings.model_labels), *_SCHEMES)
+        self._schemes = (*map(Scheme, settings.model_labels), *SCHEMES)
         self._named = {*settings.model_labels, *MODEL_LABELS, *INSTANCE_TYPE_LABELS}
         self.bears_on_gpus = lru_cache(maxsize=4096)(self._bears_on_gpus)
 
@@ -148,7 +114,7 @@ class Schemes:
                 yield self._identify(product, None, "amd", vendor)
             if known := self._catalogue.by_device_id(amd_label(labels, "device-id") or ""):
                 yield Card(known)
-        for product in filter(None, map(labels.get, _LOOSE)):
+        for product in filter(None, map(labels.get, INFORMAL_LABELS)):
             if self._catalogue.knows((loose := self._catalogue.identify(product)).model):
                 yield Card(loose, product)
         if machine := self._catalogue.by_instance_type(instance_type(labels)):

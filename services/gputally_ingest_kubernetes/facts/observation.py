@@ -16,7 +16,7 @@ from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings import Settings
 
 
-class Inventory:
+class ClusterObserver:
     def __init__(self, source: str, settings: Settings) -> None:
         self.source = source
         self.kinds = Kinds(settings.kubernetes, load_catalogue(settings))

@@ -12,7 +12,7 @@ from gputally_ingest_kubernetes.records.types import NodeRecord
 def count_once(
     name: str, node: NodeRecord, plugin: list[Device], dra: DraView, requested: Collection[str]
 ) -> tuple[list[Device], int | None, list[Finding]]:
-    """The node's devices, cards and findings. Claims on DRA twins are rewritten, in `dra.held`, to the plugin's units.
+    """The node's devices, cards and findings. In `dra.held`, claims on the same cards become the plugin's units.
 
     Nothing says which cards the plugin has handed out, so a claim is taken to hold another one.
     """

@@ -12,7 +12,7 @@ from gputally.errors import InputError
 from gputally.inventory import Observation
 from gputally_ingest_kubernetes.api.identity import Identity, minor_version
 from gputally_ingest_kubernetes.facts.findings import SAVE
-from gputally_ingest_kubernetes.facts.observation import Inventory
+from gputally_ingest_kubernetes.facts.observation import ClusterObserver
 from gputally_ingest_kubernetes.objects.malformed import list_at, mapping_at, text_at, value_at
 from gputally_ingest_kubernetes.records.kinds import CLAIM, CLASS, NODE, POD, SLICE, Kind, Read
 from gputally_ingest_kubernetes.records.types import PodRecord, Record, moment
@@ -28,7 +28,7 @@ _CORE_GROUPS = ("", "resource.k8s.io")
 
 class SavedObjects:
     def __init__(self, source: str, settings: Settings) -> None:
-        self._inventory = Inventory(source, settings)
+        self._observer = ClusterObserver(source, settings)
         self._seen: set[str] = set()
         self._versions: dict[tuple[str, str], int] = {}
         self._api_versions: set[str] = set()
@@ -37,7 +37,7 @@ class SavedObjects:
         self._count = 0
 
     def read(self, objects: Iterable[dict[str, Any]]) -> Observation:
-        inventory, cluster = self._inventory, self._inventory.cluster
+        observer, cluster = self._observer, self._observer.cluster
         cluster.from_dump = True
         for each in objects:
             self._add(each)
@@ -47,11 +47,11 @@ class SavedObjects:
         for kind in {NODE, POD, SLICE, CLAIM, CLASS} - self._seen:
             cluster.set_unreadable(kind, "not in the dump")
             cluster.partial.pop(kind, None)
-        inventory.identify(Identity(version=self._kubelet, api_versions=sorted(self._api_versions)))
-        return inventory.first_observation(self._latest)
+        observer.identify(Identity(version=self._kubelet, api_versions=sorted(self._api_versions)))
+        return observer.first_observation(self._latest)
 
     def _add(self, given: dict[str, Any]) -> None:
-        cluster = self._inventory.cluster
+        cluster = self._observer.cluster
         name, api_version = text_at(given, "kind") or _guess_kind(given), text_at(given, "apiVersion")
         self._count += 1
         if name == "Error":
@@ -59,7 +59,7 @@ class SavedObjects:
             return
         if not name:
             cluster.unplaced.file("unknown", f"object {self._count}", Record(fault="it has no kind"), True)
-        kind = self._inventory.kinds.by_name.get(name.removesuffix("List"))
+        kind = self._observer.kinds.by_name.get(name.removesuffix("List"))
         # Other projects have kinds of these names too, such as Longhorn's and Cilium's Node.
         if kind is None or api_version.rpartition("/")[0] not in _CORE_GROUPS:
             return
@@ -84,12 +84,12 @@ class SavedObjects:
         """kubectl prints what it did get, so an error beside the data means that some objects are missing."""
         if "doesn't have a resource type" in line:
             return
-        kinds = self._inventory.kinds.by_name
+        kinds = self._observer.kinds.by_name
         named = [name for name, kind in kinds.items() if re.search(rf"(?<![\w-]){kind.plural}(?![\w-])", line)]
         if named or not re.search(r'resource "\w+"', line):
             # The line itself may name a user.
             cause = "kubectl was refused" if "forbidden" in line.lower() else "kubectl printed an error"
-            self._inventory.cluster.partial |= dict.fromkeys(named or [POD], f"{cause} while it was saved")
+            self._observer.cluster.partial |= dict.fromkeys(named or [POD], f"{cause} while it was saved")
 
     def _is_newest(self, kind: str, key: str, version: str) -> bool:
         """Files that were saved at different moments may each hold the object."""

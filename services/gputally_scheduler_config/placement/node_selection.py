@@ -4,15 +4,10 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from gputally.facts import Device
+from gputally_core.label_schemes import INSTANCE_TYPE_LABELS, MEMORY_LABELS, SHARING_LABELS
+from gputally_core.wording import listed
 from gputally_scheduler_config.documents import Document
-from gputally_scheduler_config.placement.label_schemes import (
-    HOSTNAME,
-    INSTANCE_TYPE_KEYS,
-    MEMORY_KEYS,
-    SHARING_KEYS,
-    guessed_requirement,
-    model_keys,
-)
+from gputally_scheduler_config.placement.model_labels import HOSTNAME, guessed_requirement, model_keys
 from gputally_scheduler_config.placement.target import Offer, Target
 
 _NAME = "metadata.name"
@@ -33,6 +28,11 @@ def node_selection(target: Target, site_keys: Sequence[str]) -> tuple[Document, 
     notes = []
     if any(key in (HOSTNAME, _NAME) for term in terms for key, _ in term):
         notes.append("No label tells some of these nodes from others, so the selector names them, and no new node.")
+    if both := sorted({offer.facts.name for offer in target.right} & {offer.facts.name for offer in target.wrong}):
+        notes.append(
+            f"On {listed(both)} the pod may get another model, since one resource holds several. "
+            "Under HAMi, add the annotation nvidia.com/use-gputype."
+        )
     return _spec_fields(_merged(terms)), notes
 
 
@@ -41,10 +41,10 @@ def machine_selection(target: Target) -> list[_Test]:
     if not (machine_type := target.wanted.shape.machine_type):
         return []
     for facts in target.inventory.facts:
-        for key in INSTANCE_TYPE_KEYS:
+        for key in INSTANCE_TYPE_LABELS:
             if facts.labels.get(key, "").lower() == machine_type.lower():
                 return [(key, facts.labels[key])]
-    return [(INSTANCE_TYPE_KEYS[0], machine_type)]
+    return [(INSTANCE_TYPE_LABELS[0], machine_type)]
 
 
 def _labels(offer: Offer) -> dict[str, str]:
@@ -57,7 +57,7 @@ def _passes(labels: Mapping[str, str], term: Sequence[_Test]) -> bool:
 
 def _term(target: Target, offer: Offer, wrong: list[dict[str, str]], site_keys: Sequence[str]) -> tuple[_Test, ...]:
     labels = _labels(offer)
-    typed = [key for key in INSTANCE_TYPE_KEYS if key in labels][:1]
+    typed = [key for key in INSTANCE_TYPE_LABELS if key in labels][:1]
     itself = HOSTNAME if HOSTNAME in labels else _NAME
     naming = model_keys(labels, site_keys)
     keys = typed[:] if target.wanted.shape.machine_type else []
@@ -66,7 +66,7 @@ def _term(target: Target, offer: Offer, wrong: list[dict[str, str]], site_keys: 
         keys += _hardware_keys(target, offer.devices[0], labels, naming) or typed or [itself]
     term: list[_Test] = [(key, labels[key]) for key in dict.fromkeys(keys)]
 
-    choices = [*SHARING_KEYS, *naming, *MEMORY_KEYS, *typed]
+    choices = [*SHARING_LABELS, *naming, *MEMORY_LABELS, *typed]
     while wrong := [each for each in wrong if _passes(each, term)]:
         excluded = {key: sum(each.get(key) != labels.get(key) for each in wrong) for key in choices}
         key = max(choices, key=excluded.__getitem__)
@@ -81,7 +81,7 @@ def _hardware_keys(target: Target, device: Device, labels: Mapping[str, str], na
     exact = [key for key, unit in named.items() if (unit.model, unit.memory_gb) == (device.model, device.memory_gb)]
     keys = (exact or [key for key, unit in named.items() if unit.model == device.model] or naming)[:1]
     if not exact and (any(option.memory_gb for option in target.wanted.options) or target.wanted.shape.min_gpu_memory):
-        keys += [key for key in (*MEMORY_KEYS, *INSTANCE_TYPE_KEYS) if key in labels][:1]
+        keys += [key for key in (*MEMORY_LABELS, *INSTANCE_TYPE_LABELS) if key in labels][:1]
     return keys
 
 

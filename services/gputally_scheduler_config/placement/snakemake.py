@@ -9,16 +9,16 @@ from collections import Counter
 from gputally import quantities
 from gputally.errors import InputError
 from gputally.fit import JobShape
+from gputally_core.label_schemes import INSTANCE_TYPE_LABELS
 from gputally_core.wording import counted, listed
 from gputally_scheduler_config.documents import Document, to_yaml
 from gputally_scheduler_config.placement.description import Description
 from gputally_scheduler_config.placement.job import Job
-from gputally_scheduler_config.placement.label_schemes import INSTANCE_TYPE_KEYS
 from gputally_scheduler_config.placement.node_selection import machine_selection
 from gputally_scheduler_config.placement.target import Offer, Target
 from gputally_scheduler_config.placement.tolerations import tolerated
 
-_INSTANCE_TYPE = INSTANCE_TYPE_KEYS[0]
+_INSTANCE_TYPE = INSTANCE_TYPE_LABELS[0]
 # The plugin requests this share of the threads, and Snakemake gives a rule this much memory by default.
 _CPU_SHARE, _DEFAULT_MEM_MB = 0.95, 1000
 

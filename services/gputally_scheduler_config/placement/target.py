@@ -55,7 +55,8 @@ class Offer(NamedTuple):
 
     @property
     def units(self) -> int:
-        return sum(device.count for device in self.devices)
+        """The most that one job could get."""
+        return _most_for_one_job(self.devices)
 
     @property
     def idle(self) -> int:
@@ -148,6 +149,15 @@ def aim(
         if node.facts and wanted.matches_machine(node.facts.instance_type)
         if (devices := [d for d in node.facts.devices if channel.reaches(d) and not wanted.matches(d)])
     ]
+    # The scheduler would bind the pod to these too, and there it would fail or get the wrong model.
+    several = {offer.facts.name for offer in wrong}
+    unsafe = [
+        offer
+        for offer in right
+        if offer.facts.name in several or (offer.units < job.gpus and any(d.most_per_job for d in offer.devices))
+    ]
+    if unsafe and any(offer.units >= job.gpus and offer not in unsafe for offer in right):
+        right, wrong = [offer for offer in right if offer not in unsafe], wrong + unsafe
     return Target(inventory, wanted, catalogue, vendor, channel, right, wrong, list(by_channel), fit, smallest_job)
 
 
@@ -168,6 +178,10 @@ def _by_channel(devices: Iterable[Device]) -> dict[Channel, list[Device]]:
     return found
 
 
+def _most_for_one_job(devices: Iterable[Device]) -> int:
+    return sum(min(device.count, device.most_per_job or device.count) for device in devices)
+
+
 def check_vendor(inventories: list[Inventory], wanted: Wanted, catalogue: Catalogue) -> None:
     if not (vendor := (wanted.shape.vendor or "").lower()):
         return
@@ -186,9 +200,14 @@ def check_size(inventories: list[Inventory], wanted: Wanted) -> None:
 
     def largest(kind: str | None) -> int:
         channels = (_by_channel(d for d in facts.devices if kind in (None, d.kind)) for facts in nodes)
-        return max((sum(d.count for d in devices) for each in channels for devices in each.values()), default=0)
+        return max((_most_for_one_job(devices) for each in channels for devices in each.values()), default=0)
 
     if 0 < (most := largest(wanted.kind) or largest(None)) < shape.gpus:
+        if wanted.kind == "fractional" and any(device.most_per_job for facts in nodes for device in facts.devices):
+            raise InputError(
+                f"{shape.gpus:,} shares are asked for, but no node gives one job more than {most:,}. "
+                "Ask for fewer shares, or for whole GPUs"
+            )
         where = f"a {shape.machine_type} node has" if shape.machine_type else "the largest node known has"
         if inventories[0].source.type == "htcondor":
             advice = "A job cannot span machines: split the work into several jobs"
