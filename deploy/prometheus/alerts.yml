@@ -18,7 +18,7 @@ groups:
           severity: warning
         annotations:
           summary: "Part of {{ $labels.source }} cannot be read"
-          description: "`gputally status --findings` says which part, and how to mend it."
+          description: "`gputally status --findings` says which part, and how to fix it."
 
       - alert: GputallyOvercommitted
         expr: max by (source) (gputally_findings{code="overcommitted"}) > 0
@@ -38,6 +38,24 @@ groups:
           summary: "{{ $labels.source }}: GPUs are unhealthy, in {{ $value }} place(s)"
           description: /v1/findings?code=unhealthy_devices names the nodes.
 
+      - alert: GputallyGpusMissing
+        expr: max by (source) (gputally_findings{code="gpus_missing"}) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.source }}: {{ $value }} node(s) have lost GPUs"
+          description: /v1/findings?code=gpus_missing names the nodes, and how many GPUs they had.
+
+      - alert: GputallyNodeDown
+        expr: max by (source) (gputally_findings{code="node_down"}) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.source }}: {{ $value }} GPU node(s) are down"
+          description: /v1/findings?code=node_down names the nodes.
+
       - alert: GputallyPhantomBackfill
         expr: max by (source) (gputally_findings{code="phantom_backfill"}) > 0
         for: 30m
@@ -53,7 +71,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.source }}: {{ $value }} job(s) wait for want of GPUs (model {{ $labels.model }})"
+          summary: "{{ $labels.source }}: {{ $value }} job(s) wait because too few GPUs are free (model {{ $labels.model }})"
           description: /v1/demand gives their shapes, and `gputally fit` says why one cannot start.
 
   - name: gputally-services

@@ -31,7 +31,7 @@ tests:
           - exp_labels: {source: prod, severity: warning}
             exp_annotations:
               summary: Part of prod cannot be read
-              description: "`gputally status --findings` says which part, and how to mend it."
+              description: "`gputally status --findings` says which part, and how to fix it."
 
   - name: each finding raises its own alert, and replicas are not added
     input_series:
@@ -66,6 +66,31 @@ tests:
               summary: "pool: backfill slots offer GPUs that are not idle, on 1 machine(s)"
               description: /v1/findings?code=phantom_backfill names the machines.
 
+  - name: lost GPUs and a dead node raise alerts, and a reboot does not
+    input_series:
+      - {series: 'gputally_findings{instance="a", source="prod", code="gpus_missing"}', values: 1x20}
+      - {series: 'gputally_findings{instance="a", source="prod", code="node_down"}', values: 2x20}
+      - {series: 'gputally_findings{instance="b", source="prod", code="node_down"}', values: 2x20}
+      - {series: 'gputally_findings{instance="a", source="lab", code="gpus_missing"}', values: 1x5 stale}
+      - {series: 'gputally_findings{instance="a", source="lab", code="node_down"}', values: 1x5 stale}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: GputallyGpusMissing, exp_alerts: []}
+      - eval_time: 10m
+        alertname: GputallyGpusMissing
+        exp_alerts:
+          - exp_labels: {source: prod, severity: warning}
+            exp_annotations:
+              summary: "prod: 1 node(s) have lost GPUs"
+              description: /v1/findings?code=gpus_missing names the nodes, and how many GPUs they had.
+      - {eval_time: 9m, alertname: GputallyNodeDown, exp_alerts: []}
+      - eval_time: 10m
+        alertname: GputallyNodeDown
+        exp_alerts:
+          - exp_labels: {source: prod, severity: warning}
+            exp_annotations:
+              summary: "prod: 2 GPU node(s) are down"
+              description: /v1/findings?code=node_down names the nodes.
+
   - name: only jobs that lack GPUs for an hour raise an alert
     input_series:
       - {series: 'gputally_waiting_jobs_short_of_gpus{source="prod", model="H100", kind="whole"}', values: 4x70}
@@ -78,7 +103,7 @@ tests:
         exp_alerts:
           - exp_labels: {source: prod, model: H100, kind: whole, severity: warning}
             exp_annotations:
-              summary: "prod: 4 job(s) wait for want of GPUs (model H100)"
+              summary: "prod: 4 job(s) wait because too few GPUs are free (model H100)"
               description: /v1/demand gives their shapes, and `gputally fit` says why one cannot start.
 
   - name: silence begins when the last connected replica goes

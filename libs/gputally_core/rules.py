@@ -49,6 +49,9 @@ class Rules(Section):
         1800, gt=0, description="A silent machine turns from `unknown` to `unavailable` after this long"
     )
     retire_after_seconds: float = Field(86400, gt=0, description="A silent machine is dropped after this long")
+    missing_gpus_seconds: float = Field(
+        7 * 86400, gt=0, description="A node that has had fewer GPUs for this long no longer raises `gpus_missing`"
+    )
     machines: list[MachineRule] = Field(
         [], description="Nodes to exclude or give an owner class: `{pattern, source, reason, exclude, owner_class}`"
     )

@@ -1,5 +1,6 @@
 """Findings that follow from one node's facts. Where the facts contradict each other, these keep the raw figures."""
 
+import re
 from collections.abc import Iterator
 
 from pydantic import JsonValue
@@ -13,6 +14,11 @@ from gputally_core.traits import Traits
 from gputally_core.wording import counted, listed
 
 _MOST_NAMES = 20
+_NOT_READY = re.compile(r"node\.kubernetes\.io/(not-ready|unreachable)")
+_COMING_OR_GOING = re.compile(
+    r"ToBeDeletedByClusterAutoscaler|karpenter\.sh/.*|.*/(uninitialized|impending-node-termination)"
+    r"|aws-node-termination-handler/.*"
+)
 _MODEL_LABELS = {
     "amd": "amd.com/gpu.product-name",
     "intel": "gpu.intel.com/product",
@@ -22,6 +28,7 @@ _MODEL_LABELS = {
 
 def find(traits: Traits, facts: NodeFacts, uses: list[DeviceUse], rules: Rules) -> Iterator[Finding]:
     yield from _unknown_model(traits, facts)
+    yield from _node_down(facts, uses)
     if facts.silent_since:
         yield Finding(
             code="machine_missing",
@@ -75,6 +82,28 @@ def _unknown_model(traits: Traits, facts: NodeFacts) -> Iterator[Finding]:
         remedy=traits.unknown_model_remedy.format(node=facts.name, label=label),
         evidence={"devices": [device.id for device in nameless[:_MOST_NAMES]], "instance_type": facts.instance_type},
     )
+
+
+def _node_down(facts: NodeFacts, uses: list[DeviceUse]) -> Iterator[Finding]:
+    if not (facts.blocked or facts.silent_since):
+        return
+    taints = [taint.key for taint in facts.taints if taint.sort == "blocking"]
+    if any("missing" in use.unavailable or "absent" in use.unavailable for use in uses):
+        state = "has stopped reporting"
+    elif facts.blocked == "not_ready" or any(map(_NOT_READY.fullmatch, taints)):
+        state = "is not Ready"
+    else:
+        return
+    units = sum(device.count for device in facts.devices if device.counted)
+    # A node that an autoscaler is adding has no GPUs yet, and one that it is removing says so by a taint.
+    if units and not any(map(_COMING_OR_GOING.fullmatch, taints)):
+        yield Finding(
+            code="node_down",
+            severity="warning",
+            message=f"{facts.name} {state}, so no new job can use its {counted(units, 'GPU')}",
+            remedy="Check that the machine is up, that its scheduler's agent is running, and its network.",
+            evidence={"units": units},
+        )
 
 
 def _unhealthy(facts: NodeFacts, uses: list[DeviceUse]) -> Iterator[Finding]:

@@ -10,6 +10,7 @@ from gputally.digests import DigestSet
 from gputally.facts import NodeFacts
 from gputally.findings import Finding, FindingChanged
 from gputally.inventory import NodeObserved, SourceReport, WaitingObserved
+from gputally_accounting.sources.missing_gpus import MissingGpus
 from gputally_accounting.sources.saved_state import Key, SavedState
 from gputally_accounting.store import Recorder
 from gputally_core.states.tally import tally
@@ -46,11 +47,13 @@ class SourceInventory:
         """What the ingest vouches for, with the (epoch, sequence) that last told of it."""
         self._reported_jobs: dict[str, tuple[int, int]] = {}
         self._silent: dict[str, _Silent] = {}
+        self._missing_gpus = MissingGpus(saved, settings.rules)
         self._report = SourceReport()
 
     def restore(self, entries: Mapping[Key, Any], report: SourceReport, at: datetime) -> None:
         """Nodes are tallied and recorded again, since the site's rules may have changed meanwhile."""
         self._report = report
+        self._missing_gpus.restore(entries)
         for (part, name), value in entries.items():
             since = {tuple(key): datetime.fromisoformat(time) for *key, time in entries.get(("since", name), ())}
             try:
@@ -117,6 +120,8 @@ class SourceInventory:
         for silent in list(self._silent.values()):
             if silent.stage != self._stage(silent.facts.name, silent.since, at):
                 self._tally(silent.facts, at)
+        for facts in self._missing_gpus.accept_old(at):
+            self._tally(facts, at)
 
     def settle(self) -> None:
         """Brings the ledger up to date after catching up."""
@@ -181,6 +186,7 @@ class SourceInventory:
             if stage == 2:
                 self._drop(name, at)
                 return
+        facts = self._missing_gpus.check(facts, at)
         old = self.ledger.nodes.get(name)
         if self.catching_up and old and not old.findings and not facts.silent_since:
             node = tally(self._source, self.ledger.traits, facts, self._rules, at)
@@ -201,6 +207,7 @@ class SourceInventory:
 
     def _drop(self, name: str, at: datetime) -> None:
         self._recorder.node_gone(self._source, name, at)
+        self._missing_gpus.forget(name)
         self._deferred.pop(name, None)
         if node := self.ledger.nodes.get(name):
             self.ledger.remove(name)
