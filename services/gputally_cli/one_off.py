@@ -18,6 +18,7 @@ from gputally_core.views import privacy
 from gputally_core.views.ledger import Ledger
 from gputally_core.views.site import Site
 from gputally_core.wording import listed
+from gputally_ingest.dumps.faults import JobFileError
 from gputally_runtime.background import in_background
 from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings import Settings
@@ -116,6 +117,8 @@ def _observe_all(settings: Settings, only: str | None) -> tuple[list[Observation
     for name, future in {name: in_background(read) for name, read in readers.items()}.items():
         try:
             observations.append(future.result())
+        except JobFileError:
+            raise
         except GputallyError as error:
             failed[name] = error
     if not observations:
