@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.harness import node, pod
+from tests.harness import Stack, node, pod
 from tests.ingest_kubernetes.builders import (
     NO_PODS,
     claim,
@@ -153,3 +153,11 @@ def test_no_damage_breaks_the_reader_or_another_node(damage):
     anywhere = any("does not name its node" in finding.message for finding in counted.findings)
     assert counted.nodes["b"].groups[0].free == (0 if anywhere else 2)
     assert "invariant_broken" not in counted.codes
+
+
+def test_the_stack_counts_a_dump_with_an_overlong_node_name(tmp_path):
+    name = "n" * 5000
+    (tmp_path / "dump.json").write_text(json.dumps([node(name), node("b", 2), pod("p", 3, node=name)]))
+    with Stack("--from", tmp_path / "dump.json") as stack:
+        stack.wait_for_counts(free=7, allocated=3)
+        assert stack.get("/v1/nodes")["total"] == 2

@@ -1,7 +1,9 @@
 """Unbound pods that want GPUs."""
 
+import pytest
+
 from tests.harness import node, pod
-from tests.ingest_kubernetes.builders import claim, count, uses, with_status
+from tests.ingest_kubernetes.builders import claim, count, resource_slice, uses, with_status
 
 PRODUCT = "nvidia.com/gpu.product"
 
@@ -62,3 +64,13 @@ def test_bound_deleted_and_cpu_only_pods_do_not_wait():
     deleted = pod("deleted")
     deleted["metadata"]["deletionTimestamp"] = "2026-01-05T10:00:00Z"
     assert shapes(pod("bound", node="a"), deleted, pod("plain", 0)) == []
+
+
+@pytest.mark.parametrize(
+    ("class_spec", "resource"),
+    [({"extendedResourceName": "nvidia.com/gpu"}, None), ({}, "nvidia.com/gpu"), (None, None)],
+)
+def test_a_request_that_dra_may_serve_is_not_tied_to_a_device_plugin(class_spec, resource):
+    device_class = {"kind": "DeviceClass", "metadata": {"name": "gpu.nvidia.com"}, "spec": class_spec}
+    [shape] = shapes(resource_slice("a", 2), pod("p"), *([] if class_spec is None else [device_class]))
+    assert shape.get("resource") == resource

@@ -8,6 +8,7 @@ from pydantic import JsonValue
 from gputally.base import UNKNOWN_MODEL
 from gputally.facts import Holder, NodeFacts
 from gputally.findings import Finding
+from gputally_core.label_schemes import ANY_VENDOR, usual_scheme
 from gputally_core.rules import MachineRule, Rules
 from gputally_core.states.usage import DeviceUse
 from gputally_core.traits import Traits
@@ -19,11 +20,6 @@ _COMING_OR_GOING = re.compile(
     r"ToBeDeletedByClusterAutoscaler|karpenter\.sh/.*|.*/(uninitialized|impending-node-termination)"
     r"|aws-node-termination-handler/.*"
 )
-_MODEL_LABELS = {
-    "amd": "amd.com/gpu.product-name",
-    "intel": "gpu.intel.com/product",
-    "nvidia": "nvidia.com/gpu.product",
-}
 
 
 def find(traits: Traits, facts: NodeFacts, uses: list[DeviceUse], rules: Rules) -> Iterator[Finding]:
@@ -71,10 +67,12 @@ def _workloads(holders: list[Holder]) -> JsonValue:
 
 
 def _unknown_model(traits: Traits, facts: NodeFacts) -> Iterator[Finding]:
-    nameless = [device for device in facts.devices if device.model == UNKNOWN_MODEL and device.counted and device.count]
+    # A label cannot name a second model, and the reader has reported such a node already.
+    devices = (device for device in facts.devices if device.counted and device.count and not device.mixed)
+    nameless = [device for device in devices if device.model == UNKNOWN_MODEL]
     if not nameless:
         return
-    label = _MODEL_LABELS.get(nameless[0].vendor, "skypilot.co/accelerator")
+    label = (usual_scheme(nameless[0].vendor) or ANY_VENDOR).model
     yield Finding(
         code="unknown_model",
         severity="warning",

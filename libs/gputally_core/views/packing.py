@@ -36,14 +36,15 @@ def repack(nodes: list[NodeSnapshot], weights: Mapping[str, int]) -> tuple[dict[
     """The new facts of each node that changes, and how many holders were placed again.
 
     A pod's selectors are not known, so it moves only among nodes with the same type of unit and the same dedicating
-    taints. Pods without GPUs, DRA claims and whatever is on a node that takes no pods stay where they are.
+    taints. Pods without GPUs, DRA claims, resources that are split by card or model, and whatever is on a node that
+    takes no pods stay where they are.
     """
     facts = {node.node: node.facts for node in nodes if node.facts and _takes_pods(node, node.facts)}
     pools: dict[Hashable, list[tuple[str, Device]]] = defaultdict(list)
     for name, each in facts.items():
         taints = frozenset(taint.label for taint in each.taints if taint.sort == "dedicating")
         for device in each.devices:
-            if device.resource and device.count:
+            if device.resource == device.id and device.count:
                 key = (device.resource, device.vendor, device.model, device.memory_gb, device.kind, device.profile)
                 pools[key, taints].append((name, device))
 

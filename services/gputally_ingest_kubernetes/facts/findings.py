@@ -10,7 +10,7 @@ from gputally_ingest_kubernetes.facts.cluster import Cluster
 from gputally_ingest_kubernetes.records.kinds import CLAIM, CLASS, NODE, POD, RULE, SLICE, plural
 
 SAVE = "kubectl get nodes,pods -A -o json"
-SAVE_WITH_DRA = "kubectl get nodes,pods,resourceslices,resourceclaims -A -o json"
+SAVE_WITH_DRA = "kubectl get nodes,pods,resourceslices,resourceclaims,deviceclasses -A -o json"
 _MOST_NAMES = 20
 _RULES_BY_DEFAULT = 37
 """The minor version from which every cluster has DeviceTaintRules."""

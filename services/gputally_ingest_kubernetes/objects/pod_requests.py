@@ -65,7 +65,7 @@ class RequestAdder:
                 # The pod's status includes its overhead.
                 gross = _add(dict(asked), overhead)
                 held = self._resized(gross, status.resources.requests, status.allocated_resources, status)
-                asked = {name: max(0, held[name] - overhead.get(name, 0)) for name in asked if name in held}
+                asked = {name: max(0, held[name] - overhead.get(name, 0)) for name in held}
             total |= {name: asked[name] for name in _POD_LEVEL if name in asked}
         return _add(total, overhead)
 
