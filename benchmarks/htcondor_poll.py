@@ -61,7 +61,7 @@ def cpu_seconds() -> float:
 
 
 async def measure(pool: Pool, template: str, machines: int, rounds: int) -> None:
-    settings = Settings.model_validate({"htcondor": {"timeout_seconds": 300}})
+    settings = Settings.model_validate({"htcondor": {"timeout_seconds": 300, "require_negotiator": False}})
     spec = SourceSpec(name="pool", type="htcondor", collector=pool.collector)
     bare, first, later = [], [], []
     for turn in range(1, rounds + 1):

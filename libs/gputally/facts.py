@@ -106,7 +106,10 @@ class Slot(Message):
     disk_bytes: int | None = Field(None, description="Spare scratch disk; null if not known")
     jobs: int | None = Field(None, description="How many more jobs it takes: pod slots, or 1 for a static slot")
     step: Resources = Field(default_factory=Resources, description="Requests are rounded up to multiples of this")
-    start: str | None = Field(None, description="A START expression that depends on the job, and is not checked")
+    start: str | None = Field(None, description="An expression by which some jobs fare differently from others")
+    restricted: bool = Field(False, description="It refuses the ordinary job, but would take certain others")
+    jobs_limited_by: str = Field("job_slots", description="What sets `jobs`: job_slots, disk, slot_policy")
+    gives_last_memory: bool = Field(False, description="A request is not rounded up where only that would not fit")
 
 
 class NodeFacts(Message):

@@ -130,7 +130,7 @@ def _slots(state: MachineState, now: int) -> Iterator[Ad]:
                 "JobStart": job.started,
                 "RemoteOwner": f"{job.user}@demo.example",
                 "RemoteProject": job.project,
-                "DeviceGPUsAverageUsage": job.utilisation * job.gpus,
+                "GPUsAverageUsage": job.utilisation * job.gpus,
             }
 
 

@@ -41,8 +41,11 @@ def _of_pool(spec: SourceSpec, settings: Settings) -> Iterator[Check]:
         yield Check("collector", False, str(error), f"Check the host and port with `{command}`. {_ACCESS}")
         return
     yield Check(
-        "collector", True, f"{collector_name(spec)} answers; HTCondor {poll.report.version or 'of some version'}"
+        "collector", True, f"{collector_name(spec)} answers; HTCondor {poll.report.version or 'version unknown'}"
     )
+    for finding in poll.report.findings:
+        if finding.code == "no_negotiator":
+            yield Check("negotiator", False, finding.message, finding.remedy)
     yield from _of_machines(list(poll.nodes.values()))
     if not settings.htcondor.read_queues:
         return

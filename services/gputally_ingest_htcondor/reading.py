@@ -8,7 +8,7 @@ from gputally.inventory import Observation, SourceReport
 from gputally_ingest import dumps
 from gputally_ingest_htcondor.classads.attributes import Attributes, lowered, moment, text, version_of
 from gputally_ingest_htcondor.jobs.queues import waiting_jobs
-from gputally_ingest_htcondor.pool.queries import kept_names
+from gputally_ingest_htcondor.pool.queries import kept_names, trim
 from gputally_ingest_htcondor.slots import findings
 from gputally_ingest_htcondor.slots.ads import DAEMON_TYPES, Ad, AdReader
 from gputally_ingest_htcondor.slots.machines import is_overdue, machine_facts
@@ -16,7 +16,6 @@ from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings import Settings, SourceSpec
 
 _CONFIG_FILES = ("/etc/condor/condor_config", "/usr/local/etc/condor_config", "~condor/condor_config")
-_OF_GPUS = ("gpus_", "gpu_", "mig_", "cuda", "ocl", "hip")
 _OTHER_TYPES = frozenset(
     {"scheduler", "submitter", "daemonmaster", "collector", "negotiator", "accounting", "generic", "grid", "defrag"}
 )
@@ -46,7 +45,7 @@ def default_source() -> SourceSpec | None:
 
 
 def _read(name: str, batches: list[Iterable[dict[str, Any]]], settings: Settings, *, from_dump: bool) -> Observation:
-    reader, keep = AdReader(settings.htcondor), kept_names(settings.htcondor)
+    reader, keep = AdReader(settings), kept_names(settings.htcondor)
     by_machine: dict[str, list[Ad]] = {}
     jobs: dict[object, Attributes] = {}
     nameless, newest, version = 0, 0.0, None
@@ -57,8 +56,7 @@ def _read(name: str, batches: list[Iterable[dict[str, Any]]], settings: Settings
             if kind == "job":
                 jobs[text(attributes.get("globaljobid")) or len(jobs)] = attributes
             elif kind == "startd" and (ad := reader.read(attributes)):
-                # A whole ad is ten times the size of what is needed of it.
-                ad.raw = {key: value for key, value in attributes.items() if key in keep or key.startswith(_OF_GPUS)}
+                trim(ad, keep)
                 version = version or version_of(attributes)
                 ads.append(ad)
             elif kind == "startd":
@@ -66,6 +64,8 @@ def _read(name: str, batches: list[Iterable[dict[str, Any]]], settings: Settings
         now = max((ad.heard for ad in ads), default=0)
         newest = max(newest, now)
         for ad in ads:
+            if ad.policy.timed:
+                reader.judge(ad, now)
             ad.overdue = is_overdue(ad, now, settings.htcondor)
             by_machine.setdefault(ad.machine.lower(), []).append(ad)
     catalogue = load_catalogue(settings)

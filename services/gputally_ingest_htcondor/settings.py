@@ -25,6 +25,10 @@ class HtcondorSettings(Section):
     memory_quantum_mb: int = Field(
         128, ge=1, description="Partitionable slots round memory up to this (`MODIFY_REQUEST_EXPR_REQUESTMEMORY`)"
     )
+    ordinary_job: dict[Attribute, bool | int | float | str] = Field(
+        {}, description="Attributes of the job by which `free` is measured, such as `{GPUJobLength: short}`"
+    )
+    require_negotiator: bool = Field(True, description="No GPU is free while the collector lists no negotiator")
     owners_attribute: Attribute = Field(
         "PrioritizedProjects", description="The slot attribute that lists the projects with priority"
     )

@@ -12,6 +12,8 @@ import pytest
 from tests.harness import Process, free_port, is_listening, tool, wait_until
 from tests.harness.tools import output_of
 
+NEGOTIATOR = {"MyType": "Negotiator", "Name": "negotiator"}
+
 
 def as_classad(ad):
     def value(given):
@@ -51,6 +53,8 @@ class LoneCollector:
             "SEC_DEFAULT_INTEGRITY": "OPTIONAL",
             "ALLOW_READ": "*",
             "ALLOW_DAEMON": "*",
+            "ALLOW_NEGOTIATOR": "*",
+            "SEC_NEGOTIATOR_AUTHENTICATION": "OPTIONAL",
             **configuration,
         }
         self.env = {"CONDOR_CONFIG": "ONLY_ENV"} | {f"_CONDOR_{name}": str(v) for name, v in configuration.items()}
@@ -84,6 +88,7 @@ def collector():
         try:
             # It listens for about a second before it says what it is called and when it started.
             wait_until(lambda: lone.run("condor_status", "-collector", "-af", "Name").strip(), "the collector's own ad")
+            lone.advertise([NEGOTIATOR], "UPDATE_NEGOTIATOR_AD")
             yield lone
         finally:
             lone.process.kill()

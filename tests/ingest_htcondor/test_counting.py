@@ -31,6 +31,12 @@ STATIC = {"SlotType": "Static"}
 UNNAMED = {"DetectedGPUs": 4, "AssignedGPUs": None, "AvailableGPUs": None, "TotalGPUs": 4}
 ELSEWHERE = slot(host="other", assigned=[], detected=[])
 
+
+def pilot(host, ids=("CUDA0",), **attributes):
+    flat = {"CUDADeviceName": "Tesla T4", **dict.fromkeys(map(nested, ids))}
+    return slot("slot1", ids, detected=ids, host=host, **flat | attributes)
+
+
 SITUATIONS = {
     "a child that vanished before its parent updated": ([slot(available=[B, C, D])], {"free": 3, "unknown": 1}),
     "a child that came before its parent updated": ([slot(), job("slot1_1", [A])], {"free": 3, "allocated": 1}),
@@ -129,6 +135,31 @@ SITUATIONS = {
         [slot("slot1", ["CUDA0"], detected=["CUDA0"], host=f"{n}@m", **card("CUDA0", DeviceUuid=n)) for n in "xy"],
         {"free": 2},
     ),
+    "pilots whose flat properties give the UUID": (
+        [pilot(f"{n}@m", CUDADeviceUuid=n) for n in "xy"],
+        {"free": 2},
+    ),
+    "pilots whose flat properties give the bus": (
+        [pilot(f"{n}@m", CUDADevicePciBusId=n) for n in "xy"],
+        {"free": 2},
+    ),
+    "pilots that number one card differently": (
+        [pilot("x@m", CUDADeviceUuid="u"), pilot("y@m", ["CUDA1"], CUDADeviceUuid="u")],
+        {"free": 1},
+    ),
+    "pilots with two cards each": (
+        [pilot(f"{n}@m", ["CUDA0", "CUDA1"], CUDA0DeviceUuid=f"{n}0", CUDA1DeviceUuid=f"{n}1") for n in "xy"],
+        {"free": 4},
+    ),
+    "one-slot pilots before 9.7": (
+        [
+            slot(f"glidein_{n}_1", [gpu], detected=[gpu], TotalSlots=1, CondorVersion="$V: 9.0.17 $", **STATIC)
+            for n, gpu in enumerate([A, B])
+        ],
+        {"free": 2},
+    ),
+    "disk for two jobs": ([slot(Disk=2_500_000)], {"free": 2, "stranded": 2}),
+    "a static slot with less than the default disk": ([slot(Disk=300_000, **STATIC)], {"stranded": 4}),
     "no DetectedGPUs": ([ad | {"DetectedGPUs": None} for ad in BUSY], {"free": 3, "allocated": 1}),
     "no AvailableGPUs": ([BUSY[0] | {"AvailableGPUs": None}, BUSY[1]], {"free": 3, "allocated": 1}),
     "no AvailableGPUs, and a torn read": ([BUSY[0] | {"AvailableGPUs": None}], {"free": 3, "unknown": 1}),
@@ -218,7 +249,7 @@ def test_the_sites_attribute_names_are_settings():
     names = {"owners_attribute": "owners", "backfill_attribute": "Scavenger", "prevent_jobs_attribute": "Closed"}
     observation = observed(ads, backfill_slot_names=["OPP*"], **names)
     assert counts_of(observation.nodes) == {"reserved": 4, "backfill_available": 4, "start_false": 4}
-    assert [door.name for door in observation.nodes[0].slots if not door.backfill] == ["slot1@m"]
+    assert [each.name for each in observation.nodes[0].slots if not each.backfill] == ["slot1@m"]
 
 
 MIG = ["MIG-1", "MIG-2"]
@@ -277,7 +308,10 @@ def test_each_unit_has_its_own_model_kind_and_memory(ads, labels, cards):
         ({"RemoteOwner": "bo@x", "RemoteProject": "p", "ProjectName": "q"}, ("bo@x", "p", None)),
         ({"RemoteOwner": "bo.b@x", "AccountingGroup": "chem.lab.bo.b@x"}, ("bo.b@x", "chem.lab", None)),
         ({"RemoteOwner": "bo.b@x", "AccountingGroup": "bo.b@x"}, ("bo.b@x", None, None)),
-        ({"DeviceGPUsAverageUsage": 1.41}, (None, None, 0.7)),
+        ({"DeviceGPUsAverageUsage": 1.41}, (None, None, None)),
+        ({"GPUsAverageUsage": 1.41}, (None, None, 0.7)),
+        ({"GPUsAverageUsage": 0.19}, (None, None, 0.05)),
+        ({"GPUsAverageUsage": 0.2}, (None, None, 0.1)),
         ({"DeviceGPUsAverageUsage": 1.41, "GPUsAverageUsage": 0.0}, (None, None, 0)),
         ({"GPUsAverageUsage": 3.5}, (None, None, 1)),
         ({"GPUsAverageUsage": expr("A / B")}, (None, None, None)),

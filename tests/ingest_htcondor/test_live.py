@@ -12,12 +12,13 @@ import pytest
 
 from gputally.errors import UnreachableError
 from gputally_ingest_htcondor.doctor import diagnose
-from gputally_ingest_htcondor.reading import observe
+from gputally_ingest_htcondor.reading import observe, read_objects
 from gputally_runtime.settings import Settings, SourceSpec
 from tests.harness import Process, environment, eventually, gputally, wait_until
 from tests.harness.process import living
-from tests.ingest_htcondor.builders import A, B, C, D, backfill, card, counts_of, expr, job, nested, slot
-from tests.ingest_htcondor.test_counting import SITUATIONS
+from tests.ingest_htcondor.builders import NOW, A, B, C, D, backfill, card, counts_of, expr, job, nested, slot
+from tests.ingest_htcondor.test_counting import SITUATIONS, pilot
+from tests.ingest_htcondor.test_start import AD, POLICIES
 from tests.ingest_htcondor.watching import watching
 
 pytestmark = pytest.mark.real
@@ -54,7 +55,56 @@ def test_the_projected_queries_lose_nothing_that_whole_ads_say(collector):
     collector.advertise([*ads, slot(host="chain", **chain)])
     nodes = observe(spec(collector), Settings()).nodes
     assert len(expected) > 30
-    assert {node.name: counts_of([node]) for node in nodes} == expected | {"chain": {"free": 4}}
+    assert {node.name: counts_of([node]) for node in nodes} == expected | {"chain": {"reserved": 4}}
+
+
+def test_each_policy_gives_the_same_counts_live_as_in_a_dump(collector, tmp_path):
+    """Those with a time in them are left out, since the collector's clock is the real one."""
+    cases = {f"m{number}": case for number, case in enumerate(POLICIES) if str(NOW) not in str(case)}
+    escaped = {"Text": "1", "Start": expr(r'regexp("^\\d$", Text)')}
+    cases["escaped"] = escaped, {"free": 4}
+    # A slot whose GPUs are alike is asked for by projection, and any other whole.
+    for extra, suffix in (({"GPUs_DeviceName": "NVIDIA A100"}, "-alike"), ({}, "-whole")):
+        plain = AD | extra | {"Text": 'ab"'}
+        collector.advertise([slot(host=host + suffix, **plain | own) for host, (own, _) in cases.items()])
+    expected = {host + suffix: wanted for host, (_, wanted) in cases.items() for suffix in ("-alike", "-whole")}
+    sources = [spec(collector)]
+    for form in ("-json", "-long"):
+        (path := tmp_path / form).write_text(collector.run("condor_status", form))
+        sources.append(SourceSpec(name="pool", type="htcondor", files=[str(path)]))
+    for source in sources:
+        assert {node.name: counts_of([node]) for node in observe(source, Settings()).nodes} == expected, source
+
+
+def test_flat_properties_of_each_gpu_are_read_live(collector):
+    ads = [
+        pilot("mixed", [A, B], CUDADeviceName=None, GPU_aaaaaaaaDeviceName="Tesla T4", GPU_bbbbbbbbDeviceName="L40S"),
+        pilot("opencl", ["OCL0"], CUDADeviceName=None, OCLDeviceName="AMD Instinct MI210"),
+    ]
+    collector.advertise(ads)
+    devices = [node.devices for node in observe(spec(collector), Settings()).nodes]
+    assert [device.model for own in devices for device in own] == ["T4", "L40S", "MI210"]
+    assert devices == [node.devices for node in read_objects("pool", ads, Settings()).nodes]
+
+
+async def test_a_health_check_that_changes_nothing_else_in_the_ad_is_followed(collector):
+    async with watching(QUICK, collector=collector.address) as told:
+        for healthy, expected in ((True, {"free": 4}), (False, {"start_false": 4}), (True, {"free": 4})):
+            collector.advertise([slot(Requirements=expr("Healthy && START"), Healthy=healthy, GPUs_DeviceName="A100")])
+            await eventually(lambda expected=expected: counts(told) == expected)
+
+
+@pytest.mark.parametrize("named_by", ["flag", "configuration"])
+async def test_a_pool_is_read_while_one_of_its_two_collectors_hangs(collector, monkeypatch, named_by):
+    collector.advertise([slot()])
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        both = f"127.0.0.1:{silent.getsockname()[1]},{collector.address}"
+        if named_by == "configuration":
+            monkeypatch.setenv("CONDOR_CONFIG", "ONLY_ENV")
+            monkeypatch.setenv("_CONDOR_COLLECTOR_HOST", both)
+        async with watching(quick(timeout_seconds=3), collector=both if named_by == "flag" else None) as told:
+            await more_polls(told, 5)
+            assert (counts(told), told.failures) == ({"free": 4}, [])
 
 
 def test_the_daemons_ad_names_a_gpu_that_no_slot_describes(collector):

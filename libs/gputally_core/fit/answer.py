@@ -135,7 +135,7 @@ class Survey:
         slot_fit, name_at = max(found.slot_fits, key=lambda slot_fit: slot_fit.copies), members.names.__getitem__
         for reason, resource, needed in (
             ("cpu", CPU, slot_fit.cpu),
-            ("memory", MEMORY, slot_fit.memory),
+            ("memory", MEMORY, slot_fit.memory - slot_fit.waived),
             ("disk", DISK, slot_fit.disk),
         ):
             spare, kept = members.spare(slot_fit.slot, resource), found.nominated[resource]
@@ -163,6 +163,7 @@ def _copies(found: LayoutFit, members: Members, *, evicted: bool = False) -> lis
             s.memory,
             found.nominated,
             disk=s.disk,
+            waived=s.waived,
             evicted=evicted,
         )
         for s in found.slot_fits
@@ -175,7 +176,7 @@ def _summed(columns: Iterable[list[int]]) -> list[int]:
 
 def _caveats(layout: Layout, found: LayoutFit, wanted: Wanted) -> Iterator[str]:
     if found.conditional:
-        yield "Some slots have a START expression that depends on the job, which was not evaluated"
+        yield "Some slots have a START expression or a consumption policy that was checked only for the smallest job"
     if found.slot_fits and any(group.type.driver for group in layout.groups):
         yield "Some of these GPUs are handed out through DRA, so the pod needs a ResourceClaim"
     if found.slot_fits and wanted.kind != "whole" and any(group.type.kind == "fractional" for group in layout.groups):

@@ -29,6 +29,8 @@ class SlotFit(NamedTuple):
     """What one copy takes."""
     memory: int
     disk: int
+    waived: int
+    """The part of its memory that is only rounding, and that the slot does not insist on."""
 
 
 class IdleUnits(NamedTuple):
@@ -133,7 +135,8 @@ def layout_fit(layout: Layout, wanted: Wanted, traits: Traits, *, known: bool, a
         copies = sum(pool.copies(shape.gpus) for pool in idle)
         if by_eviction := max(copies, sum(pool.copies(shape.gpus) for pool in after)):
             job = rounded_up(cpu, slot.cpu_step), rounded_up(memory, slot.memory_step)
-            result.slot_fits.append(SlotFit(index, copies, by_eviction, *job, quantities.whole(shape.disk or 0)))
+            disk, waived = quantities.whole(shape.disk or 0), job[1] - memory if slot.gives_last_memory else 0
+            result.slot_fits.append(SlotFit(index, copies, by_eviction, *job, disk, waived))
             result.conditional |= slot.conditional
     maybe_idle = [group.unknown + sum(slot.idle[index] for _, slot in slots) for index, group in enumerate(groups)]
     result.unknown = (

@@ -47,12 +47,17 @@ class Members:
         nominated: tuple[int, ...],
         *,
         disk: int = 0,
+        waived: int = 0,
         evicted: bool = False,
     ) -> list[int]:
-        """How many copies of a job, up to `most`, have room in one slot of each node."""
+        """How many copies of a job, up to `most`, have room in one slot of each node.
+
+        The last copy may go without the `waived` part of its memory.
+        """
         counts = [most] * len(self.names)
         for resource, each in ((CPU, cpu), (MEMORY, memory), (JOBS, 1), (DISK, disk)):
             column, kept = self.spare(slot, resource, evicted=evicted), nominated[resource]
+            kept -= waived if resource == MEMORY else 0
             for_one, for_all = kept + each, kept + most * each
             # A request of nothing fits even where the node is overcommitted.
             if each and most and min(column) < for_all:

@@ -53,6 +53,7 @@ class OpenSlot(NamedTuple):
     backfill: bool
     cpu_step: int
     memory_step: int
+    gives_last_memory: bool
     conditional: bool
     knows_disk: bool
     idle: tuple[int, ...]
@@ -97,7 +98,9 @@ def layout_of(node: NodeSnapshot, facts: NodeFacts) -> tuple[Layout, tuple[Spare
         by_type.setdefault((_type_of(use), use.device.id if use.device.most_per_job else ""), []).append(use)
     alike = list(by_type.values())
     missing = bool(facts.silent_since) and any(units.state == "unavailable" for units in node.units)
-    slots = [(index, slot) for index, slot in enumerate(facts.slots) if not slot.blocked]
+    # A restricted primary slot's units have owners, which keep other jobs out. A backfill slot has no such mark.
+    usable = [not (slot.backfill and slot.restricted) for slot in facts.slots]
+    slots = [(index, slot) for index, slot in enumerate(facts.slots) if usable[index] and not slot.blocked]
     layout = Layout(
         instance_type=facts.instance_type,
         smallest_cpu=node.smallest_job.cpu_milli,
@@ -118,7 +121,7 @@ def layout_of(node: NodeSnapshot, facts: NodeFacts) -> tuple[Layout, tuple[Spare
         ),
         counters=tuple(spare_counters(facts, uses).items()) if facts.counters else (),
         counters_after_eviction=tuple(spare_counters(facts, uses, evicting=True).items()) if facts.counters else (),
-        has_backfill_slot=any(slot.backfill for slot in facts.slots),
+        has_backfill_slot=any(slot.backfill and not slot.restricted for slot in facts.slots),
     )
     return layout, tuple(_spare(slot, facts) for _, slot in slots)
 
@@ -164,6 +167,7 @@ def _open_slot(index: int, slot: Slot, alike: list[list[DeviceUse]]) -> OpenSlot
         slot.backfill,
         slot.step.cpu_milli,
         slot.step.memory_bytes,
+        slot.gives_last_memory,
         bool(slot.start),
         slot.disk_bytes is not None,
         idle,

@@ -74,7 +74,7 @@ def _message(miss: Miss, missed: Missed, wanted: Wanted, largest: int) -> str:
             left = f"at most {size(missed.most)} of" if missed.most else "no"
             return f"{nodes} {has} {need} idle, but {left} {miss.reason} is left"
         case "job_slots":
-            return f"{nodes} {has} {need} idle, but no room for another pod"
+            return f"{nodes} {has} {need} idle, but no room for another job"
         case "fragmented":
             free = "is free" if missed.idle == 1 else "are free"
             if missed.idle < wanted.shape.gpus:

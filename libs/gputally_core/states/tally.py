@@ -72,7 +72,7 @@ def tally(source: str, traits: Traits, facts: NodeFacts, rules: Rules, now: date
 def _count(source: str, facts: NodeFacts, uses: list[DeviceUse], job: Resources) -> tuple[list[Group], list[Units]]:
     spare = spare_counters(facts, uses) if facts.counters else {}
     idle = _IdleUnits(facts, job)
-    doors = [slot for slot in facts.slots if slot.backfill and not slot.blocked and room(slot, job)[0]]
+    backfill_slots = [slot for slot in facts.slots if slot.backfill and not slot.blocked and room(slot, job)[0]]
     shares: dict[GroupKey, list[_Share]] = {}
     all_units = []
     # Shared units get a node's last CPU first, so that `free` is what an ordinary user could start.
@@ -85,8 +85,8 @@ def _count(source: str, facts: NodeFacts, uses: list[DeviceUse], job: Resources)
             use.idle = {}
         key: GroupKey = device.vendor, device.model, device.memory_gb, device.kind, device.profile, tier
         offered = 0
-        for door in doors:
-            offered += device.count if door.offers is None else door.offers.get(device.id, 0)
+        for slot in backfill_slots:
+            offered += device.count if slot.offers is None else slot.offers.get(device.id, 0)
         for (state, reason), count in _split(use, idle, key).items():
             if count:
                 on_offer = min(offered, count) if offered and state in ("free", "reserved") else 0

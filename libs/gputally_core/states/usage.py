@@ -137,12 +137,13 @@ def room(slot: Slot, job: Resources, promised: Iterable[Resources] = ()) -> tupl
     cpu = memory = pods = 0
     for promise in promised:
         cpu, memory, pods = cpu + promise.cpu_milli, memory + promise.memory_bytes, pods + 1
-    limits = [(UNLIMITED if slot.jobs is None else slot.jobs - pods, "job_slots")]
+    limits = [(UNLIMITED if slot.jobs is None else slot.jobs - pods, slot.jobs_limited_by)]
     if slot.cpu_milli is not None and job.cpu_milli:
         spare = slot.cpu_milli - cpu
         limits.append((spare // rounded_up(job.cpu_milli, slot.step.cpu_milli), "cpu"))
     if slot.memory_bytes is not None and job.memory_bytes:
-        spare = slot.memory_bytes - memory
-        limits.append((spare // rounded_up(job.memory_bytes, slot.step.memory_bytes), "memory"))
+        each = rounded_up(job.memory_bytes, slot.step.memory_bytes)
+        spare = slot.memory_bytes - memory + (each - job.memory_bytes if slot.gives_last_memory else 0)
+        limits.append((spare // each, "memory"))
     jobs, scarcest = min(limits)
     return max(0, jobs), scarcest

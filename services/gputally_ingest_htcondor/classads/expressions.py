@@ -1,162 +1,99 @@
-"""Works out as much of an expression as its own ad settles, with HTCondor's `flatten`.
+"""Evaluates an expression of one ad against another ad, with HTCondor's own library.
 
-`eval` would not do: `TARGET.WantBackfill =?= true` is false with no job in view, yet depends on the job.
+Either ad may be a slot's or a job's. The library is given only the attributes that the expression reaches.
 """
 
-import re
+from collections.abc import Mapping
 from enum import Enum
-from functools import lru_cache
+from typing import Any
 
-from gputally_ingest_htcondor.classads.attributes import Attributes, expression, number
+from gputally_ingest_htcondor.classads.attributes import Attributes, expression
+from gputally_ingest_htcondor.classads.library import CannotEvaluate, has_function, library, parsed
+from gputally_ingest_htcondor.classads.syntax import DEEPEST, TOO_COMPLEX, at_time, parts_of, source_of
 
-
-class Unsettled(Enum):
-    """It depends on the other ad of a match, or cannot be worked out here."""
-
-    UNSETTLED = 0
-
-
-UNSETTLED = Unsettled.UNSETTLED
-Outcome = bool | float | str | Unsettled | None
-"""None is `undefined`."""
-
-# The ClassAd library recurses in C, so what it is given must be bounded.
-_LONGEST = 30_000
-_DEEPEST = 100
-_MOST_STEPS = 2000
-_TOKEN = re.compile(
-    r"""(?P<string>"(?:[^"\\]|\\.)*")
-      | (?P<clock>\btime\s*\(\s*\)|\bCurrentTime\b)
-      | (?P<call>[A-Za-z_]\w*)\s*\(
-      | (?:(?P<scope>MY|SELF|TARGET|OTHER)\s*\.\s*)?(?P<name>[A-Za-z_]\w*)
-      | [0-9][\w.]* | \.\s*[A-Za-z_]\w* | \S[=?!<>&|:]* | \s+""",
-    re.VERBOSE | re.IGNORECASE | re.ASCII,
-)
-_KEYWORDS = frozenset({"true", "false", "undefined", "error", "is", "isnt"})
+_MOST_TOKENS = 10_000
 # These read what only the pool's own daemons can see, or give a new answer each time.
-_OPAQUE = frozenset({"eval", "random", "usermap", "userhome", "unresolved", "debug", "evalineachcontext"})
+_ONLY_IN_THE_POOL = frozenset({"eval", "random", "usermap", "userhome", "unresolved", "debug"})
 
 
-class _TooComplex(Exception):
-    pass
+class Special(Enum):
+    UNDEFINED = 0
+    ERROR = 1
 
 
 class Evaluation:
-    """One expression in one ad. `names` are the attributes it refers to, and `timed` says that it reads the clock."""
+    """An expression, with all that it reaches in its own ad and in the target. Raises `CannotEvaluate`."""
 
-    def __init__(self, value: object, ad: Attributes, now: float, absent: frozenset[str] = frozenset()) -> None:
-        """Names in `absent` are undefined if the ad lacks them. Any other that it lacks may be the job's."""
-        self.names: set[str] = set()
+    def __init__(self, source: str, my: Mapping[str, Any], target: Mapping[str, Any]) -> None:
+        self.my: Attributes = {}
+        self.target: Attributes = {}
+        self.missing: set[str] = set()
+        """Names without a scope that neither ad has."""
+        self.names_target = False
+        """It says `TARGET.` somewhere."""
         self.timed = False
-        self._ad, self._now, self._absent = ad, now, absent
-        self._steps = 0
-        self.outcome: Outcome
-        if expression(value) is None:
-            self.outcome = value if isinstance(value, bool | int | float | str | None) else UNSETTLED
-            return
+        self.calls: set[str] = set()
+        self._source = source
+        self._ads = (my, target)
+        self._sizes: dict[tuple[int, str], int] = {}
+        self._follow(source, 0, 0)
+
+    def _follow(self, source: str, side: int, depth: int) -> int:
+        """Its size with every reference written out, which bounds the library's work."""
+        references, calls, _, _, timed, size = parts_of(source)
+        self.timed |= timed
+        self.calls |= calls
+        for scope, name in references:
+            self.names_target |= scope == "target"
+            owner = side if scope == "my" or (not scope and name in self._ads[side]) else 1 - side
+            if name not in self._ads[owner]:
+                if not scope:
+                    self.missing.add(name)
+                continue
+            value = (self.target if owner else self.my)[name] = self._ads[owner][name]
+            if isinstance(value, list | dict) or expression(value):
+                if depth > DEEPEST:
+                    raise CannotEvaluate(TOO_COMPLEX)
+                if (owner, name) not in self._sizes:
+                    self._sizes[owner, name] = self._follow(source_of(value), owner, depth + 1)
+                size += self._sizes[owner, name]
+        if size > _MOST_TOKENS:
+            raise CannotEvaluate(TOO_COMPLEX)
+        return size
+
+    @property
+    def foreign_call(self) -> str | None:
+        """A function whose result only the pool knows."""
+        return next((call for call in sorted(self.calls) if call in _ONLY_IN_THE_POOL or not has_function(call)), None)
+
+    def value(self, now: float) -> object:
+        """A Python value, or one of `Special`."""
+        if call := self.foreign_call:
+            raise CannotEvaluate(f"calls {call[:40]}(), whose result only the pool knows")
+        classad = library()
+        my, target = (
+            classad.ClassAd({name: parsed(at_time(source_of(value), now)) for name, value in ad.items()})
+            for ad in (self.my, self.target)
+        )
         try:
-            self.outcome = _flatten(self._written_out(value, 0))
-        except _TooComplex:
-            self.outcome = UNSETTLED
-
-    def _written_out(self, value: object, depth: int) -> str:
-        """Puts the ad's values in place of their names, since `flatten` alone leaves `MY.Name` standing."""
-        self._steps += 1
-        if depth > _DEEPEST or self._steps > _MOST_STEPS:
-            raise _TooComplex
-        if (source := expression(value)) is None:
-            return self._literal(value, depth)
-        if len(source) > _LONGEST:
-            raise _TooComplex
-        pieces = []
-        for piece, name, mine in _template(source):
-            if not name:
-                pieces.append(piece)
-            elif name == "time()":
-                self.timed = True
-                pieces.append(str(int(self._now)))
-            else:
-                self.names.add(name)
-                known = name in self._ad or mine or name in self._absent
-                pieces.append(self._written_out(self._ad.get(name), depth + 1) if known else piece)
-        if len(written := "".join(pieces)) > _LONGEST:
-            raise _TooComplex
-        return f"({written})"
-
-    def _literal(self, value: object, depth: int) -> str:
-        if value is None or isinstance(value, bool):
-            return {None: "undefined", True: "true", False: "false"}[value]
-        if isinstance(value, str):
-            return '"' + value.replace("\\", "\\\\").replace('"', '\\"') + '"'
-        if isinstance(value, list):
-            return "{" + ",".join(self._written_out(member, depth + 1) for member in value) + "}"
-        return f"({value})" if number(value) is not None else "unsettled"
+            result = parsed(at_time(self._source, now)).eval(my, target)
+        except (ValueError, RuntimeError, OverflowError, classad.ClassAdException):
+            return Special.ERROR
+        if isinstance(result, classad.Value):
+            return Special.UNDEFINED if result == classad.Value.Undefined else Special.ERROR
+        return result
 
 
 def evaluated(value: object, ad: Attributes, now: float) -> object:
-    """The value itself, or what its expression comes to. An expression that stays unsettled is kept."""
-    if expression(value) is None:
+    """The value itself, or what its expression comes to. An expression that its own ad does not settle is kept."""
+    if (source := expression(value)) is None:
         return value
-    outcome = Evaluation(value, ad, now, frozenset({"memoryusage"})).outcome
-    return value if outcome is UNSETTLED else outcome
-
-
-@lru_cache(maxsize=512)
-def _template(source: str) -> tuple[tuple[str, str, bool], ...]:
-    """Pieces of text; with each that stands for an attribute, its name and whether it can only be this ad's.
-
-    `ifThenElse(a, b, c)` becomes `((a) ? (b) : (c))`, which `flatten` can fold when only `a` is known.
-    """
-    pieces = []
-    separators: list[list[str] | None] = []
-    for token in _TOKEN.finditer(source):
-        piece, name, mine = token.group(), "", False
-        call, scope = (token["call"] or "").lower(), (token["scope"] or "").lower()
-        if token["clock"]:
-            name = "time()"
-        elif call == "ifthenelse":
-            separators.append([") : (", ") ? ("])
-            piece = "(("
-        elif call == "stringlistmember":
-            separators.append(None)
-            piece = "stringListsIntersect("
-        elif call in _OPAQUE or (call and call not in _KEYWORDS and not _is_built_in(call)):
-            separators.append(None)
-            piece = "strcat(unsettled,"
-        elif call or piece[0] in "({[":
-            separators.append(None)
-        elif scope in ("target", "other"):
-            piece = f"job_{token['name']}"
-        elif token["name"] and token["name"].lower() not in _KEYWORDS:
-            name, mine = token["name"].lower(), bool(scope)
-        elif piece[0] == "," and separators and separators[-1]:
-            piece = separators[-1].pop() + piece[1:]
-        elif piece[0] in ")}]" and separators and separators.pop() is not None:
-            piece = ")" + piece
-        if len(separators) > _DEEPEST:
-            raise _TooComplex
-        pieces.append((piece, name, mine))
-    return tuple(pieces)
-
-
-@lru_cache(maxsize=256)
-def _is_built_in(function: str) -> bool:
-    """HTCondor adds functions to the ClassAd library's own, and the library takes a call to one for an error."""
-    return _flatten(f"isError({function}(unsettled))") is UNSETTLED
-
-
-@lru_cache(maxsize=1024)
-def _flatten(source: str) -> Outcome:
-    if sum(map(source.count, "(!-+~?[{&|*/<>=.%^")) > 2 * _MOST_STEPS:
-        return UNSETTLED
     try:
-        import classad2
-    except ImportError:
-        return UNSETTLED
-    try:
-        result = classad2.ClassAd().flatten(classad2.ExprTree(source.replace("\0", " ")))
-    except (ValueError, RuntimeError, classad2.ClassAdException):
-        return UNSETTLED
-    if isinstance(result, classad2.Value):
-        return None if result == classad2.Value.Undefined else UNSETTLED
-    return result if isinstance(result, bool | int | float | str) else UNSETTLED
+        evaluation = Evaluation(source, ad, {})
+        # A job has no MemoryUsage until it has run, and its default RequestMemory asks for that.
+        if evaluation.names_target or evaluation.missing - {"memoryusage"}:
+            return value
+        result = evaluation.value(now)
+    except CannotEvaluate:
+        return value
+    return result if isinstance(result, bool | int | float | str) else None if result is Special.UNDEFINED else value

@@ -18,6 +18,7 @@ _WORDS = {"true": True, "false": False, "undefined": None}
 _NUMBER = re.compile(r"[-+]?(?:[0-9]{1,30}|([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))(?:[eE][-+]?[0-9]+)?)")
 _STRING = r'"(?:[^"\\]++|\\(?!"$).|\\)*+"'
 _WHOLE_STRING = re.compile(_STRING)
+_LONE_BACKSLASH = re.compile(r'\\(?!")')
 _MARKS = re.compile(_STRING + r'|["(){}\[\],;]')
 
 Attribute = tuple[str, str, Any]
@@ -139,7 +140,8 @@ def _value(text: str, depth: int) -> Any:
         for name, _, value in (member.partition("=") for member in members):
             record[name.strip()] = _value(value.strip(), depth + 1)
         return record
-    return f"/Expr({text})/"
+    # In this form a backslash escapes only a quote. In JSON's expressions it escapes anything.
+    return "/Expr(" + _LONE_BACKSLASH.sub(r"\\\\", text) + ")/"
 
 
 def _members(text: str) -> list[str] | None:

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from gputally.errors import UnreachableError
-from gputally_ingest_htcondor.classads.attributes import Attributes, lowered
+from gputally_ingest_htcondor.classads.attributes import Attributes, lowered, words
 from gputally_ingest_htcondor.pool.queries import Query
 
 _START_SECONDS = 60
@@ -27,15 +27,34 @@ class Bindings:
     def __init__(self, pool: str | None) -> None:
         self._pool = pool
         self._process: asyncio.subprocess.Process | None = None
+        self._collectors: list[str] = []
+        self.collector: str | None = None
+        """Of a pool with several collectors, the one that answered last."""
 
     async def ask(self, query: Query, who: str, timeout: float) -> list[bytes]:
-        """Each ad as JSON text. `who` names the daemon in errors."""
+        """Each ad as JSON text. `who` names the daemon in errors.
+
+        HTCondor would pick one of a pool's collectors at random for each query, and wait for it even if it hangs.
+        """
+        failed: list[str] = []
+        while True:
+            try:
+                return await self._ask_one(query, who, timeout)
+            except UnreachableError as error:
+                if "schedd" in query or not self.collector:
+                    raise
+                failed.append(self.collector)
+                if not (others := [name for name in self._collectors if name not in failed]):
+                    raise UnreachableError(f"{error}. Tried: {', '.join(failed)}") from None
+                self.collector = others[0]
+
+    async def _ask_one(self, query: Query, who: str, timeout: float) -> list[bytes]:
         try:
             if self._process is None or self._process.returncode is not None:
                 await self.close()
                 await self._start()
             async with asyncio.timeout(timeout):
-                return await self._exchange(query | {"pool": self._pool, "timeout": timeout})
+                return await self._exchange(query | {"pool": self.collector or self._pool, "timeout": timeout})
         except BaseException as error:
             await self.close()
             if isinstance(error, TimeoutError):
@@ -64,11 +83,15 @@ class Bindings:
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.DEVNULL,
+            env=os.environ,  # Not the C environment, which loading the ClassAd library changes for a moment.
             limit=2**20,
         )
         # Loading the bindings is no part of a daemon's time to answer.
         async with asyncio.timeout(_START_SECONDS):
-            await self._exchange({})
+            (configured,) = await self._exchange({})
+        self._collectors = words(self._pool or decoded(configured).get("collectors"))
+        if self.collector not in self._collectors:
+            self.collector = self._collectors[0] if len(self._collectors) > 1 else None
 
     async def _exchange(self, query: Query) -> list[bytes]:
         assert self._process and self._process.stdin and self._process.stdout

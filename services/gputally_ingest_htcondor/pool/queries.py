@@ -1,8 +1,9 @@
-"""What is asked of the collector and the schedds. Only these attributes leave them, so no claim id ever does."""
+"""What is asked of the collector and the schedds. No claim id ever leaves them."""
 
 from typing import Any
 
 from gputally_ingest_htcondor.settings import HtcondorSettings
+from gputally_ingest_htcondor.slots.ads import Ad
 
 Query = dict[str, Any]
 
@@ -14,10 +15,13 @@ _HAS_GPUS = (
 _OF_ANY_AD = "MyType Name Machine DaemonStartTime LastHeardFrom Absent DetectedGPUs OfflineGPUs"
 _OF_ANY_SLOT = """SlotType PartitionableSlot State Activity AssignedGPUs AvailableGPUs Cpus Memory ResourceConflict
     SlotBrokenReason CUDADeviceName CUDAGlobalMemoryMb CUDACapability"""
-_OF_A_MACHINE = """MyAddress Offline Draining DrainReason Start GPUs Disk ChildGPUs NumDynamicSlots
+_OF_A_MACHINE = """MyAddress Offline Draining DrainReason GPUs Disk ChildGPUs NumDynamicSlots
     TotalSlots TotalGPUs TotalSlotGPUs TotalCpus TotalMemory GPUs_DeviceName GPUs_GlobalMemoryMb GPUs_Capability
     GPUs_DeviceMemoryMb"""
-_OF_A_HOLDER = "GlobalJobId JobStart EnteredCurrentState AccountingGroup GPUsAverageUsage DeviceGPUsAverageUsage"
+_OF_A_HOLDER = "GlobalJobId JobStart EnteredCurrentState AccountingGroup GPUsAverageUsage"
+_OF_A_PARENT = """Name DaemonStartTime LastHeardFrom MyCurrentTime CondorVersion SlotID TotalSlotCpus Requirements Start
+    ConsumptionCpus ConsumptionMemory ConsumptionDisk ConsumptionGPUs GPUs_DeviceUuid GPUs_DevicePciBusId"""
+_OF_GPUS = ("gpus_", "gpu_", "mig_", "cuda", "ocl", "hip")
 _OF_A_JOB = """JobStatus ClusterId RequestGPUs RequireGPUs GPUsMinMemory GPUsMinCapability RequestCpus RequestMemory
     QDate EnteredCurrentStatus LastRejMatchReason User Owner AccountingGroup"""
 
@@ -32,8 +36,28 @@ def slots(settings: HtcondorSettings) -> Query:
 
 def kept_names(settings: HtcondorSettings) -> frozenset[str]:
     """What is kept of a whole ad from a dump, in lower case."""
-    for_trimmed_ads = ("SlotID", "JobId", "MyCurrentTime", "TotalSlotCpus", "CondorVersion")
-    return frozenset(name.lower() for name in (*slots(settings)["projection"], *for_trimmed_ads))
+    return frozenset(name.lower() for name in (*slots(settings)["projection"], *_OF_A_PARENT.split(), "JobId"))
+
+
+def trim(ad: Ad, kept: frozenset[str]) -> None:
+    """A whole ad is ten times the size of what is needed of it."""
+    used = ad.policy.names
+    ad.raw = {
+        name: value for name, value in ad.raw.items() if name in kept or name in used or name.startswith(_OF_GPUS)
+    }
+
+
+def parents(since: float) -> list[Query]:
+    """More about the partitionable and static slots that have reported since then. It would double every ad.
+
+    A projection brings what its expressions refer to. Where GPUs differ or have no nested ads, the names of their
+    properties depend on their ids, so the whole ad is needed.
+    """
+    wanted = f'(LastHeardFrom < {since:f}) =!= true && SlotType =!= "Dynamic" && {_HAS_GPUS}'
+    return [
+        {"type": "Startd", "constraint": f"{wanted} && isString(GPUs_DeviceName)", "projection": _OF_A_PARENT.split()},
+        {"type": "Startd", "constraint": f"{wanted} && !isString(GPUs_DeviceName)", "projection": []},
+    ]
 
 
 def daemons() -> Query:
@@ -47,10 +71,15 @@ def overdue(settings: HtcondorSettings) -> Query:
     return {"type": "Startd", "constraint": constraint, "projection": ["LastHeardFrom"]}
 
 
-def refusing() -> Query:
-    """Slots whose Requirements the startd has set to false. Projecting that attribute would double every ad."""
-    constraint = f'SlotType =!= "Dynamic" && unparse(Requirements) == "false" && {_HAS_GPUS}'
-    return {"type": "Startd", "constraint": constraint, "projection": ["Name"]}
+def negotiators(settings: HtcondorSettings) -> Query:
+    """One that was killed stays listed, so it must have reported lately."""
+    constraint = f"(time() - LastHeardFrom > {negotiator_silence(settings):f}) =!= true"
+    return {"type": "Negotiator", "constraint": constraint, "projection": ["Name"]}
+
+
+def negotiator_silence(settings: HtcondorSettings) -> float:
+    """Two of its update intervals, which are 300 s unless the site has changed them."""
+    return 2 * max(300, settings.update_interval_seconds)
 
 
 def collector() -> Query:

@@ -53,7 +53,7 @@ def _ask(query: dict[str, Any]) -> list[Any]:
 
     ads: list[Any]
     if not query:
-        return []
+        return [classad2.ClassAd({"collectors": str(htcondor2.param.get("COLLECTOR_HOST", ""))})]
     # The parent's deadline is the one that counts.
     htcondor2.param["QUERY_TIMEOUT"] = htcondor2.param["Q_QUERY_TIMEOUT"] = str(int(query["timeout"]) + 5)
     if "schedd" in query:

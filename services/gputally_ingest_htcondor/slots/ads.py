@@ -14,11 +14,13 @@ from gputally_ingest_htcondor.classads.attributes import (
     number,
     seconds,
     text,
+    version_of,
     words,
 )
-from gputally_ingest_htcondor.classads.expressions import UNSETTLED, Evaluation, evaluated
+from gputally_ingest_htcondor.classads.expressions import evaluated
 from gputally_ingest_htcondor.classads.long_form import UNREADABLE
-from gputally_ingest_htcondor.settings import HtcondorSettings
+from gputally_ingest_htcondor.slots.policy import Policies, Policy
+from gputally_runtime.settings import Settings
 
 Role = Literal["partitionable", "dynamic", "static", "daemon"]
 Ids = tuple[str, ...]
@@ -28,9 +30,13 @@ MOST_UNITS = 4096
 STATES = frozenset(
     {"owner", "unclaimed", "matched", "claimed", "preempting", "backfill", "drained", "shutdown", "delete"}
 )
+PARENT_ROLES = ("partitionable", "static")
 DAEMON_TYPES = ("startd", "startdaemon")
 _SLOT_PREFIX = re.compile(r"[^@]*\d@(?=.)")
 _PROPERTY_PREFIXES = ("gpus_", "cuda", "hip", "ocl")
+_USUAL_SLOT_PREFIX = re.compile(r"slot\d+@", re.IGNORECASE)
+_BEFORE_9_7 = re.compile(r"[0-8]\.|9\.[0-6]\.")
+_OPEN = Policy()
 _NOT_IN_A_NAME = re.compile(r"[^a-z0-9]")
 
 
@@ -71,10 +77,8 @@ class Ad:
     cpus: float | None = None
     memory_mb: float | None = None
     closed: str | None = None
-    """Why it would start no job."""
-    start: str | None = None
-    timed: bool = False
-    """What was read depends on the clock."""
+    """Why its state lets it start no job."""
+    policy: Policy = _OPEN
 
     @property
     def holds(self) -> bool:
@@ -101,17 +105,19 @@ def properties(ad: Attributes, prefix: str = "") -> Properties:
 
 def common_properties(ad: Attributes) -> Properties:
     """What holds for every GPU of the slot; old pools say `CUDADeviceName`."""
-    found = [properties(ad, prefix) for prefix in _PROPERTY_PREFIXES]
+    return first_known([properties(ad, prefix) for prefix in _PROPERTY_PREFIXES])
+
+
+def first_known(found: list[Properties]) -> Properties:
     return Properties._make(next(filter(None, values), None) for values in zip(*found, strict=True))
 
 
 class AdReader:
-    def __init__(self, settings: HtcondorSettings) -> None:
-        self._backfill = settings.backfill_attribute.lower()
-        self._backfill_names = tuple(pattern.lower() for pattern in settings.backfill_slot_names)
-        self._prevent = settings.prevent_jobs_attribute.lower()
-        self._owners = settings.owners_attribute.lower()
-        self._site_names = frozenset({self._prevent, self._owners, self._backfill})
+    def __init__(self, settings: Settings) -> None:
+        self._policies = Policies(settings)
+        self._backfill = settings.htcondor.backfill_attribute.lower()
+        self._backfill_names = tuple(pattern.lower() for pattern in settings.htcondor.backfill_slot_names)
+        self._owners = settings.htcondor.owners_attribute.lower()
 
     def read(self, ad: Attributes, now: float | None = None) -> Ad | None:
         """None if it names no machine. Without `now`, expressions are judged as of the ad's own time."""
@@ -121,7 +127,7 @@ class AdReader:
         if not machine:
             return None
         role = _role(ad)
-        prefix = _SLOT_PREFIX.match(name) if name and role != "daemon" else None
+        prefix = _SLOT_PREFIX.match(name) if name and role != "daemon" and not _has_startds_name(ad, name) else None
         startd = (name or machine)[prefix.end() if prefix else 0 :].lower()
         found = Ad(machine, name or machine, startd, role, ad)
         found.started = seconds(get("daemonstarttime"))
@@ -161,22 +167,25 @@ class AdReader:
             slot.available = _available(slot, get("availablegpus"))
             if not isinstance(offline := get("offlinegpus"), str | list | None) and offline != 0:
                 slot.malformed.append("OfflineGPUs")
-            slot.closed = _closed_by_state(slot) or self._closed_by_policy(slot, now)
+            slot.closed = _closed_by_state(slot)
+        if slot.role != "dynamic":
+            self.judge(slot, now)
 
-    def _closed_by_policy(self, slot: Ad, now: float) -> str | None:
-        ad = slot.raw
-        prevented = text(ad.get(self._prevent))
-        if ad.get("requirements") is False or ("start" not in ad and ad.get("resourceconflict")):
-            return "resource_conflict" if text(ad.get("resourceconflict")) else "start_false"
-        if "start" not in ad:
-            return "start_false" if prevented else None
-        start = Evaluation(ad["start"], ad, now, self._site_names)
-        slot.timed = start.timed
-        if start.outcome is UNSETTLED:
-            slot.start = text(expression(ad["start"]))
-            # What is left open then is the site's own way in, not an ordinary job's.
-            return "start_false" if prevented and self._prevent in start.names else None
-        return None if flag(start.outcome) or number(start.outcome) else "start_false"
+    def judge(self, slot: Ad, now: float) -> None:
+        """Call it again for a later time if the slot's policy is `timed`."""
+        partitionable = slot.role == "partitionable"
+        slot.policy = self._policies.of(slot.raw, now, backfill=bool(slot.backfill), partitionable=partitionable)
+
+
+def _has_startds_name(ad: Attributes, name: str) -> bool:
+    """Before HTCondor 9.7, a startd's only static slot had no slotN@ before the startd's name."""
+    if ad.get("totalslots") != 1 or _role(ad) != "static" or _USUAL_SLOT_PREFIX.match(name):
+        return False
+    return (version := version_of(ad)) is None or bool(_BEFORE_9_7.match(version))
+
+
+def is_parent(ad: Attributes) -> bool:
+    return _role(ad) in PARENT_ROLES and "name" in ad
 
 
 def _role(ad: Attributes) -> Role:

@@ -22,7 +22,7 @@ def nameless(count: int) -> Finding:
     return Finding(
         code="malformed_object",
         severity="warning",
-        message=f"{counted(count, 'ad')} could not be read, or gave neither a Name nor a Machine, and went uncounted",
+        message=f"{counted(count, 'ad')} could not be read, or had no Name and no Machine. No count includes them",
         remedy="Save whole ads, with `condor_status -json`.",
         evidence={"ads": count},
     )
@@ -83,6 +83,38 @@ def prevented(machine: str, attribute: str, reason: str) -> Finding:
     )
 
 
+def not_evaluated(slot: Ad) -> Finding:
+    return Finding(
+        code="requirements_unknown",
+        severity="warning",
+        message=f"The idle GPUs of {slot.name} are unknown: its Requirements expression {slot.policy.cause}",
+        remedy="See it with `condor_status -af:r Requirements START`. Have the startd advertise the result instead.",
+        evidence={"slot": slot.name},
+    )
+
+
+def missing_attributes(slot: Ad) -> Finding:
+    names = slot.policy.missing[:_MOST_NAMES]
+    return Finding(
+        code="start_attribute_missing",
+        severity="info",
+        message=f"{slot.name} refuses ordinary jobs. Its START uses {listed(names)}, which the machine does not set",
+        remedy="If a health check sets it, see why that has not run. If all jobs set it, add it to "
+        "htcondor.ordinary_job.",
+        evidence={"slot": slot.name, "attributes": [*names]},
+    )
+
+
+def no_negotiator() -> Finding:
+    return Finding(
+        code="no_negotiator",
+        severity="error",
+        message="The collector lists no negotiator, so no new job is matched and no GPU is free",
+        remedy="Run `condor_on -negotiator` on the central manager. If this pool's jobs are matched elsewhere, set "
+        "htcondor.require_negotiator to false.",
+    )
+
+
 def unread_queues(faults: dict[str, str]) -> Finding:
     names = sorted(faults)
     return Finding(
@@ -95,11 +127,11 @@ def unread_queues(faults: dict[str, str]) -> Finding:
 
 
 def collector_restarted(missing: int | None) -> Finding:
-    machines = "some GPU machines may have" if missing is None else f"{missing:,} of the GPU machines had"
+    machines = "some GPU machines may have" if missing is None else f"{missing:,} of the GPU machines have"
     return Finding(
         code="collector_restarted",
         severity="warning",
-        message=f"The collector has restarted, and {machines} yet to report to it",
+        message=f"The collector has restarted, and {machines} not reported to it yet",
         remedy="Wait for one update interval, or run `condor_reconfig -all` to have them report now.",
         evidence={"machines": missing},
     )

@@ -1,5 +1,6 @@
 """Which GPUs a machine has, and what each one is."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -7,11 +8,20 @@ from typing import Any
 
 from gputally_core.catalogue.models import Catalogue, marketed
 from gputally_ingest_htcondor.classads.attributes import lowered, number
-from gputally_ingest_htcondor.slots.ads import MOST_UNITS, Ad, Properties, common_properties, key_of, properties
+from gputally_ingest_htcondor.slots.ads import (
+    MOST_UNITS,
+    Ad,
+    Properties,
+    common_properties,
+    first_known,
+    key_of,
+    properties,
+)
 from gputally_ingest_htcondor.slots.startds import Startd
 
 UNNAMED = "GPUs"
 """The one device of a machine that is configured with a number of GPUs and no ids."""
+_NUMBERED = re.compile(r"(CUDA|OCL|HIP)\d+\b", re.IGNORECASE)
 
 
 @dataclass(slots=True)
@@ -22,7 +32,7 @@ class Gpu:
 
 
 @dataclass(slots=True)
-class Inventory:
+class MachineGpus:
     gpus: dict[str, Gpu] = field(default_factory=dict)
     by_key: list[dict[str, str]] = field(default_factory=list)
     """For each startd, the device behind each of the ids that it uses."""
@@ -42,28 +52,35 @@ class Inventory:
         return len(cards)
 
 
-def inventory_of(startds: list[Startd]) -> Inventory:
+def gpus_of(startds: list[Startd]) -> MachineGpus:
     """Startds on one host see the same hardware, so an id counts as often as the one that repeats it most says."""
-    inventory = Inventory()
+    machine = MachineGpus()
     for startd in startds:
         devices = {}
         counts = _counts(startd)
         described = _describe(startd, list(counts))
+        earlier = list(machine.gpus.values())
         for gpu_id, count in counts.items():
-            found, name = described[gpu_id], gpu_id
-            known = inventory.gpus.get(name)
-            if known and found.uuid and known.properties.uuid and found.uuid != known.properties.uuid:
-                # Each glidein calls the GPU that it was given CUDA0.
-                twin = next((gpu for gpu in inventory.gpus.values() if gpu.properties.uuid == found.uuid), None)
-                name, known = (twin.id if twin else f"{gpu_id} ({found.uuid})"), twin
+            found = described[gpu_id]
+            known = next((gpu for gpu in earlier if _is_same(gpu, gpu_id, found)), None)
             if known:
                 known.count = max(known.count, count)
                 known.properties = known.properties if known.properties.product else found
             else:
-                inventory.gpus[name] = Gpu(name, count, found)
-            devices[key_of(gpu_id)] = name
-        inventory.by_key.append(devices)
-    return inventory
+                name = f"{gpu_id} ({found.uuid or found.bus})" if gpu_id in machine.gpus else gpu_id
+                known = machine.gpus[name] = Gpu(name, count, found)
+            devices[key_of(gpu_id)] = known.id
+        machine.by_key.append(devices)
+    return machine
+
+
+def _is_same(gpu: Gpu, gpu_id: str, found: Properties) -> bool:
+    """Each pilot numbers the GPUs that it was given from CUDA0, so a UUID or a bus id says more than such an id."""
+    if not _is_mig(gpu_id, found.product):
+        for mine, theirs in ((gpu.properties.uuid, found.uuid), (gpu.properties.bus, found.bus)):
+            if mine and theirs and (gpu.id == gpu_id or _NUMBERED.match(gpu.id) or _NUMBERED.match(gpu_id)):
+                return mine == theirs
+    return gpu.id == gpu_id
 
 
 def _counts(startd: Startd) -> Counter[str]:
@@ -90,24 +107,28 @@ def _describe(startd: Startd, ids: list[str]) -> dict[str, Properties]:
                 break
     for gpu_id in ids:
         if gpu_id not in described or not described[gpu_id].product:
-            own = described.get(gpu_id, Properties())
             others = [found for found in described.values() if found.product]
-            guessed = _from_slots(startd.ads, gpu_id, others)
-            described[gpu_id] = Properties._make(mine or theirs for mine, theirs in zip(own, guessed, strict=True))
+            known = [described.get(gpu_id, Properties()), *(properties(ad.raw, key_of(gpu_id)) for ad in startd.ads)]
+            if len(ids) == 1:
+                known += [common_properties(ad.raw) for ad in startd.ads]
+            if not any(found.product for found in known):
+                known.append(_from_neighbours(startd.ads, gpu_id, others)._replace(uuid=None, bus=None))
+            elif len(ids) > 1:
+                shared = (common_properties(ad.raw) for ad in startd.parents if gpu_id in ad.assigned)
+                known += [found._replace(uuid=None, bus=None) for found in shared]
+            described[gpu_id] = first_known(known)
     return described
 
 
-def _from_slots(ads: list[Ad], gpu_id: str, others: list[Properties]) -> Properties:
-    """For a GPU without a nested ad: an old pool's, or one that is offline. Its neighbours speak if they agree."""
-    if own := next((found for ad in ads if (found := properties(ad.raw, key_of(gpu_id))).product), None):
-        return own
+def _from_neighbours(ads: list[Ad], gpu_id: str, others: list[Properties]) -> Properties:
+    """For a GPU that no ad describes: an old pool's, or one that is offline. The other GPUs count if they agree."""
     holding = [ad for ad in ads if gpu_id in ad.assigned]
     for candidates in (holding, ads):
         named = [found for ad in candidates if (found := common_properties(ad.raw)).product]
         named += others if candidates is ads else []
         if len({found.product for found in named}) == 1:
-            return named[0]._replace(uuid=None, bus=None)
-    return common_properties(holding[0].raw)._replace(product=None, uuid=None) if holding else Properties()
+            return named[0]
+    return common_properties(holding[0].raw)._replace(product=None) if holding else Properties()
 
 
 def _is_mig(gpu_id: str, product: str | None) -> bool:

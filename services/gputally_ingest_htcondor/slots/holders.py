@@ -1,5 +1,6 @@
 """Who is in a claimed slot."""
 
+import math
 from typing import Any
 
 from gputally_ingest_htcondor.classads.attributes import Attributes, moment, number, seconds, text
@@ -8,7 +9,7 @@ from gputally_ingest_htcondor.slots.ads import Ad
 
 MIB = 2**20
 _UTILISATION_STEPS = 20
-"""Every change of a machine's facts is an event, so utilisation is rounded to 5%."""
+"""Every change of a machine's facts is an event, so utilisation is rounded to 5%: down, so that 9% is idle."""
 
 
 def holder_of(slot: Ad, units: dict[str, int], backfill: bool, settings: HtcondorSettings) -> dict[str, Any]:
@@ -56,10 +57,8 @@ def accounting_group(ad: Attributes) -> str | None:
 
 
 def _utilisation(ad: Attributes, units: int) -> float | None:
-    """Both attributes are sums over the slot's GPUs. The job's own is better, and is often absent."""
+    """A sum over the slot's GPUs. `DeviceGPUsAverageUsage` would not do: it covers earlier jobs too."""
     used = number(ad.get("gpusaverageusage"))
-    if used is None:
-        used = number(ad.get("devicegpusaverageusage"))
     if used is None or used < 0:
         return None
-    return round(min(1.0, used / units) * _UTILISATION_STEPS) / _UTILISATION_STEPS
+    return math.floor(min(1.0, used / units) * _UTILISATION_STEPS + 1e-9) / _UTILISATION_STEPS

@@ -10,12 +10,15 @@ from gputally_ingest_htcondor.classads.attributes import flag, moment, number, t
 from gputally_ingest_htcondor.settings import HtcondorSettings
 from gputally_ingest_htcondor.slots import findings
 from gputally_ingest_htcondor.slots.ads import Ad, key_of
-from gputally_ingest_htcondor.slots.gpus import UNNAMED, inventory_of, unit_type
+from gputally_ingest_htcondor.slots.gpus import UNNAMED, gpus_of, unit_type
 from gputally_ingest_htcondor.slots.holders import MIB, holder_of
+from gputally_ingest_htcondor.slots.room import slot_fields, why_blocked
 from gputally_ingest_htcondor.slots.startds import Startd, startds_of
 
 Units = dict[str, int]
 _TAKING_NO_JOB = frozenset({"matched", "claimed", "preempting", "shutdown", "delete"})
+_CERTAIN_JOBS = "certain jobs (see START)"
+"""In place of the owners, who may be users: their names are not published."""
 _SHORTEST_UUID = len("GPU-01234567")
 
 
@@ -23,7 +26,7 @@ def machine_facts(ads: list[Ad], settings: HtcondorSettings, catalogue: Catalogu
     """None for a machine without GPUs."""
     machine = _Machine(ads, settings)
     unlisted = any(name.endswith("GPUs") for ad in ads for name in ad.malformed)
-    return machine.facts(catalogue) if machine.inventory.gpus or unlisted else None
+    return machine.facts(catalogue) if machine.hardware.gpus or unlisted else None
 
 
 class _Machine:
@@ -33,7 +36,7 @@ class _Machine:
         self._name = min(ad.machine for ad in ads)
         self._settings = settings
         self._startds = startds_of(ads)
-        self.inventory = inventory_of(self._startds)
+        self.hardware = gpus_of(self._startds)
         self._holders: list[dict[str, Any]] = []
         self._slots: list[dict[str, Any]] = []
         self._findings: list[Finding] = []
@@ -46,15 +49,15 @@ class _Machine:
 
     def facts(self, catalogue: Catalogue) -> NodeFacts:
         startds = self._startds
-        for startd, devices in zip(startds, self.inventory.by_key, strict=True):
+        for startd, devices in zip(startds, self.hardware.by_key, strict=True):
             self._read_startd(startd, devices)
         ads = [ad for startd in startds for ad in startd.ads]
         malformed = [ad for ad in ads if ad.malformed]
-        in_touch = any(startd.in_touch for startd in startds)
+        reporting = any(startd.reporting for startd in startds)
         complete = all(startd.complete for startd in startds)
         if malformed:
             self._findings.append(findings.malformed(self._name, malformed))
-        elif in_touch and not complete and (lost := self._in_no_ad()):
+        elif reporting and not complete and (lost := self._in_no_ad()):
             self._findings.append(findings.missing_slots(self._name, lost))
         if orphans := [ad for startd in startds for ad in startd.orphans if ad.role != "daemon"]:
             self._findings.append(findings.orphans(self._name, orphans))
@@ -69,8 +72,8 @@ class _Machine:
                 "slots": self._slots,
                 "blocked": "absent" if all(startd.absent for startd in startds) else None,
                 "unreadable": bool(malformed),
-                "silent_since": None if in_touch else moment(max(ad.heard for ad in ads)),
-                "physical_gpus": self.inventory.cards,
+                "silent_since": None if reporting else moment(max(ad.heard for ad in ads)),
+                "physical_gpus": self.hardware.cards,
                 "allocatable": _allocatable(leading),
                 "largest_slot": self._largest_slot(leading) if complete else None,
                 "labels": self._labels(leading),
@@ -84,27 +87,37 @@ class _Machine:
                 self._offline.update(_named(words(offline), devices))
         held: dict[bool, Units] = {False: {}, True: {}}
         for slot in (*startd.parents, *startd.children):
-            if slot.holds and startd.in_touch and (slot.role == "dynamic" or not (slot.absent or slot.overdue)):
+            if slot.holds and startd.reporting and (slot.role == "dynamic" or not (slot.absent or slot.overdue)):
                 if units := self._given_to(slot, devices):
                     backfill = startd.is_backfill(slot)
                     self._holders.append(holder_of(slot, units, backfill, self._settings))
                     _add(held[backfill], units)
             elif slot.role == "dynamic" and slot.raw.get("slotbrokenreason"):
                 _add(self._broken, self._given_to(slot, devices))
-        doors = []
+        offering = []
         for slot in startd.parents:
             given = self._given_to(slot, devices)
             _add(self._in_backfill if slot.backfill else self._in_primary, given)
-            if not slot.backfill and (owners := words(slot.raw.get(self._settings.owners_attribute.lower()))):
+            if not slot.backfill and (owners := self._owners_of(slot)):
                 self._owners |= dict.fromkeys(given, owners)
             if (given or slot.available) and slot.state not in _TAKING_NO_JOB and (slot.absent or not slot.overdue):
-                doors.append((slot, given, _offers(slot, given, held[bool(slot.backfill)], devices)))
-        unseen = {gpu: count for door in doors for gpu, count in self._held_unseen(*door, startd, held).items()}
-        for slot, given, offers in doors:
-            if not slot.backfill:
+                offering.append((slot, given, _offers(slot, given, held[bool(slot.backfill)], devices)))
+        unseen = {gpu: count for each in offering for gpu, count in self._held_unseen(*each, startd, held).items()}
+        for slot, given, offers in offering:
+            blocked = why_blocked(slot)
+            if slot.policy.takes == "unknown" and not blocked:
+                offers = {}
+            elif not slot.backfill:
                 # Nobody can have what a closed slot was given, whether it lists it or not.
-                offers = offers | given if slot.closed or slot.absent else _less(offers, unseen)
-            self._slots.append(self._slot(slot, offers))
+                offers = offers | given if blocked else _less(offers, unseen)
+            self._slots.append(slot_fields(slot, blocked, offers, self._settings))
+            if finding := self._policy_finding(slot, blocked):
+                self._findings += [] if any(found.code == finding.code for found in self._findings) else [finding]
+
+    def _owners_of(self, slot: Ad) -> list[str]:
+        if slot.policy.takes == "some":
+            return list(slot.policy.projects) or [_CERTAIN_JOBS]
+        return words(slot.raw.get(self._settings.owners_attribute.lower()))
 
     def _given_to(self, slot: Ad, devices: dict[str, str]) -> Units:
         if not slot.assigned and UNNAMED in devices.values():
@@ -121,44 +134,32 @@ class _Machine:
     def _held_unseen(self, slot: Ad, given: Units, offers: Units, startd: Startd, held: dict[bool, Units]) -> Units:
         """What a backfill slot has given to children whose ads are missing. The primary slot still lists those."""
         children = slot.raw.get("childgpus")
-        if not slot.backfill or not isinstance(children, list) or not startd.in_touch:
+        if not slot.backfill or not isinstance(children, list) or not startd.reporting:
             return {}
         if sum(number(count) or 0 for count in children) <= sum(held[True].values()):
             return {}
         rest = _less(_less(_less(given, offers), held[True]), held[False])
         return {gpu: count for gpu, count in rest.items() if gpu not in self._offline}
 
-    def _slot(self, slot: Ad, offers: Units) -> dict[str, Any]:
-        fields: dict[str, Any] = {
-            "name": slot.name,
-            "backfill": bool(slot.backfill),
-            "blocked": "absent" if slot.absent else slot.closed,
-            "offers": offers,
-            "cpu_milli": None if slot.cpus is None else int(slot.cpus * 1000),
-            "memory_bytes": None if slot.memory_mb is None else int(slot.memory_mb * MIB),
-            "start": slot.start,
-        }
-        if slot.role == "partitionable":
-            fields["step"] = {"cpu_milli": 1000, "memory_bytes": self._settings.memory_quantum_mb * MIB}
-        else:
-            fields["jobs"] = 1
-        if (disk := number(slot.raw.get("disk"))) is not None and disk <= 0:
-            fields["jobs"] = 0
-        reason = text(slot.raw.get(self._settings.prevent_jobs_attribute.lower()))
-        if reason and slot.closed and not any(found.code == "jobs_prevented" for found in self._findings):
-            self._findings.append(findings.prevented(self._name, self._settings.prevent_jobs_attribute, reason))
-        return fields
+    def _policy_finding(self, slot: Ad, blocked: str | None) -> Finding | None:
+        attribute = self._settings.prevent_jobs_attribute
+        if blocked:
+            reason = text(slot.raw.get(attribute.lower()))
+            return findings.prevented(self._name, attribute, reason) if reason else None
+        if slot.policy.takes == "unknown":
+            return findings.not_evaluated(slot)
+        return findings.missing_attributes(slot) if slot.policy.missing and not slot.backfill else None
 
     def _in_no_ad(self) -> list[str]:
         held = {gpu for holder in self._holders for gpu in holder["units"]}
-        return [gpu for gpu in self.inventory.gpus if gpu not in (*self._in_primary, *self._offline, *held)]
+        return [gpu for gpu in self.hardware.gpus if gpu not in (*self._in_primary, *self._offline, *held)]
 
     def _devices(self, catalogue: Catalogue, complete: bool, leading: list[Ad]) -> Iterator[dict[str, Any]]:
         attribute = self._settings.owners_attribute.lower()
         everyone = sorted({owner for ad in leading if attribute in ad.raw for owner in words(ad.raw[attribute])})
-        for name, gpu in sorted(self.inventory.gpus.items()):
+        for name, gpu in sorted(self.hardware.gpus.items()):
             fields = {**unit_type(gpu, catalogue), "id": name, "count": gpu.count}
-            if everyone:
+            if everyone or self._owners:
                 fields["owners"] = self._owners.get(name, []) if name in self._in_primary else everyone
             outside = gpu.count - self._in_primary.get(name, 0)
             if name in self._offline:
@@ -175,7 +176,7 @@ class _Machine:
 
     def _largest_slot(self, parents: list[Ad]) -> int | None:
         most = max(max(len(ad.assigned), int(number(ad.raw.get("totalslotgpus")) or 0)) for ad in parents)
-        return most if 0 < most < sum(gpu.count for gpu in self.inventory.gpus.values()) else None
+        return most if 0 < most < sum(gpu.count for gpu in self.hardware.gpus.values()) else None
 
     def _labels(self, leading: list[Ad]) -> dict[str, str]:
         site = (self._settings.owners_attribute, self._settings.prevent_jobs_attribute)

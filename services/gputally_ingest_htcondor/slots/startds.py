@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from gputally_ingest_htcondor.classads.attributes import number, seconds
-from gputally_ingest_htcondor.slots.ads import Ad, key_of
+from gputally_ingest_htcondor.slots.ads import PARENT_ROLES, Ad, key_of
 
 
 @dataclass(slots=True)
@@ -18,7 +18,7 @@ class Startd:
     silent: bool = False
 
     @property
-    def in_touch(self) -> bool:
+    def reporting(self) -> bool:
         return not (self.absent or self.silent)
 
     def is_backfill(self, slot: Ad) -> bool:
@@ -38,7 +38,7 @@ class Startd:
     @property
     def complete(self) -> bool:
         """Whether no primary slot's ad is missing. Ads saved without the machine's totals are taken at their word."""
-        if not self.parents or not self.in_touch:
+        if not self.parents or not self.reporting:
             return False
         newest = max(self.parents, key=lambda ad: ad.heard).raw
         if "totalslots" not in newest and "totalcpus" not in newest:
@@ -60,10 +60,10 @@ def startds_of(ads: list[Ad]) -> list[Startd]:
     by_name: dict[str, list[Ad]] = {}
     for key in sorted(newest):
         by_name.setdefault(newest[key].startd, []).append(newest[key])
-    return [startd for name, own in sorted(by_name.items()) for startd in _lives(name, own)]
+    return [startd for name, own in sorted(by_name.items()) for startd in _by_start_time(name, own)]
 
 
-def _lives(name: str, ads: list[Ad]) -> list[Startd]:
+def _by_start_time(name: str, ads: list[Ad]) -> list[Startd]:
     started = max(ad.started for ad in ads)
     earlier = [ad for ad in ads if 0 < ad.started < started]
     if not earlier:
@@ -87,7 +87,7 @@ def _startd(name: str, ads: list[Ad], orphans: list[Ad]) -> Startd:
     startd = Startd(name, ads, orphans)
     startd.absent = all(ad.absent for ad in ads)
     startd.silent = all(ad.overdue or ad.absent for ad in ads)
-    startd.parents = [ad for ad in ads if ad.role in ("partitionable", "static")]
+    startd.parents = [ad for ad in ads if ad.role in PARENT_ROLES]
     for ad in ads:
         if ad.role == "dynamic":
             (orphans if _has_ended(ad, startd) else startd.children).append(ad)
@@ -95,8 +95,8 @@ def _startd(name: str, ads: list[Ad], orphans: list[Ad]) -> Startd:
 
 
 def _has_ended(child: Ad, startd: Startd) -> bool:
-    """Whether the word of its end was lost: it has fallen silent, and its parent no longer vouches for it."""
-    if not (child.absent or child.overdue) or not startd.in_touch:
+    """Whether it ended without the collector being told: it is silent, and its parent does not confirm it."""
+    if not (child.absent or child.overdue) or not startd.reporting:
         return False
     parent = startd.parent_of(child)
     if child.absent or not parent or parent.available is None or not child.assigned:
