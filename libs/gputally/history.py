@@ -1,8 +1,9 @@
 """Questions about the past, and their answers: `/v1/usage`, `/v1/history` and the routes below it."""
 
+from decimal import Decimal
 from typing import Annotated, Literal, get_args
 
-from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, PlainSerializer, WithJsonSchema, model_validator
 
 from gputally.base import AnyKind, AnyState, AnyTier, Gigabytes, Kind, MayGrow, Message, State, Tier, Time
 
@@ -20,6 +21,7 @@ IDLE_BELOW = 0.1
 
 Text = Annotated[str, Field(max_length=400)]
 Lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+Money = Annotated[Decimal, PlainSerializer(float, when_used="json"), WithJsonSchema({"type": "number"})]
 Means = list[float | None]
 _TIME = "RFC 3339, a date, a month, `now`, or so long ago, as in `7d`"
 
@@ -108,7 +110,7 @@ class Answer(Message):
 
 
 class UsageRow(Message):
-    """Only `kind`, `gpu_hours` and the dimensions asked for are present."""
+    """Only `kind`, `gpu_hours` and the dimensions asked for are present; with prices, `cost` and `unpriced_hours`."""
 
     kind: AnyKind
     source: str | None = None
@@ -127,6 +129,8 @@ class UsageRow(Message):
     day: str | None = Field(None, description="2026-03-08, in the answer's time zone")
     month: str | None = Field(None, description="2026-03")
     gpu_hours: float
+    cost: Money | None = Field(None, description="Of the hours that have a rate, to six places; null if none has")
+    unpriced_hours: float | None = Field(None, description="The hours to which no rate applies")
 
 
 class Share(Message):
@@ -161,6 +165,8 @@ class Usage(Answer):
     )
     rows: list[UsageRow]
     totals: list[Totals] = Field(description="By kind, over all states and holders, for the units that were asked for")
+    currency: str | None = Field(None, description="Null if no prices are set")
+    total_cost: Money | None = Field(None, description="The sum of `cost` over all pages")
     total_rows: int
     next: str | None = Field(None, description="Pass as `after` for the next page")
 

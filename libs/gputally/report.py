@@ -5,17 +5,17 @@ from typing import Literal
 from pydantic import Field
 
 from gputally.base import AnyKind, Message, Time
+from gputally.cost import Costs, HolderFilters
 from gputally.findings import AnySeverity
-from gputally.history import Answer, Filters, History, Share, Totals
+from gputally.history import Answer, History, Share, Totals
 
 COMPARABLE_PERCENT = 90
 """Two periods are compared only if each source was recorded for this much of both."""
 
 
-class ReportQuestion(Filters):
-    """It covers all of the history unless `start` is given."""
+class ReportQuestion(HolderFilters):
+    """It covers all of the history unless `start` is given. With `user` or `project`, it is about their jobs alone."""
 
-    top: int = Field(10, ge=1, le=1000, description="How many entries each list shows")
     format: Literal["json", "html"] = "json"
 
 
@@ -108,6 +108,7 @@ class Sections(Message):
     queue_known: bool
     waiting: list[Waiting]
     findings: list[FindingSummary]
+    cost: Costs | None = Field(None, description="If prices are set, or the report is about a user or a project")
 
 
 class Report(Answer):

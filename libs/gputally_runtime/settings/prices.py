@@ -8,9 +8,9 @@ from pydantic import BeforeValidator, ConfigDict, Field, StringConstraints, fiel
 
 from gputally.base import Kind, State
 from gputally.history import Lower
+from gputally_core.money import RATE_PLACES
 from gputally_core.rules import Section
 
-RATE_PLACES = 9
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=400)]
 
 

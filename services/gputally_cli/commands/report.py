@@ -7,13 +7,18 @@ import click
 
 from gputally import HttpClient
 from gputally.base import KINDS, TIERS
+from gputally.cost import CostAnswer
+from gputally.errors import InputError
 from gputally.history import DIMENSIONS, MOST_ROWS, Usage
 from gputally.report import Report
 from gputally_cli.output.terminal import warn
 from gputally_core.csv_text import csv_text
+from gputally_query.reporting.cost import hours_of_each_kind
 from gputally_query.reporting.summary import title, unrecorded
 from gputally_query.reporting.text import as_text
 from gputally_runtime.settings.loading import load_settings
+
+_FORMATS = ("text", "json", "csv", "html", "focus")
 
 
 @click.command("report")
@@ -22,7 +27,9 @@ from gputally_runtime.settings.loading import load_settings
 @click.option("--end", metavar="TIME", help="The end of the period, which is not part of it.")
 @click.option("--timezone", metavar="ZONE", help="The zone of dates, days and months; the service's unless given.")
 @click.option("--by", metavar="DIMENSIONS", help=f"A comma-separated choice of {', '.join(DIMENSIONS)}.")
-@click.option("--format", "form", type=click.Choice(["text", "json", "csv", "html"]), help="Text unless given.")
+@click.option("--format", "form", type=click.Choice(_FORMATS), help="Text unless given. focus is FOCUS 1.2 cost data.")
+@click.option("--project", metavar="NAME", help="A statement for this project: its hours and their cost.")
+@click.option("--user", metavar="NAME", help="A statement for this user.")
 @click.option("--source", metavar="NAME", help="Only this source.")
 @click.option("--node", metavar="NAME", help="Only this node.")
 @click.option("--model", metavar="MODEL", help="Only this model.")
@@ -43,9 +50,9 @@ def command(
     config: str | None,
     **asked: str | None,
 ) -> None:
-    """Report how the GPUs were used over a period, in exact GPU-hours.
+    """Report how the GPUs were used over a period, in exact GPU-hours, and what they cost.
 
-    CSV holds the hours by DIMENSIONS (tier and state unless given). The other formats hold every section too.
+    CSV holds the hours by DIMENSIONS (tier and state unless given). Text, HTML and JSON hold every section too.
     """
     settings = load_settings(config, {"url": url})
     mailer = None
@@ -55,6 +62,11 @@ def command(
         mailer = Mailer(settings.history.smtp, email)
     timeout = 3 * settings.history.deadline_seconds + 30
     client = HttpClient(settings.query_url, settings.http.token_text, timeout=timeout)
+    if form == "focus":
+        if by is not None or mailer:
+            raise InputError("--format focus writes a file with fixed columns, so leave out --by and --email")
+        _write_focus(client, asked)
+        return
     usage = report = None
     if by is not None or form in ("json", "csv"):
         usage = client.read(Usage, "/v1/usage", {**asked, "by": by, "limit": MOST_ROWS})
@@ -82,6 +94,19 @@ def command(
         warn(f"sent to {', '.join(address.addr_spec for address in mailer.recipients)}")
 
 
+def _write_focus(client: HttpClient, asked: Mapping[str, object]) -> None:
+    costs = client.read(CostAnswer, "/v1/cost", asked)
+    if not costs.currency:
+        raise InputError("--format focus needs prices: give the query service the setting `prices.rates`")
+    period = {"start": costs.start.isoformat(), "end": costs.end.isoformat()}
+    text = client.get("/v1/cost", {**asked, **period, "format": "focus"})
+    unpriced = hours_of_each_kind(costs.held.unpriced_hours)
+    left_out = unpriced and f"The file leaves out {unpriced}, to which no rate applies."
+    for note in filter(None, (*costs.notes, unrecorded(costs.recorded), left_out)):
+        warn(note)
+    click.echo(text, nl=False)
+
+
 def _write(text: str) -> None:
     click.echo(text.encode(errors="replace"), nl=False)
 
@@ -94,6 +119,7 @@ def _as_page(report: Report, usage: Usage | None) -> str:
 
 def _as_csv(usage: Usage) -> str:
     names = ["kind", *(name for name in usage.by if name != "kind"), "gpu_hours"]
+    names += ["cost", "unpriced_hours"] if usage.currency else []
     return csv_text([names, *([getattr(row, name) for name in names] for row in usage.rows)])
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from gputally.base import KINDS, Kind, UnitType
+from gputally.base import KINDS, Kind
 from gputally.findings import SEVERITIES
 from gputally.history import IDLE_BELOW, Totals
 from gputally.periods import DAY, HOUR, moment_of, period_before
@@ -24,10 +24,12 @@ from gputally.report import (
 )
 from gputally_core.spans import Span
 from gputally_core.wording import listed
+from gputally_query.history.cost.breakdown import cost_questions, costs_of
+from gputally_query.history.cost.prices import PriceList
 from gputally_query.history.recording import Recording, time_in
-from gputally_query.history.scope import HistoryQuery
+from gputally_query.history.scope import HistoryQuery, unit_label
 from gputally_query.history.series import Axis, history_of, history_questions
-from gputally_query.history.usage import totals_of, whole_if_it_is
+from gputally_query.history.usage import totals_of
 from gputally_query.history.waiting import mean_wanted, waiting_filters
 from gputally_runtime.messaging.history_requests import Observed, Row, Sums
 
@@ -52,8 +54,7 @@ class _State(NamedTuple):
 
     @property
     def label(self) -> str:
-        memory = self.memory_gb and whole_if_it_is(self.memory_gb)
-        return UnitType(model=self.model, memory_gb=memory, profile=self.profile).label
+        return unit_label(self.model, self.memory_gb, self.profile)
 
 
 class _Held(NamedTuple):
@@ -81,7 +82,7 @@ _Items = defaultdict[tuple[Kind, str | None, str | None], _Item]
 """By kind, source and name."""
 
 
-async def report_of(query: HistoryQuery, top: int) -> Report:
+async def report_of(query: HistoryQuery, prices: PriceList, top: int) -> Report:
     start, end, filters = query.start, query.end, query.scope.unit_filters
     before, now = (period_before(start, end, query.scope.zone), start), (start, end)
     both, this = [*before, end], [*now]
@@ -89,7 +90,9 @@ async def report_of(query: HistoryQuery, top: int) -> Report:
     troubled = {**filters, "state": ["unavailable", "stranded"]}
     located = {name: value for name, value in filters.items() if name in ("source", "node")}
     queued = await waiting_filters(query, (before[0], end))
-    state_sums, held_sums, devices, troubles, wanted, waits, findings, observed, *series = await query.ask(
+    of_site = not query.scope.is_about_holders
+    of_cost = cost_questions(query, prices) if prices.currency or not of_site else []
+    state_sums, held_sums, devices, troubles, wanted, waits, findings, observed, *rest = await query.ask(
         Sums("state", both, [*_State._fields[1:-2]], [*_State._fields[-2:]], filters),
         Sums("holder", both, [*_Held._fields[1:5]], [*_Held._fields[5:]], query.scope.filters),
         Sums("state", this, ["kind", "source", "node", "device", "model"], ["held_us", "known_us"], filters),
@@ -98,8 +101,13 @@ async def report_of(query: HistoryQuery, top: int) -> Report:
         Sums("waiting", this, ["kind", "waited"], ["events"], queued),
         Sums("finding", this, ["severity", "code", "source", "node"], ["open_us"], located),
         Observed(before[0], end),
+        *of_cost,
         *history_questions(query, axis, queued),
     )
+    costs, series = rest[: len(of_cost)], rest[len(of_cost) :]
+    if not of_site:
+        # Nodes and their states belong to no user or project.
+        devices.rows, troubles.rows, findings.rows = [], [], []
 
     def build() -> Report:
         states = [_State(*row) for row in state_sums.rows]
@@ -114,12 +122,13 @@ async def report_of(query: HistoryQuery, top: int) -> Report:
             before_start=moment_of(before[0]),
             before_recorded=recording.share(before),
             compared=compared,
-            **_uses([row for row in states if row.bucket >= first], start),
+            **_uses([row for row in states if row.bucket >= first and of_site], start),
             **_holders([_Held(*row) for row in held_sums.rows if row[0] >= first], start, compared, top),
             **_nodes(devices.rows, troubles.rows, top, briefly),
             queue_known=queue_known,
             waiting=list(waiting) if queue_known else [],
             findings=_findings(findings.rows),
+            cost=costs_of(query, prices, costs, top) if costs else None,
         )
         history = history_of(query, axis, series)
         return Report(
@@ -131,7 +140,7 @@ async def report_of(query: HistoryQuery, top: int) -> Report:
             recorded=history.recorded,
             recorded_by_source={source: recording.share(now, source) for source in sources},
             sections=sections,
-            history=history,
+            history=history if of_site else history.model_copy(update={"series": []}),
         )
 
     return await asyncio.to_thread(build)

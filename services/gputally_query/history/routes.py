@@ -1,16 +1,18 @@
-"""`/v1/usage`, `/v1/history` and `/v1/report`."""
+"""`/v1/usage`, `/v1/cost`, `/v1/history` and `/v1/report`."""
 
 import asyncio
+import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Annotated, Any
-from zoneinfo import ZoneInfo
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse
 
 from gputally.base import utc_now
+from gputally.cost import CostAnswer, CostQuestion
 from gputally.errors import InputError
 from gputally.history import (
-    DIMENSIONS,
     Answer,
     Heatmap,
     HeatmapQuestion,
@@ -23,21 +25,27 @@ from gputally.history import (
     TimelineQuestion,
     Usage,
     UsageQuestion,
-    UsageRow,
 )
 from gputally.report import Report, ReportQuestion
-from gputally_core.csv_text import csv_text
+from gputally_query.history.cost.breakdown import cost_questions, costs_of
+from gputally_query.history.cost.focus import focus_rows
+from gputally_query.history.cost.held import holders_question, priced
+from gputally_query.history.cost.prices import PriceList
 from gputally_query.history.databases import DatabaseFinder
+from gputally_query.history.recording import Recording
 from gputally_query.history.report import report_of
+from gputally_query.history.responses import csv_file, json_with_rows
 from gputally_query.history.scope import HistoryQuery, Scope, next_page, resume
 from gputally_query.history.series import Axis, heatmap_of, history_of, history_questions, history_rows
 from gputally_query.history.shapes import shape_history
 from gputally_query.history.timeline import timeline_of
-from gputally_query.history.usage import dimensions_in, hours_by
+from gputally_query.history.usage import calendar_edges, dimensions_in, hours_by
 from gputally_query.history.waiting import waiting_filters
 from gputally_query.reporting.page import as_page
 from gputally_runtime.catalogue import load_catalogue
+from gputally_runtime.messaging.history_requests import Observed
 from gputally_runtime.web import json_response
+from gputally_runtime.web.refusals import Refusal
 
 router = APIRouter(tags=["history"])
 _ALSO_CSV: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {"schema": {"type": "string"}}}}}
@@ -47,47 +55,58 @@ _PAGE_HEADERS = {"Content-Security-Policy": "default-src 'none'; style-src 'unsa
 
 @router.get("/v1/usage", response_model=Usage, responses=_ALSO_CSV, summary="Exact GPU-hours over a period")
 async def usage(request: Request, question: Annotated[UsageQuestion, Query()]) -> Response:
-    by, scope = dimensions_in(question), _scope(request, question)
-    if question.user and scope.hide_names:
-        raise InputError("user: names are hidden by the `hide_names` setting")
+    by, scope, prices = dimensions_in(question), _scope(request, question), _prices(request)
     offset = resume(scope, question.after)
-    query = await _query(request, scope, None)
-    hours = await hours_by(query, question, by)
-    names = [*hours.columns, "gpu_hours"]
-
-    def respond() -> Response:
-        if question.format == "csv":
-            return _csv(
-                f"usage-by-{'-'.join(by or ['kind'])}", Answer(**query.heading()), csv_text([names, *hours.rows])
-            )
-        page = hours.rows[offset : offset + question.limit]
+    async with _turn(request, scope, None) as query:
+        hours = await hours_by(query, prices, question, by)
         answer = Usage(
             **query.heading(),
             recorded=hours.recorded,
             by=by,
             basis="holders" if hours.of_holders else "states",
-            rows=[UsageRow(**dict(zip(names, row, strict=True))) for row in page],
+            rows=[],
             totals=hours.totals,
+            currency=prices.currency,
+            total_cost=hours.cost,
             total_rows=len(hours.rows),
             next=next_page(query, offset + question.limit, len(hours.rows)),
         )
-        body = answer.model_dump_json(exclude={"rows": {"__all__": set[str](DIMENSIONS) - {*names}}})
-        return Response(body, media_type="application/json")
+        if question.format == "csv":
+            name = "-".join(["usage-by", *(by or ["kind"])])
+            return await asyncio.to_thread(csv_file, name, answer, [hours.columns, *hours.rows])
+        page = hours.rows[offset : offset + question.limit]
+        return await asyncio.to_thread(json_with_rows, answer, hours.columns, page)
 
-    return await asyncio.to_thread(respond)
+
+@router.get("/v1/cost", response_model=CostAnswer, responses=_ALSO_CSV, summary="Cost by project, user and model")
+async def cost(request: Request, question: Annotated[CostQuestion, Query()]) -> Response:
+    scope, prices = _scope(request, question), _prices(request)
+    if question.format == "focus" and not prices.currency:
+        raise InputError("format: a FOCUS file needs prices; give the query service the setting `prices.rates`")
+    async with _turn(request, scope, None) as query:
+        if question.format == "focus":
+            days = holders_question(query, prices.cut(calendar_edges(query, ["day"])))
+            [table] = await query.ask(days)
+            rows = focus_rows(query, prices, days.edges, priced(prices, days, table))
+            return await asyncio.to_thread(csv_file, "focus", Answer(**query.heading()), rows)
+        held, states, observed = await query.ask(*cost_questions(query, prices), Observed(query.start, query.end))
+        costs = await asyncio.to_thread(costs_of, query, prices, [held, states], question.top)
+        recorded = Recording(query, observed, (row[1] for row in states.rows)).share((query.start, query.end))
+        return json_response(CostAnswer(**query.heading(), **dict(costs), recorded=recorded))
 
 
 @router.get(
     "/v1/history", response_model=History, responses=_ALSO_CSV, summary="States, backfill and waiting over time"
 )
 async def history(request: Request, question: Annotated[HistoryQuestion, Query()]) -> Response:
-    query = await _query(request, _scope(request, question), 7)
-    axis = Axis(query, question.step, 370)
-    tables = await query.ask(*history_questions(query, axis, await waiting_filters(query, (query.start, query.end))))
-    answer = await asyncio.to_thread(history_of, query, axis, tables)
-    if question.format == "csv":
-        return _csv("history", answer, csv_text(history_rows(answer)))
-    return json_response(answer)
+    async with _turn(request, _scope(request, question), 7) as query:
+        axis, queued = Axis(query, question.step, 370), await waiting_filters(query, (query.start, query.end))
+        answer = await asyncio.to_thread(
+            history_of, query, axis, await query.ask(*history_questions(query, axis, queued))
+        )
+        if question.format == "csv":
+            return await asyncio.to_thread(csv_file, "history", answer, history_rows(answer))
+        return json_response(answer)
 
 
 @router.get("/v1/history/heatmap", response_model=Heatmap, summary="States over time, node by node")
@@ -96,27 +115,29 @@ async def heatmap(request: Request, question: Annotated[HeatmapQuestion, Query()
     if question.search:
         scope.filters["search"] = question.search
     offset = resume(scope, question.after)
-    query = await _query(request, scope, 7)
-    return json_response(await heatmap_of(query, Axis(query, question.step, 96), offset, question.limit))
+    async with _turn(request, scope, 7) as query:
+        return json_response(await heatmap_of(query, Axis(query, question.step, 96), offset, question.limit))
 
 
 @router.get("/v1/history/timeline", response_model=Timeline, summary="One node's changes and holders")
 async def timeline(request: Request, question: Annotated[TimelineQuestion, Query()]) -> Response:
-    return json_response(await timeline_of(await _query(request, _scope(request, question), 7)))
+    async with _turn(request, _scope(request, question), 7) as query:
+        return json_response(await timeline_of(query))
 
 
 @router.get("/v1/history/shape", response_model=ShapeHistory, summary="How often, and when, a job's shape was free")
 async def shape(request: Request, question: Annotated[ShapeQuestion, Query()]) -> Response:
-    query = await _query(request, _scope(request, question), 28)
-    return json_response(await shape_history(query, question, load_catalogue(request.app.state.settings)))
+    async with _turn(request, _scope(request, question), 28) as query:
+        return json_response(await shape_history(query, question, query.scope.catalogue))
 
 
 @router.get("/v1/report", response_model=Report, responses=_ALSO_HTML, summary="A report, as JSON or as a web page")
 async def report(request: Request, question: Annotated[ReportQuestion, Query()]) -> Response:
-    answer = await report_of(await _query(request, _scope(request, question), None), question.top)
-    if question.format == "html":
-        return HTMLResponse(await asyncio.to_thread(as_page, answer, None), headers=_PAGE_HEADERS)
-    return json_response(answer)
+    async with _turn(request, _scope(request, question), None) as query:
+        answer = await report_of(query, _prices(request), question.top)
+        if question.format == "html":
+            return HTMLResponse(await asyncio.to_thread(as_page, answer, None), headers=_PAGE_HEADERS)
+        return json_response(answer)
 
 
 def _scope(request: Request, question: Period) -> Scope:
@@ -124,24 +145,29 @@ def _scope(request: Request, question: Period) -> Scope:
     return Scope.of(question, settings, load_catalogue(settings), utc_now())
 
 
-async def _query(request: Request, scope: Scope, usual_days: int | None) -> HistoryQuery:
+def _prices(request: Request) -> PriceList:
+    settings = request.app.state.settings
+    return PriceList(settings, load_catalogue(settings))
+
+
+@asynccontextmanager
+async def _turn(request: Request, scope: Scope, usual_days: int | None) -> AsyncIterator[HistoryQuery]:
+    """Only a few requests are worked on at once, which bounds memory and leaves time for current availability."""
     state = request.app.state
+    deadline = state.settings.history.deadline_seconds
     if not hasattr(state, "history_databases"):
         state.history_databases = DatabaseFinder()
+        # One more than accounting works on, so that it reads the next answer while this service writes the last.
+        state.history_turns = asyncio.Semaphore(state.settings.history.readers + 1)
     finder: DatabaseFinder = state.history_databases
-    deadline = state.settings.history.deadline_seconds
-    return await scope.settle(
-        await finder.find(state.subscription.connection, state.subscription.databases(), deadline), usual_days
-    )
-
-
-def _csv(name: str, answer: Answer, text: str) -> Response:
-    """CSV has no place for notes, so its name and a header say what JSON would."""
-    marks = "-simulated" * answer.simulated + "-incomplete" * (not answer.complete)
-    start, end = (moment.astimezone(ZoneInfo(answer.timezone)) for moment in (answer.start, answer.end))
-    file_name = f"gputally-{name}-{start:%Y%m%d}-{end:%Y%m%d}{marks}.csv"
-    headers = {
-        "Content-Disposition": f'attachment; filename="{file_name}"',
-        "Gputally-Complete": str(answer.complete).lower(),
-    }
-    return Response(text, media_type="text/csv", headers=headers)
+    databases = await finder.find(state.subscription.connection, state.subscription.databases(), deadline)
+    try:
+        async with asyncio.timeout(deadline):
+            await state.history_turns.acquire()
+    except TimeoutError:
+        busy = f"the query service is busy with other history requests, and this one waited {deadline:g} s; ask again"
+        raise Refusal(503, busy, {"Retry-After": str(math.ceil(deadline))}) from None
+    try:
+        yield await scope.settle(databases, usual_days)
+    finally:
+        state.history_turns.release()

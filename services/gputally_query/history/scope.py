@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from gputally.base import UNKNOWN_MODEL
+from gputally.base import UNKNOWN_MODEL, Kind, UnitType
+from gputally.cost import HolderFilters
 from gputally.errors import InputError, NotFoundError
-from gputally.history import Filters, Period
+from gputally.history import Filters, Period, UsageQuestion
 from gputally.periods import DAY, micros, moment_of, parse_time, zone_named
 from gputally_core.catalogue import product_names
 from gputally_core.catalogue.models import Catalogue
@@ -17,6 +19,7 @@ from gputally_runtime.messaging.history_requests import Extent, Question, Reques
 from gputally_runtime.settings import Settings
 
 _PLAIN_FILTERS = Filters.model_fields.keys() - Period.model_fields.keys()
+_OF_HOLDERS = ("user", "project")
 _THINNED = "Detail from part of this period has been deleted (`history.keep_detail_days`). "
 SHARED_OUT = f"{_THINNED}Where a step cuts through a stored hour or day, it gets an even share of it."
 LEFT_OUT = f"{_THINNED}That part is left out."
@@ -38,7 +41,11 @@ class Scope:
     @property
     def unit_filters(self) -> dict[str, Any]:
         """Without those that only a job has."""
-        return {name: value for name, value in self.filters.items() if name not in ("user", "project")}
+        return {name: value for name, value in self.filters.items() if name not in _OF_HOLDERS}
+
+    @property
+    def is_about_holders(self) -> bool:
+        return any(name in self.filters for name in _OF_HOLDERS)
 
     @classmethod
     def of(cls, question: Period, settings: Settings, catalogue: Catalogue, now: datetime) -> "Scope":
@@ -51,6 +58,10 @@ class Scope:
         if start is not None and end is not None:
             _require_order(start, end)
         filters = {name: value for name in _PLAIN_FILTERS if (value := getattr(question, name, None)) is not None}
+        if isinstance(question, HolderFilters | UsageQuestion):
+            filters |= {name: value for name in _OF_HOLDERS if (value := getattr(question, name))}
+        if "user" in filters and settings.hide_names:
+            raise InputError("user: names are hidden by the `hide_names` setting")
         if "model" in filters:
             if "," in filters["model"]:
                 raise InputError("model: give one model. To compare models, use `by=model`")
@@ -95,6 +106,11 @@ def named_by(spelling: str, catalogue: Catalogue) -> dict[str, Any]:
         "profile": name.profile,
     }
     return {column: value for column, value in found.items() if value}
+
+
+@lru_cache(maxsize=1024)
+def unit_label(model: str, memory_gb: float | None, profile: str | None, kind: Kind = "whole") -> str:
+    return UnitType(model=model, memory_gb=memory_gb, profile=profile, kind=kind).label
 
 
 def _catching_up(databases: Databases, extents: Table, end: int) -> set[str]:

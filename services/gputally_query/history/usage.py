@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from difflib import get_close_matches
 from typing import Any
 
@@ -11,22 +12,27 @@ from gputally.base import KINDS, STATES, TIERS, Kind
 from gputally.errors import InputError
 from gputally.history import DIMENSIONS, MOST_ROWS, MOST_STEPS, Share, Totals, UsageQuestion
 from gputally.periods import HOUR, edges, local, midnights, month_starts
+from gputally_core.money import Exact, rounded, rounded_parts, total
+from gputally_query.history.cost.prices import PriceList
 from gputally_query.history.recording import Recording
 from gputally_query.history.scope import HistoryQuery
 from gputally_runtime.messaging.history_requests import Observed, Row, Sums, Topic
 
 _OF_HOLDERS = {"user", "project"}
 _ORDERS: dict[str, tuple[str, ...]] = {"kind": KINDS, "state": STATES, "tier": TIERS}
+_COST_PLACES = 6
+Key = tuple[Any, ...]
 
 
 @dataclass
 class Hours:
     columns: list[str]
-    rows: list[tuple[Any, ...]]
-    """In order; the hours are last."""
+    """The dimensions, then the hours and, with prices, their cost."""
+    rows: list[Key]
     of_holders: bool
     totals: list[Totals]
     recorded: Share
+    cost: Decimal | None
 
 
 def dimensions_in(question: UsageQuestion) -> list[str]:
@@ -39,37 +45,44 @@ def dimensions_in(question: UsageQuestion) -> list[str]:
     return names
 
 
-async def hours_by(query: HistoryQuery, question: UsageQuestion, by: list[str]) -> Hours:
+async def hours_by(query: HistoryQuery, prices: PriceList, question: UsageQuestion, by: list[str]) -> Hours:
     scope = query.scope
-    narrowed = {name: value for name in ("state", "reason", "user", "project") if (value := getattr(question, name))}
-    of_holders = bool(_OF_HOLDERS & {*by, *narrowed})
+    narrowed = {name: value for name in ("state", "reason") if (value := getattr(question, name))}
+    of_holders = scope.is_about_holders or bool(_OF_HOLDERS & {*by})
     columns = ["kind", *(name for name in by if name != "kind")]
     # Held units have no reason.
     stored = [name for name in columns if name not in ("day", "month") and not (of_holders and name == "reason")]
+    stored += [name for name in prices.columns if name not in stored]
     if of_holders and "reason" in narrowed:
         raise InputError("reason: a held GPU has none, so leave out `reason`, or `user` and `project`")
-    whole = [query.start, query.end]
-    asked = [Sums("state", whole, ["kind", "state", "source"], ["unit_us", "offered_us"], scope.filters)]
+    whole, buckets = [query.start, query.end], prices.cut(calendar_edges(query, by))
+    asked = [Sums("state", whole, ["kind", "state", "source"], ["unit_us", "offered_us"], scope.unit_filters)]
     if of_holders or narrowed:
         topic: Topic = "holder" if of_holders else "state"
-        asked.append(Sums(topic, _edges(query, by), stored, ["unit_us"], scope.filters | narrowed))
+        asked.append(Sums(topic, buckets, stored, ["unit_us"], scope.filters | narrowed))
     else:
         # One pass gives the rows and the totals.
         stored = list(dict.fromkeys([*stored, "source", *["state"] * ("node" not in by)]))
-        last = Sums("state", _edges(query, by), stored, ["unit_us", "offered_us"], scope.filters)
+        last = Sums("state", buckets, stored, ["unit_us", "offered_us"], scope.filters)
         asked = [last] if "state" in stored else [*asked, last]
     *tables, observed = await query.ask(*asked, Observed(*whole))
-    state, source = (asked[0].by.index(name) + 1 for name in ("state", "source"))
-    recorded = Recording(query, observed, (row[source] for row in tables[0].rows)).share((query.start, query.end))
-    by_kind: dict[Kind, list[tuple[str, float, float]]] = defaultdict(list)
-    for row in tables[0].rows:
-        by_kind[row[1]].append((row[state], row[-2], row[-1]))
-    totals = [Totals(**totals_of(kind, by_kind[kind])) for kind in KINDS if kind in by_kind]
-    rows = await asyncio.to_thread(_merged, query, tables[-1].rows, stored, columns)
-    return Hours(columns, rows, of_holders, totals, recorded)
+
+    def merge() -> Hours:
+        state, source = (asked[0].by.index(name) + 1 for name in ("state", "source"))
+        recorded = Recording(query, observed, (row[source] for row in tables[0].rows)).share((query.start, query.end))
+        totals = [
+            Totals(**totals_of(kind, ((row[state], row[-2], row[-1]) for row in rows)))
+            for kind in KINDS
+            if (rows := [row for row in tables[0].rows if row[1] == kind])
+        ]
+        merged, cost = _merged(query, prices, tables[-1].rows, stored, columns)
+        names = [*columns, "gpu_hours", *(("cost", "unpriced_hours") if prices.currency else ())]
+        return Hours(names, merged, of_holders, totals, recorded, cost)
+
+    return await asyncio.to_thread(merge)
 
 
-def _edges(query: HistoryQuery, by: list[str]) -> list[int]:
+def calendar_edges(query: HistoryQuery, by: list[str]) -> list[int]:
     if "day" not in by and "month" not in by:
         return [query.start, query.end]
     unit, marks = ("days", midnights) if "day" in by else ("months", month_starts)
@@ -79,28 +92,56 @@ def _edges(query: HistoryQuery, by: list[str]) -> list[int]:
     return found
 
 
-def _merged(query: HistoryQuery, rows: list[Row], stored: list[str], columns: list[str]) -> list[tuple[Any, ...]]:
+def _merged(
+    query: HistoryQuery, prices: PriceList, rows: list[Row], stored: list[str], columns: list[str]
+) -> tuple[list[Key], Decimal | None]:
+    """The rows of the answer, and their total cost. It empties `rows` as it goes, since both are large."""
     days = {bucket: local(bucket, query.scope.zone).date().isoformat() for bucket in {row[0] for row in rows}}
-    sums: dict[tuple[Any, ...], float] = defaultdict(float)
-    for bucket, *values in rows:
-        found: dict[str, Any] = dict(zip(stored, values, strict=False), day=days[bucket], month=days[bucket][:7])
-        if found.get("memory_gb") is not None:
-            found["memory_gb"] = whole_if_it_is(found["memory_gb"])
-        sums[tuple(map(found.get, columns))] += values[len(stored)]
-    if len(sums) > MOST_ROWS:
+    calendar = {bucket: (day, day[:7], None) for bucket, day in days.items()}
+    places = {name: place for place, name in enumerate(("day", "month", "reason", "bucket", *stored))}
+    positions, price_of = [places[name] for name in columns], prices.finder(stored)
+    spent: dict[Key, float] = defaultdict(float)
+    unpriced: dict[Key, float] = defaultdict(float)
+    costs: dict[Key, Exact] = defaultdict(int)
+    while rows:
+        row = rows.pop()
+        values, unit_us = (*calendar[row[0]], *row), row[len(stored) + 1]
+        key = tuple([values[position] for position in positions])
+        spent[key] += unit_us
+        if prices.currency and (price := price_of(row)):
+            costs[key] += round(unit_us) * price.billionths
+        elif prices.currency:
+            unpriced[key] += unit_us
+    if len(spent) > MOST_ROWS:
         raise InputError(f"the answer would have over {MOST_ROWS:,} rows; ask for fewer dimensions, or add a filter")
+    keys = _in_order([key for key, unit_us in spent.items() if unit_us], columns)
+    if not prices.currency:
+        return [(*key, spent[key] / HOUR) for key in keys], None
+    parts = rounded_parts([costs.get(key) for key in keys], _COST_PLACES)
+    return [
+        (*key, spent[key] / HOUR, None if cost is None else float(cost), unpriced.get(key, 0) / HOUR)
+        for key, cost in zip(keys, parts, strict=True)
+    ], rounded(total(costs.values()), _COST_PLACES)
 
-    def order(key: tuple[Any, ...]) -> list[tuple[bool, Any]]:
-        return [
-            (value is None, _ORDERS[name].index(value) if name in _ORDERS else value)
-            for name, value in zip(columns, key, strict=True)
-        ]
 
-    return [(*key, sums[key] / HOUR) for key in sorted(sums, key=order) if sums[key]]
+def _in_order(keys: list[Key], columns: list[str]) -> list[Key]:
+    """By each column in turn, with nulls last. Whole gigabytes lose their `.0`."""
+    ranks = []
+    for position, name in enumerate(columns):
+        values = {key[position] for key in keys} - {None}
+        if name == "memory_gb":
+            plain = {value: int(value) if value == int(value) else value for value in values}
+            keys = [(*key[:position], plain.get(key[position]), *key[position + 1 :]) for key in keys]
+        ranks.append({value: rank for rank, value in enumerate((*(_ORDERS.get(name) or sorted(values)), None))})
 
+    def place(key: Key) -> int:
+        """One number, since those sort much faster than tuples, and the sort holds up every other request."""
+        number = 0
+        for value, rank in zip(key, ranks, strict=True):
+            number = number * len(rank) + rank[value]
+        return number
 
-def whole_if_it_is(number: float) -> int | float:
-    return int(number) if number == int(number) else number
+    return sorted(keys, key=place)
 
 
 def totals_of(kind: Kind, parts: Iterable[tuple[str, float, float]]) -> Mapping[str, Any]:
@@ -109,19 +150,19 @@ def totals_of(kind: Kind, parts: Iterable[tuple[str, float, float]]) -> Mapping[
     for state, amount, on_offer in parts:
         spent[state] += amount
         offered += on_offer
-    total = sum(spent.values())
-    known = total - spent["unknown"]
+    capacity = sum(spent.values())
+    known = capacity - spent["unknown"]
 
     def share(amount: float, of: str, whole: float) -> Share:
         return Share(percent=100 * amount / whole if whole else None, of=of, of_hours=whole / HOUR)
 
     return {
         "kind": kind,
-        "total_hours": total / HOUR,
+        "total_hours": capacity / HOUR,
         "known_hours": known / HOUR,
         "hours": {state: amount / HOUR for state, amount in spent.items()},
         "backfill_available_hours": offered / HOUR,
-        "coverage": share(known, "total_hours", total),
+        "coverage": share(known, "total_hours", capacity),
         "allocated": share(spent["allocated"], "known_hours", known),
         "in_use": share(spent["allocated"] + spent["backfill"], "known_hours", known),
     }

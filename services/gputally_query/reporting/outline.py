@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from gputally.base import Kind, State
+from gputally.cost import Costs
 from gputally.history import Totals, Usage
 from gputally.report import Entry, Ranking, Report, Sections, Use
+from gputally_core.money import exact, rounded_parts
 from gputally_core.wording import counted, duration, listed
-from gputally_query.reporting.summary import recorded_hours, time_text
+from gputally_query.reporting.cost import UNPRICED, by_holder, charges, site_costs
+from gputally_query.reporting.summary import is_statement, recorded_hours, time_text
 from gputally_query.reporting.tables import (
     NOT_NAMED,
     NOTHING,
@@ -23,16 +27,35 @@ from gputally_query.reporting.tables import (
 
 def outline(report: Report, usage: Usage | None) -> Iterator[Section]:
     if usage:
-        yield _asked_for(usage)
-    if report.sections.overall:
+        yield _asked_for(usage, report.sections.cost.decimals if report.sections.cost else 0)
+    if report.sections.cost and is_statement(report):
+        yield from _statement(report, report.sections.cost)
+    elif report.sections.overall:
         yield from (section if report.sections.compared else section.without("Change") for section in _all(report))
     elif report.sections.waiting:
+        yield _waiting(report).without("Change")
+
+
+def _statement(report: Report, costs: Costs) -> Iterator[Section]:
+    sections = report.sections
+    if costs.held.hours:
+        yield charges(costs, ZoneInfo(report.timezone))
+        for noun, lines in (("project", costs.by_project), ("user", costs.by_user)):
+            if noun not in report.filters and any(line.name for line in lines):
+                yield by_holder(noun, lines, costs)
+    if sections.utilisation:
+        yield _held_but_idle(sections)
+    if sections.evictions.count:
+        yield _evictions(sections)
+    if sections.waiting:
         yield _waiting(report).without("Change")
 
 
 def _all(report: Report) -> Iterator[Section]:
     sections = report.sections
     yield _states(sections.overall)
+    if sections.cost:
+        yield from site_costs(sections.cost)
     yield _tiers(sections.by_tier)
     for name, uses in (
         ("Model", sections.by_model),
@@ -61,15 +84,22 @@ def _of_known(spent: float, totals: Totals) -> float | None:
     return 100 * spent / totals.known_hours if totals.known_hours else None
 
 
-def _asked_for(usage: Usage) -> Section:
+def _asked_for(usage: Usage, places: int) -> Section:
     names = ["kind", *(name for name in usage.by if name != "kind")]
     rows = [
         Row([*(NOTHING if (v := getattr(row, name)) is None else str(v) for name in names), hours(row.gpu_hours)])
         for row in usage.rows
     ]
     headings = [*(name.replace("_", " ").capitalize() for name in names), "GPU-hours"]
+    if usage.currency:
+        headings += [f"Cost, {usage.currency}", "Unpriced hours"]
+        amounts = rounded_parts([None if row.cost is None else exact(row.cost) for row in usage.rows], places)
+        rows = [
+            Row([*row.cells, UNPRICED if cost is None else f"{cost:,f}", hours(given.unpriced_hours or 0)])
+            for row, given, cost in zip(rows, usage.rows, amounts, strict=True)
+        ]
     lead = "" if rows else "No hours were recorded."
-    return Section(f"By {listed(usage.by or names, 20)}", lead, headings, rows, [len(names)])
+    return Section(f"By {listed(usage.by or names, 20)}", lead, headings, rows, range(len(names), len(headings)))
 
 
 def _states(overall: list[Use]) -> Section:
@@ -137,7 +167,7 @@ def _ranked(
         for entry in ranking.entries
     ]
     foot = [f"Shares are of {ranking.percent_of}."] if ranking.percent_of else []
-    foot += [f"{ranking.total - len(rows):,} more are not shown."] * (ranking.total > len(rows))
+    foot += [f"{ranking.total - len(rows):,} more not shown."] * (ranking.total > len(rows))
     numeric = [position for position, name in enumerate(columns) if name in ("GPU-hours", "Share", "Change")]
     return Section(title, "" if rows else nothing, list(columns), rows, numeric, " ".join(foot) if rows else "")
 
@@ -215,6 +245,7 @@ def _evictions(sections: Sections) -> Section:
     most = max(evictions.by_user.values(), default=1)
     rows = [Row([user or NOT_NAMED, f"{n:,}"], {"backfill": n / most}) for user, n in evictions.by_user.items()]
     lead = f"{counted(evictions.count, 'backfill job')} {'was' if evictions.count == 1 else 'were'} evicted{before}."
+    lead = lead if evictions.count or evictions.before else "None."
     return Section("Backfill evictions", lead, ("User", "Evictions"), rows, [1])
 
 

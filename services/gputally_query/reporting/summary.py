@@ -5,15 +5,27 @@ from collections.abc import Iterator
 from gputally.history import Share
 from gputally.report import COMPARABLE_PERCENT, Report, Use
 from gputally_core.wording import duration, listed
+from gputally_query.reporting.cost import cost_sentences, hours_of_each_kind, money
 from gputally_query.reporting.tables import NOTHING, NOUNS, change_in_use, hours, percent, period
 
+_OF_HOLDERS = {"user", "project"}
 _WHOLE_PERCENT = 99.95
 _WORTH_NAMING_PERCENT = 1
 
 
 def title(report: Report) -> str:
-    what = f"GPU usage of {narrowed_to(report)}" if report.filters else "GPU usage"
-    return f"{'SIMULATED ' * report.simulated}{what}, {period(report.start, report.end, report.timezone)}"
+    return f"{'SIMULATED ' * report.simulated}{heading(report)}, {period(report.start, report.end, report.timezone)}"
+
+
+def heading(report: Report) -> str:
+    if is_statement(report):
+        return f"GPU statement for {narrowed_to(report)}"
+    return f"GPU usage of {narrowed_to(report)}" if report.filters else "GPU usage"
+
+
+def is_statement(report: Report) -> bool:
+    """A report about one user or project. It tells nothing of the others."""
+    return bool(report.filters.keys() & _OF_HOLDERS)
 
 
 def narrowed_to(report: Report) -> str:
@@ -26,7 +38,7 @@ def narrowed_to(report: Report) -> str:
 def warnings(report: Report) -> Iterator[str]:
     """What a reader must know before the figures."""
     yield from report.notes
-    if report.filters:
+    if report.filters.keys() - _OF_HOLDERS:
         yield f"This report is filtered. It covers only {narrowed_to(report)}."
     if gap := unrecorded(report.recorded):
         yield gap
@@ -58,9 +70,32 @@ def _part(share: Share) -> str:
 
 
 def main_figures(report: Report) -> list[str]:
+    costs = report.sections.cost
+    of_cost = list(cost_sentences(costs)) if costs else []
+    if costs and is_statement(report):
+        if not costs.held.hours:
+            return [f"No job of {narrowed_to(report)} held a GPU. If you expected some, check the name's spelling."]
+        return [f"Jobs of {narrowed_to(report)} held {hours_of_each_kind(costs.held.hours)}.", *of_cost]
     if not report.sections.overall:
         return ["There are no GPU-hours to report."]
-    return [*map(_in_use, report.sections.overall), _comparison(report)]
+    return [*map(_in_use, report.sections.overall), *of_cost, _comparison(report)]
+
+
+def tiles(report: Report) -> list[tuple[str, str, str]]:
+    """The page's large figures, each with a name and a note."""
+    costs, found = report.sections.cost, []
+    if costs and costs.held.cost is not None:
+        found.append(("Cost", money(costs.held.cost, costs), f"{costs.currency}, of GPUs that jobs held"))
+    if costs and is_statement(report):
+        found += [("Held", hours(spent), f"hours of {NOUNS[kind]}") for kind, spent in costs.held.hours.items()][:2]
+    for use in report.sections.overall[:1]:
+        change = f", {change_in_use(use)}" if use.before else ""
+        found.insert(0, ("In use", percent(use.in_use.percent), f"of known hours{change}"))
+        found += [(state.capitalize(), hours(use.hours[state]), "GPU-hours") for state in ("allocated", "backfill")]
+    return found and [
+        *found[:3],
+        ("Recorded", percent(report.recorded.percent if report.recorded else None), "of the period"),
+    ]
 
 
 def _comparison(report: Report) -> str:
@@ -70,7 +105,7 @@ def _comparison(report: Report) -> str:
         return f"Change compares with the period before, {before}. Hours are compared per recorded day."
     if not recorded_hours(sections.before_recorded):
         return "No change is shown, because the period before was not recorded."
-    shares = (percent(share and share.percent) for share in (report.recorded, sections.before_recorded))
+    shares = (percent(share.percent if share else None) for share in (report.recorded, sections.before_recorded))
     return (
         f"No change is shown, because each source must be recorded for {COMPARABLE_PERCENT}% of both periods. "
         f"This one and the one before were recorded for {listed(shares)}."

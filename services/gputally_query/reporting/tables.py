@@ -24,6 +24,7 @@ class Row(NamedTuple):
     bar: dict[State, float] | None = None
     """Shares of a bar's length, from 0 to 1."""
     kind: Kind = "whole"
+    total: bool = False
 
 
 @dataclass
