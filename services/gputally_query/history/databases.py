@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from uuid import uuid4
 
 import msgspec
 from nats.aio.client import Client
@@ -127,9 +128,10 @@ class DatabaseFinder:
     async def _broadcast(self, connection: Client, wait: bool) -> None:
         if connection is not self._connection:
             self._connection, self._inbox, wait = connection, connection.new_inbox(), True
-            await connection.subscribe(self._inbox, cb=self._hear)
+            await connection.subscribe(f"{self._inbox}.*", cb=self._hear)
         self._replied.clear()
-        await connection.publish(subjects.history(EVERY_DATABASE, HELLO), b"", reply=self._inbox)
+        # NATS lets accounting answer each reply subject once, so requests that overlap must not share one.
+        await connection.publish(subjects.history(EVERY_DATABASE, HELLO), b"", reply=f"{self._inbox}.{uuid4().hex}")
         if wait:
             # Where nobody is listening, NATS itself replies at once.
             await asyncio.wait_for(self._replied.wait(), _HELLO_SECONDS)

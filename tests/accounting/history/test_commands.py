@@ -31,7 +31,10 @@ def stack(recorded_prod, samples, tmp_path_factory):
     data = shutil.copytree(recorded_prod, tmp_path_factory.mktemp("stack") / "data")
     done = gputally("import", "--data-dir", data, "--source", "pool", "--timezone", "America/Chicago", samples)
     assert "3 GPUs on 1 machine\n  from 2026-03-07 06:00 to 2026-03-07 08:00 UTC" in done.stdout, done.stderr
-    with Stack(data_dir=data) as stack:
+    (config := data.parent / "gputally.yaml").write_text(
+        "prices: {rates: [{source: prod, model: A100, per_hour: 2.50, from: 2026-03-01}]}"
+    )
+    with Stack("--config", config, data_dir=data) as stack:
         yield stack
 
 
@@ -60,7 +63,7 @@ def test_imported_history_is_served_and_reported_as_json(stack):
     assert (answer["start"], answer["end"]) == ("2026-03-07T06:00:00Z", "2026-03-07T08:00:00Z")
     assert answer["rows"] == stack.get("/v1/usage", source="pool", by="state,day")["rows"]
     assert answer["rows"] == [
-        {"kind": "whole", "state": state, "day": "2026-03-07", "gpu_hours": 2}
+        {"kind": "whole", "state": state, "day": "2026-03-07", "gpu_hours": 2, "cost": None, "unpriced_hours": 2}
         for state in ("free", "allocated", "backfill")
     ]
     assert answer["sections"]["inactive_gpus"]["entries"][0]["detail"] == "GPU-00000002"
@@ -68,10 +71,25 @@ def test_imported_history_is_served_and_reported_as_json(stack):
 
 def test_names_stay_text_in_csv_and_on_a_terminal(stack):
     rows = list(csv.DictReader(io.StringIO(report(stack, *DAY, "--by", "user", "--format", "csv"))))
-    assert rows[0] == {"kind": "whole", "user": HOSTILE_IN_CSV, "gpu_hours": "48.0"}
+    assert rows[0] == {
+        "kind": "whole",
+        "user": HOSTILE_IN_CSV,
+        "gpu_hours": "48.0",
+        "cost": "120.0",
+        "unpriced_hours": "0.0",
+    }
     text = report(stack, *DAY)
     assert "42.8% of whole GPUs were in use: 208 of 486 known GPU-hours" in text
     assert "--\\x1b[31m" in text
+
+
+def test_a_project_gets_its_statement_and_a_focus_file(stack):
+    assert "The GPUs that jobs held cost 360.00 USD" in report(stack, *DAY, "--project", "vision")
+    done = gputally("report", "--url", stack.url, *DAY, "--user", "ann", "--format", "focus")
+    assert [(row["x_User"], row["BilledCost"]) for row in csv.DictReader(io.StringIO(done.stdout))] == [
+        ("ann", "360.0")
+    ]
+    assert "leaves out 48 hours of GPU partitions" in done.stderr
 
 
 def test_a_report_is_mailed_as_text_and_as_a_page_that_needs_nothing_else(stack):

@@ -14,6 +14,7 @@ from gputally_accounting.history.questions import answers, responder
 from gputally_accounting.history.rollups import thin
 from gputally_accounting.history.service import run_history
 from gputally_accounting.store import Database, Recorder
+from gputally_query.history import responses, routes
 from gputally_runtime.messaging import bus
 from gputally_runtime.settings import Settings
 from gputally_runtime.tasks import stop
@@ -99,6 +100,7 @@ async def test_usage_is_exact_by_every_dimension(query):
 async def test_long_answers_are_paged_and_csv_holds_no_formula(query, monkeypatch):
     whole = await query.get("/v1/usage", by="node,state,day")
     monkeypatch.setattr(responder, "_PAGE_BYTES", 200)
+    monkeypatch.setattr(responses, "_ROWS_IN_A_PART", 3)
     pages = [await query.get("/v1/usage", by="node,state,day", limit=10)]
     while pages[-1]["next"]:
         pages.append(await query.get("/v1/usage", by="node,state,day", limit=10, after=pages[-1]["next"]))
@@ -268,6 +270,27 @@ async def test_a_slow_question_is_stopped_and_never_holds_up_the_writer(nats, pr
         await answering(query, "prod", "new")
 
 
+async def test_requests_take_turns_and_one_that_waits_too_long_is_told_the_truth(nats, prod, monkeypatch):
+    working, release, hours_by = [], asyncio.Event(), routes.hours_by
+
+    async def held(*arguments):
+        working.append(True)
+        await release.wait()
+        return await hours_by(*arguments)
+
+    async with accounting(nats, prod), asking(nats, history={"deadline_seconds": 1}) as query:
+        await answering(query, "prod")
+        monkeypatch.setattr(routes, "hours_by", held)
+        first = [asyncio.create_task(query.http.get("/v1/usage", params=DAYS)) for _ in range(2)]
+        await eventually(lambda: len(working) == 2)
+        refusal = await query.http.get("/v1/usage", params=DAYS)
+        assert (refusal.status_code, refusal.headers["retry-after"], len(working)) == (503, "1", 2)
+        assert "busy with other history requests" in refusal.text
+        assert (await query.http.get("/v1/availability")).is_success
+        release.set()
+        assert [answer.status_code for answer in await asyncio.gather(*first)] == [200, 200]
+
+
 async def test_an_answer_says_when_it_needed_thinned_detail(nats, prod):
     with Database.open(prod, Settings()) as database, database.cursor() as cursor:
         thin(database, cursor, micros(at(96)), keep_days=2)
@@ -295,10 +318,10 @@ async def test_no_odd_parameter_is_a_server_error(query):
         "memory_gb": ["0", "80", "nan"],
         "after": ["0_1_0", "-9_9_9", "1_99999999999999999999_0"],
     }
-    routes = (await query.get("/openapi.json"))["paths"]
+    paths = (await query.get("/openapi.json"))["paths"]
     answered = 0
-    for path in ["usage", "history", "history/heatmap", "history/timeline", "history/shape", "report"] * ROUNDS:
-        names = sorted(choices.keys() & {parameter["name"] for parameter in routes[f"/v1/{path}"]["get"]["parameters"]})
+    for path in ["usage", "history", "history/heatmap", "history/timeline", "history/shape", "report", "cost"] * ROUNDS:
+        names = sorted(choices.keys() & {parameter["name"] for parameter in paths[f"/v1/{path}"]["get"]["parameters"]})
         asked = {"source": "prod", "node": "a"} if "timeline" in path else {}
         asked |= {name: rng.choice(choices[name]) for name in rng.sample(names, 3)}
         answer = await query.http.get(f"/v1/{path}", params=asked)
