@@ -10,6 +10,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 
 from gputally.base import KINDS, STATE_MEANINGS, TIERS
 from gputally.findings import SEVERITIES
+from gputally_schedulers.table import SCHEDULERS
 
 CONTENT_SECURITY_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -32,7 +33,13 @@ class _File:
 
 def _vocabulary() -> bytes:
     """The contract's words as a module, so that the legend cannot drift from the rules."""
-    words = {"STATE_MEANINGS": STATE_MEANINGS, "KINDS": KINDS, "TIERS": TIERS, "SEVERITIES": SEVERITIES}
+    words = {
+        "STATE_MEANINGS": STATE_MEANINGS,
+        "KINDS": KINDS,
+        "TIERS": TIERS,
+        "SEVERITIES": SEVERITIES,
+        "SCHEDULER_TITLES": {name: scheduler.traits.title for name, scheduler in SCHEDULERS.items()},
+    }
     return "".join(f"export const {name} = {json.dumps(value)};\n" for name, value in words.items()).encode()
 
 

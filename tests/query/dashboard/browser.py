@@ -1,6 +1,7 @@
 """Real Chromium, and pages that note whatever a strict browser would complain of."""
 
 import os
+import re
 from contextlib import contextmanager
 
 from playwright.sync_api import expect, sync_playwright
@@ -58,6 +59,32 @@ def watched_page(browser, **options):
 def free_count(page, model):
     """The large figure of a model's row on Now."""
     return page.get_by_role("row", name=model, exact=True).locator(".free-count")
+
+
+class SlowServer:
+    """Keeps the requests whose URL matches `pattern` from reaching the server, until `release`."""
+
+    def __init__(self, page, pattern):
+        self._page, self._waiting = page, []
+        page.route(re.compile(pattern), self._hold)
+
+    def _hold(self, route):
+        if self._waiting is None:
+            route.continue_()
+        else:
+            self._waiting.append(route)
+
+    def release(self):
+        waiting, self._waiting = self._waiting, None
+        for route in waiting:
+            route.continue_()
+
+
+def saved(page, button):
+    """The download that a click on `button` starts."""
+    with page.expect_download() as download:
+        button.click()
+    return download.value
 
 
 def settled(page):

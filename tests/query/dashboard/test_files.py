@@ -3,14 +3,17 @@
 import itertools
 import math
 import re
+from pathlib import Path
 from urllib.parse import urljoin
 
 import pytest
 from fastapi import FastAPI
 from fastapi.testclient import TestClient
 
+import gputally_query.dashboard
 from gputally.base import STATES
 from gputally_query.dashboard import router
+from gputally_schedulers.table import SCHEDULERS
 
 
 @pytest.fixture(scope="module")
@@ -39,6 +42,14 @@ def test_every_file_that_is_referred_to_is_served_and_named_relatively(client):
                 seen.add(url)
                 waiting.append(url)
     assert {"/static/js/vocabulary.js", "/static/js/pages/now.js", "/static/img/mark-unknown.svg"} <= seen
+
+
+def test_no_script_knows_a_scheduler_by_name():
+    scripts = Path(gputally_query.dashboard.__file__).parent.rglob("*.js")
+    named = re.compile(rf"""["'`]({"|".join(SCHEDULERS)})["'`]|\b({"|".join(SCHEDULERS)}):""")
+    found = {script.name: named.search(script.read_text("utf-8")) for script in scripts}
+    assert "now.js" in found
+    assert [name for name, match in found.items() if match] == []
 
 
 def test_an_unchanged_file_is_not_sent_again(client):

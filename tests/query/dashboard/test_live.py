@@ -50,7 +50,7 @@ def test_a_change_in_the_source_appears_without_a_reload(page, stack, dump):
     page.evaluate("window.sameDocument = true")
     dump.write(pod("new", 6, node="gpu-2"), pod("queued", 8))
     expect(free_count(page, H100)).to_have_text("7 free")
-    expect(page.get_by_role("row", name=H100).locator("[data-label='Largest block']")).to_have_text("5")
+    expect(page.get_by_role("row", name=H100).locator("[data-label='Most on one node']")).to_have_text("5")
     expect(page.locator("section", has_text="Waiting jobs")).to_contain_text("1 job in")
     assert page.evaluate("window.sameDocument")
 
@@ -95,7 +95,7 @@ def test_the_map_has_a_cell_for_each_unit_and_follows_nodes_that_change_come_and
 def test_a_large_map_draws_what_is_in_sight_and_the_keyboard_reaches_the_rest(page, stack, dump):
     dump.write(*(node(f"many-{index:03}") for index in range(450)))
     page.goto(f"{stack.url}/#/nodes?search=many&size=named")
-    expect(page.locator(".map-section header")).to_contain_text("450 nodes wholly free")
+    expect(page.locator(".map-section header")).to_contain_text("450 nodes fully free")
     expect(tile(page, "many-020")).to_be_in_viewport()
     expect(tile(page, "many-449")).to_have_count(0)
     tile(page, "many-000").press("End")
@@ -103,7 +103,7 @@ def test_a_large_map_draws_what_is_in_sight_and_the_keyboard_reaches_the_rest(pa
     expect(tile(page, "many-400")).to_be_in_viewport()
     # With most of the nodes before it gone, the tile is in another block.
     dump.write(*(node(f"many-{index:03}") for index in range(300, 450)))
-    expect(page.locator(".map-section header")).to_contain_text("150 nodes wholly free")
+    expect(page.locator(".map-section header")).to_contain_text("150 nodes fully free")
     expect(tile(page, "many-449")).to_be_focused()
 
 
@@ -161,7 +161,7 @@ def test_the_fit_form_says_why_not_and_what_is_mistyped(page, stack):
     expect(page.locator(".verdict")).to_contain_text("No, not right now")
     expect(page.locator(".miss").first).to_contain_text("CPU")
     page.get_by_label("Memory", exact=True).fill("lots")
-    expect(page.locator(".notice")).to_contain_text("'lots' is not a quantity")
+    expect(page.locator(".notice")).to_contain_text("“Memory”: 'lots' is not")
 
 
 def test_an_update_keeps_focus_scroll_and_what_is_half_typed(page, stack, dump):
@@ -186,7 +186,7 @@ def test_a_finding_shows_its_evidence_and_remedy_and_new_ones_appear(page, stack
     page.goto(f"{stack.url}/#/findings")
     worst = page.locator(".finding").first
     expect(worst).to_contain_text("Overcommitted")
-    expect(worst).to_contain_text("Remedy")
+    expect(worst).to_contain_text("What to do")
     expect(worst.get_by_label("Evidence")).to_contain_text("5")
     dump.write(node("nameless", product=None))
     expect(page.locator(".finding", has_text="Unknown model")).to_contain_text("nameless")
@@ -217,7 +217,7 @@ def test_a_stale_source_shows_on_every_page_until_it_is_back(page, stack, dump):
     dump.write(age_seconds=3600)
     expect(page.locator(".banner")).to_contain_text(f"{SOURCE} is stale")
     expect(tile(page, "gpu-2")).to_have_accessible_name("gpu-2: 8 unknown")
-    for view, text in (("find", "It cannot be told"), ("packing", "unknown"), ("findings", "Stale source")):
+    for view, text in (("find", "Cannot tell right now"), ("packing", "unknown"), ("findings", "Stale source")):
         page.goto(f"{stack.url}/#/{view}")
         expect(page.locator("main .card", has_text=text).first).to_be_visible()
     page.goto(f"{stack.url}/#/")

@@ -1,15 +1,16 @@
 """Every page, on the demo and its simulated past."""
 
 import csv
+import re
 from datetime import UTC, datetime, timedelta
-from urllib.parse import quote
+from urllib.parse import parse_qs, quote, urlsplit
 
 import pytest
 from playwright.sync_api import expect
 
 from gputally.base import STATE_MEANINGS
 from tests.harness import Stack
-from tests.query.dashboard.browser import DESKTOP, PHONE, settled, watched_page
+from tests.query.dashboard.browser import DESKTOP, PHONE, SlowServer, saved, settled, watched_page
 
 pytestmark = pytest.mark.real
 
@@ -53,7 +54,9 @@ def test_history_shows_the_hours_that_its_csv_holds(page, demo):
     assert {row["kind"] for row in rows} == {"whole"}
     free = sum(float(row["gpu_hours"]) for row in rows if row["state"] == "free")
     assert free > 100
-    expect(page.locator(".figures div", has=page.get_by_text("Free", exact=True))).to_contain_text(f"{free:,.0f} hours")
+    expect(page.locator(".figures div", has=page.get_by_text("Free", exact=True))).to_contain_text(
+        f"{free:,.0f} GPU-hours"
+    )
 
 
 def test_time_before_the_history_began_is_drawn_as_a_gap(page, demo):
@@ -64,6 +67,7 @@ def test_time_before_the_history_began_is_drawn_as_a_gap(page, demo):
     box, drawn = chart.bounding_box(), chart.locator(".area.s-allocated").bounding_box()
     assert (drawn["x"] - box["x"]) / box["width"] == pytest.approx(0.5, abs=0.05)
     expect(page.locator(".heatmap .nothing").first).to_be_attached()
+    expect(page.locator("footer b")).to_have_text(re.compile(r"Only (4[5-9]|5[0-5])% of this period was recorded"))
     chart.press("Home")
     expect(page.locator(".tooltip")).to_contain_text("Nothing was recorded")
 
@@ -84,6 +88,118 @@ def test_dragging_over_the_chart_zooms_to_a_range_that_can_be_shared(page, demo)
     )
 
 
+def test_the_old_periods_figures_never_stand_beside_the_new_chart(page, demo):
+    page.goto(f"{demo.url}/#/history?range=30d")
+    settled(page)
+    of_a_month = page.locator(".figures").inner_text()
+    chart, rest = SlowServer(page, r"/v1/history\?"), SlowServer(page, r"/v1/(usage|history/heatmap)\?start")
+    page.get_by_role("button", name="24 h").click()
+    expect(page.locator(".outdated .figures")).to_be_attached()
+    expect(page.locator(".outdated .chart").first).to_be_attached()
+    chart.release()
+    expect(page.get_by_text("average over 5 min")).to_be_visible()
+    assert page.locator("main :is(.figures, table, .heat-grid)").count() == 0
+    rest.release()
+    settled(page)
+    assert page.locator(".figures").inner_text() != of_a_month
+
+
+def test_a_later_page_of_the_heatmap_follows_the_period(page, demo):
+    def hours_shown():
+        link = page.locator(".heatmap .label a").first.get_attribute("href")
+        start, end = (datetime.fromisoformat(parse_qs(link.split("?")[1])[name][0]) for name in ("start", "end"))
+        return round((end - start) / timedelta(hours=1))
+
+    page.route(re.compile("/heatmap"), lambda route: route.continue_(url=route.request.url.replace("t=40", "t=5")))
+    page.goto(f"{demo.url}/#/history")
+    page.get_by_role("button", name="Next").click()
+    expect(page.get_by_role("button", name="First")).to_be_enabled()
+    second_page = page.url
+    page.get_by_role("button", name="24 h").click()
+    expect(page.get_by_text("average over 5 min")).to_be_visible()
+    settled(page)
+    assert hours_shown() == 24
+    page.goto(f"{second_page}&range=30d")
+    expect(page).not_to_have_url(re.compile("after="))
+    settled(page)
+    assert hours_shown() == 30 * 24
+
+
+def test_typing_two_dates_asks_once(browser, demo):
+    with watched_page(browser, locale="en-US", timezone_id="UTC") as page:
+        page.clock.install()
+        page.goto(f"{demo.url}/#/history?start={day(20)}&end={day(1)}")
+        settled(page)
+        asked = []
+        page.on("request", lambda request: "/v1/history?" in request.url and asked.append(request.url))
+        page.clock.pause_at(datetime.now(UTC) + timedelta(seconds=5))
+        for label, date in (("From", day(9)), ("To", day(2))):
+            page.get_by_label(label, exact=True).focus()
+            for key in f"{datetime.fromisoformat(date):%m%d%Y}":
+                page.keyboard.press(key)
+                page.clock.run_for(200)
+        page.clock.resume()
+        expect(page).to_have_url(re.compile(quote(day(2))))
+        expect(page.get_by_text("average over 30 min")).to_be_visible()
+        settled(page)
+        assert [parse_qs(urlsplit(url).query)["start"] for url in asked] == [[day(9)]]
+
+
+def test_in_tokyo_a_date_is_local_and_each_csv_has_its_own_name(browser, demo):
+    start, end = day(9)[:10], day(2)[:10]
+    with watched_page(browser, timezone_id="Asia/Tokyo") as page:
+        page.goto(f"{demo.url}/#/history?start={start}&end={end}")
+        expect(page.get_by_label("From", exact=True)).to_have_value(f"{start}T00:00")
+        settled(page)
+        names = {saved(page, link).suggested_filename for link in page.get_by_role("link", name="as CSV").all()}
+    assert len(names) == 5
+    assert all(start.replace("-", "") in name.replace("-", "") for name in names)
+
+
+def test_last_month_is_the_calendar_month_and_links_to_its_report(browser, demo):
+    first = datetime.now(UTC).replace(day=1)
+    with watched_page(browser, timezone_id="UTC") as page:
+        page.goto(f"{demo.url}/#/history?model=H100")
+        page.get_by_role("button", name="Last month").click()
+        expect(page.get_by_label("From", exact=True)).to_have_value(f"{first - timedelta(days=1):%Y-%m}-01T00:00")
+        expect(page.get_by_label("To", exact=True)).to_have_value(f"{first:%Y-%m}-01T00:00")
+        with page.expect_popup() as report:
+            page.get_by_role("link", name="Report").click()
+        expect(report.value.locator("h1")).to_be_visible()
+        expect(report.value.locator("body")).to_contain_text("H100")
+        assert f"end={first:%Y-%m}&" in report.value.url
+
+
+def test_an_outage_is_a_gap_in_the_waiting_chart(page, demo):
+    def with_outage(route):
+        history = route.fetch().json()
+        for series in history["series"]:
+            series["waiting"] = [0 if 100 <= step < 200 else 4 for step in range(len(history["times"]))]
+            for state, values in series["states"].items():
+                values[100:200] = [8 if state == "unknown" else 0] * 100
+        route.fulfill(json=history)
+
+    page.route(re.compile(r"/v1/history\?"), with_outage)
+    page.goto(f"{demo.url}/#/history")
+    chart = page.get_by_role("img", name="Waiting jobs")
+    expect(chart.get_by_text("No data")).to_be_visible()
+    assert chart.locator(".line").get_attribute("d").count("M") == 2
+
+
+def test_use_by_model_has_its_hours_on_a_phone(browser, demo):
+    with watched_page(browser, **PHONE) as page:
+        page.goto(f"{demo.url}/#/history")
+        hours = page.get_by_role("table", name="Use by model").locator("tbody td:last-child").first
+        expect(hours).to_have_text(re.compile(r"^[\d,]+$"))
+        box = hours.bounding_box()
+        assert box["x"] + box["width"] <= PHONE["viewport"]["width"]
+
+
+def test_the_demo_shows_a_gain_from_packing(page, demo):
+    page.goto(f"{demo.url}/#/packing")
+    expect(page.locator(".figures div", has_text="Gain")).to_contain_text(re.compile(r"\+\d"))
+
+
 def test_a_reversed_range_is_explained(page, demo):
     page.goto(f"{demo.url}/#/history?start={day(1)}&end={day(5)}")
     refusal = demo.http.get("/v1/history", params={"start": day(1), "end": day(5), "timezone": "UTC"}).json()
@@ -96,9 +212,10 @@ def test_find_says_when_a_shape_is_usually_free_and_writes_each_format(page, dem
     for name, text in (("Job", "kind: Job"), ("Snakemake", "gpu_manufacturer"), ("HTCondor", "request_gpus")):
         page.get_by_role("button", name=name, exact=True).click()
         expect(page.locator("pre").first).to_contain_text(text, ignore_case=True)
-    expect(page.locator(".notes", has_text="placeholder")).to_contain_text("give your command in “Command”")
+    expect(page.locator(".notes", has_text="placeholder")).to_contain_text("“Command”")
     page.get_by_role("button", name="Pod", exact=True).click()
-    expect(page.locator(".notes", has_text="placeholder")).to_contain_text("give “Image”, and the command in")
+    expect(page.locator(".notes", has_text="placeholder")).to_contain_text("“Image”")
+    expect(page.locator(".notes", has_text=re.compile(" --[a-z]"))).to_have_count(0)
 
 
 def test_packing_previews_and_configures_as_asked(page, demo):
@@ -107,15 +224,18 @@ def test_packing_previews_and_configures_as_asked(page, demo):
     page.get_by_label("Strategy").select_option("RequestedToCapacityRatio")
     expect(page.locator("pre")).to_contain_text("type: RequestedToCapacityRatio")
     page.get_by_role("button", name="Mutator").click()
-    page.get_by_label("Namespaces").fill("vision, speech")
+    page.get_by_label("Namespace").fill("vision, speech")
     expect(page.locator("pre")).to_contain_text("speech")
-    page.get_by_label("Namespaces").fill("kube-system")
+    page.get_by_label("Namespace").fill("kube-system")
     expect(page.locator(".notice.error")).to_contain_text("kube-system")
 
 
 def test_the_api_page_lists_every_route_and_can_try_one(page, demo):
     page.goto(f"{demo.url}/docs")
-    paths = demo.get("/openapi.json")["paths"]
+    relayed = demo.get("/v1/scheduler/openapi.json")["paths"]
+    paths = demo.get("/openapi.json")["paths"] | {path: relayed[path] for path in relayed if path.startswith("/v1/")}
+    for path in ("/v1/placement", "/v1/scheduler/{source}/preview"):
+        expect(page.get_by_text(path, exact=True)).to_be_visible()
     expect(page.locator("summary:has(.tag) code")).to_have_count(sum(map(len, paths.values())))
     page.get_by_text("/v1/availability", exact=True).first.click()
     page.get_by_label("kind", exact=True).fill("partition")

@@ -1,10 +1,9 @@
 // What surrounds every page: navigation, the state of the connection, and warnings about the figures.
 
-import { request } from "./core/api.js";
 import { ask } from "./core/ask.js";
 import { h } from "./core/dom.js";
 import { list, number, plural, sum, TIME_ZONE, timeOfDay } from "./core/format.js";
-import { connect, live } from "./core/live.js";
+import { connect, live, signOut } from "./core/live.js";
 import { link } from "./core/route.js";
 import { icon } from "./parts/icons.js";
 
@@ -89,13 +88,13 @@ function banners(site) {
       ),
     live.link === "live" &&
       !live.fed &&
-      banner("unfed", "error", h("b", "The query service has lost NATS. "), "Nothing here is being updated."),
+      banner("unfed", "error", h("b", "The server has lost its connection to NATS. "), "Nothing here is being updated."),
     stale.length > 0 &&
       banner(
         "stale",
         "warning",
         h("b", `${list(stale)} ${one ? "is" : "are"} stale. `),
-        `${one ? "Its" : "Their"} GPUs count as unknown. `,
+        `No current data has arrived, so ${one ? "its" : "their"} GPUs count as unknown. `,
         live.link === "live" && h("a", { href: link("findings", { code: "stale_source" }) }, "See why"),
       ),
   );
@@ -103,7 +102,6 @@ function banners(site) {
 
 function footer() {
   const session = ask("session", "session", { version: live.link }).data;
-  const signOut = () => request("session", { method: "DELETE" }).then(connect, connect);
   return h(
     "footer.foot",
     h("a", { href: "docs" }, "API"),

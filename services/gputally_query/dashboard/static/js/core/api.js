@@ -24,9 +24,10 @@ export async function request(url, { method, body, signal } = {}) {
   try {
     response = await fetch(url, { method: method ?? (body ? "POST" : "GET"), signal, cache: "no-store", ...content });
   } catch {
-    throw new ApiError(0, "The query service does not answer.");
+    throw new ApiError(0, "The gputally server does not answer.");
   }
   if (response.ok) return response;
+  if (response.status === 401) dispatchEvent(new Event("unauthorized"));
   const refusal = await response.json().catch(() => null);
   throw new ApiError(response.status, refusal?.message ?? `The server answered with status ${response.status}.`);
 }
@@ -34,6 +35,6 @@ export async function request(url, { method, body, signal } = {}) {
 export async function requestJson(url, options) {
   const response = await request(url, options);
   return response.json().catch(() => {
-    throw new ApiError(0, "The answer was cut short, or did not come from the query service.");
+    throw new ApiError(0, "The answer was cut short, or did not come from the gputally server.");
   });
 }

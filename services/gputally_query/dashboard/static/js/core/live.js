@@ -1,5 +1,6 @@
 // Keeps the page in touch with /v1/events, and knows at every moment whether it is.
 
+import { request } from "./api.js";
 import { now, setServerTime } from "./clock.js";
 import { applyNodeChanges, distrustNodes, reloadNodes } from "./inventory.js";
 import { redraw, redrawCalmly } from "./redraw.js";
@@ -24,6 +25,7 @@ export const live = {
 };
 
 let stream = null;
+let connecting = false;
 let withNodes = false;
 let failures = 0;
 let timer;
@@ -39,11 +41,11 @@ function disconnect() {
 export function connect() {
   disconnect();
   const mine = (stream = new AbortController());
-  let first = true;
+  connecting = true;
   watchForSilence();
   readEvents(withNodes ? "v1/events?nodes=true" : "v1/events", mine.signal, (name, data) => {
-    if (first) opened(data);
-    first = false;
+    if (connecting) opened(data);
+    connecting = false;
     receive(name, data);
   }).catch((error) => stream === mine && lost(error));
 }
@@ -76,12 +78,27 @@ function receive(name, data) {
 
 function watchForSilence() {
   clearTimeout(timer);
-  timer = setTimeout(() => lost({ message: "The query service has gone silent." }), SILENCE_MS);
+  timer = setTimeout(() => lost({ message: "The gputally server has stopped sending updates." }), SILENCE_MS);
+}
+
+/** Pages keep figures in many places, and loading the document again empties them all. It then asks for the token. */
+function dropAllData() {
+  Object.assign(live, { link: "connecting", availability: null, demand: null });
+  location.reload();
+}
+
+const otherTabs = new BroadcastChannel("gputally-session");
+
+export async function signOut() {
+  await request("session", { method: "DELETE" }).catch(() => {});
+  otherTabs.postMessage("signed out");
+  connect();
 }
 
 function lost(error) {
   disconnect();
-  if (error.status === 401) Object.assign(live, { link: "signed-out", availability: null, demand: null });
+  if (error.status === 401 && live.availability) dropAllData();
+  else if (error.status === 401) live.link = "signed-out";
   else {
     Object.assign(live, { link: "lost", problem: error.message });
     timer = setTimeout(connect, Math.min(LONGEST_RETRY_MS, 500 * 2 ** failures++) * (0.75 + Math.random() / 2));
@@ -108,5 +125,8 @@ function followVisibility() {
 
 document.addEventListener("visibilitychange", followVisibility);
 if (document.hidden) followVisibility();
+// Opening the stream again shows whether the session has ended.
+otherTabs.addEventListener("message", connect);
+addEventListener("unauthorized", () => live.link === "live" && !connecting && connect());
 addEventListener("offline", connect);
 addEventListener("online", connect);

@@ -35,9 +35,13 @@ export function link(page, params = {}, ...args) {
 
 export const nodeLink = (source, node) => link("nodes", {}, source, node);
 
-/** Changes some of the view's parameters. Typing replaces the browser's history entry; a choice adds one. */
+/**
+ * Changes some of the view's parameters. Typing replaces the browser's history entry; a choice adds one. A place in a
+ * long list belongs to the question that gave it, so any change goes back to the list's first page.
+ */
 export function setParams(changes, { replace = false } = {}) {
   const { page, args, params } = currentRoute();
-  history[replace ? "replaceState" : "pushState"](null, "", link(page, { ...params, ...changes }, ...args));
+  const changed = { ...params, after: "", page: "", ...changes };
+  history[replace ? "replaceState" : "pushState"](null, "", link(page, changed, ...args));
   redraw();
 }

@@ -2,7 +2,7 @@
 
 import { now } from "./clock.js";
 import { live } from "./live.js";
-import { expired } from "./units.js";
+import { complete, expired } from "./units.js";
 
 export const hasExpired = (answer) => Boolean(answer.valid_until) && now() >= Date.parse(answer.valid_until);
 
@@ -14,7 +14,7 @@ export function currentSite() {
   const staleKey = JSON.stringify([...stale]);
   return {
     sources: sources.map((source) => (stale.has(source.name) ? { ...source, status: "stale" } : source)),
-    groups: groups.map((group) => (stale.has(group.source) ? expired(group) : group)),
+    groups: groups.map((group) => (stale.has(group.source) ? expired(group) : complete(group))),
     // Other findings of a stale source quote figures that no longer hold.
     findings: findings.filter(({ source, code }) => !stale.has(source) || code === "stale_source"),
     connected: live.link === "live" && live.fed,

@@ -9,7 +9,7 @@ export async function readEvents(url, signal, receive) {
   let text = "";
   for (;;) {
     const { value, done } = await reader.read().catch(() => ({ done: true }));
-    if (done) throw new ApiError(0, "The query service does not answer.");
+    if (done) throw new ApiError(0, "The gputally server does not answer.");
     const events = (text + value).split("\n\n");
     text = events.pop();
     for (const event of events) {

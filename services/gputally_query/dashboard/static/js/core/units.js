@@ -1,18 +1,63 @@
 // Sums over groups of units, and their names.
 
-import { STATE_MEANINGS } from "../vocabulary.js";
-import { byName, plural } from "./format.js";
+import { KINDS, STATE_MEANINGS } from "../vocabulary.js";
+import { byName, capital, number, plural, sum, words } from "./format.js";
 
 export const STATES = Object.keys(STATE_MEANINGS);
 
-export const KIND_NAMES = {
+const KIND_NAMES = {
   whole: { title: "Whole GPUs", one: "GPU" },
   partition: { title: "Partitions", one: "partition" },
   fractional: { title: "Fractional shares", one: "share" },
   virtual: { title: "Virtual GPUs", one: "virtual GPU" },
 };
 
-export const unitCount = (count, kind) => plural(count, KIND_NAMES[kind].one);
+// A later release may add kinds, states and reasons. They are shown, by their own names where that can be done.
+export const kindTitle = (kind) => KIND_NAMES[kind]?.title ?? `${capital(words(kind))} units`;
+export const unitCount = (count, kind) => plural(count, KIND_NAMES[kind]?.one ?? `${words(kind)} unit`);
+
+const kindRank = (kind) => (KINDS.includes(kind) ? KINDS.indexOf(kind) : KINDS.length);
+export const byKind = (a, b) => kindRank(a) - kindRank(b) || byName(a, b);
+export const kindsAmong = (kinds) => [...new Set(kinds)].sort(byKind);
+
+/** A state that this page has no colour for is drawn as unknown. */
+export const drawnState = (state) => (STATES.includes(state) ? state : "unknown");
+
+/** The names in `counts` that are drawn as `state`. */
+export const namesDrawnAs = (state, counts) => Object.keys(counts).filter((name) => drawnState(name) === state);
+
+/** A group whose states add up to its total, whatever states it came with. */
+export function complete(group) {
+  const rest = group.total - sum(STATES, (state) => group[state]);
+  return rest > 0 ? { ...group, unknown: group.unknown + rest } : group;
+}
+
+const REASONS = {
+  cpu: "not enough CPU is left",
+  memory: "not enough memory is left",
+  job_slots: "no more jobs can start on the node",
+  gpu_memory: "no GPU memory is left on the card",
+  gpu_cores: "no GPU cores are left on the card",
+  prioritized: "kept for their owners",
+  promised: "kept for a waiting job",
+  start_false: "refusing new jobs",
+  owner: "in use by the machine's owner",
+  not_offered: "no idle slot offers them",
+  usage_unknown: "the list of jobs is incomplete",
+  silent: "the machine has stopped reporting",
+};
+
+export const reasonText = (reason) => REASONS[reason] ?? words(reason);
+
+/** "None is free" cannot be said while some are unknown. */
+export const freeText = ({ free, unknown }) => (!free && unknown ? "?" : number(free));
+
+/** "3 of 8 free", leaving the unknown ones out of the 8. */
+export function freeOfTotal({ free, unknown, total }) {
+  const known = total > unknown && `${number(free)} of ${number(total - unknown)} free`;
+  return [known, unknown > 0 && `${number(unknown)}${known ? " more" : ""} unknown`].filter(Boolean).join(", ");
+}
+
 export const modelName = (model) => (model === "unknown" ? "Unknown model" : model);
 export const sizeName = (type) => type.profile ?? (type.memory_gb ? `${type.memory_gb} GB` : "");
 export const typeKey = (type) => [type.kind, type.vendor, type.model, type.memory_gb, type.profile].join("|");

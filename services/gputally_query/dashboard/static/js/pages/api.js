@@ -3,7 +3,7 @@
 import { apiUrl, request } from "../core/api.js";
 import { ask } from "../core/ask.js";
 import { h } from "../core/dom.js";
-import { capital } from "../core/format.js";
+import { byName, capital } from "../core/format.js";
 import { redraw } from "../core/redraw.js";
 import { grouped } from "../core/units.js";
 import { codeBlock } from "../parts/code.js";
@@ -135,7 +135,11 @@ function schemaEntry([name, schema]) {
   return entry(`schema-${name}`, h("code", name), () => h("div.stack", paragraph(schema.description), fields()));
 }
 
-function reference({ paths, components }) {
+/** The second document is scheduler-config's, whose routes under /v1 are served at this address too. */
+function reference(own, relayed = { paths: {} }) {
+  const more = Object.entries(relayed.paths).filter(([path]) => path.startsWith("/v1/"));
+  const paths = { ...own.paths, ...Object.fromEntries(more) };
+  const schemas = Object.entries({ ...relayed.components?.schemas, ...own.components?.schemas });
   const operations = Object.entries(paths).flatMap(([path, methods]) =>
     Object.entries(methods).map(([method, operation]) => ({ ...operation, path, method })),
   );
@@ -144,15 +148,17 @@ function reference({ paths, components }) {
   return h(
     "div.stack",
     [...grouped(operations, (operation) => operation.tags?.[0] ?? "routes")].map(section),
-    card({ title: "Bodies" }, h("ul.rows", Object.entries(components?.schemas ?? {}).map(schemaEntry))),
+    card({ title: "JSON objects" }, h("ul.rows", schemas.sort(([a], [b]) => byName(a, b)).map(schemaEntry))),
   );
 }
 
 export function apiPage() {
   const openapi = ask("openapi", "openapi.json");
+  const relayed = ask("relayed", "v1/scheduler/openapi.json");
   const summary = prose(openapi.data?.info.description ?? " ");
   return [
     pageHead("API", summary, h("a.button", { href: "openapi.json" }, "openapi.json")),
-    answer(openapi, "The API's description could not be loaded", reference),
+    answer(openapi, "The API's description could not be loaded", (own) => reference(own, relayed.data)),
+    !relayed.data && card({}, answer(relayed, "The routes for placement and packing could not be loaded")),
   ];
 }

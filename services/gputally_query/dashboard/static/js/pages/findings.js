@@ -35,11 +35,11 @@ function summary(site) {
 
 function show({ findings, total, next }, params, site) {
   if (!findings.length && FILTERS.some((name) => params[name]))
-    return notice("No finding matches", "It may have closed since the link was made.", clearFilters(FILTERS));
+    return notice("No finding matches", "The problem may have gone away since the link was made.", clearFilters(FILTERS));
   if (!findings.length)
     return notice(
       site.sources.length ? "Nothing is wrong" : "No source has reported yet",
-      "A finding appears here when a source contradicts itself, goes silent or has GPUs that nobody can use.",
+      "A finding appears here when a source reports figures that do not agree, stops reporting, or has GPUs that nobody can use.",
     );
   const turn = (text, after, disabled) => {
     const onclick = () => {
@@ -69,17 +69,15 @@ export function findingsPage({ params }, site) {
     version: live.findingChanges + site.staleKey,
   });
   for (const finding of [...site.findings, ...(findings.data?.findings ?? [])]) codes.add(finding.code);
-  const firstPage = { after: "" };
   const filters = h(
     "div.filters",
-    siteFilters(site, ["source"], firstPage),
+    siteFilters(site, ["source"]),
     filter(
       "code",
       "All findings",
       distinct(codes).map((each) => [each, capital(words(each))]),
-      firstPage,
     ),
-    segments("severity", "Severity", SEVERITIES, severity, firstPage),
+    segments("severity", "Severity", SEVERITIES, severity),
   );
   return [
     pageHead("Findings", summary(site), filters),

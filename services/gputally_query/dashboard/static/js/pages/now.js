@@ -7,8 +7,11 @@ import { link } from "../core/route.js";
 import {
   added,
   byType,
+  freeOfTotal,
+  freeText,
   grouped,
-  KIND_NAMES,
+  kindsAmong,
+  kindTitle,
   matches,
   modelName,
   sizeName,
@@ -20,32 +23,19 @@ import { clearFilters, distinct, siteFilters } from "../parts/controls.js";
 import { findingLine } from "../parts/finding.js";
 import { card, notice, pageHead, prose, statusTag, table } from "../parts/layout.js";
 import { legend, stateBar, stateCounts } from "../parts/states.js";
-import { KINDS } from "../vocabulary.js";
+import { SCHEDULER_TITLES } from "../vocabulary.js";
 
 const FILTERS = ["source", "model", "kind", "tier"];
 const MOST_SHAPES = 8;
 const MOST_FINDINGS = 4;
 
-/** A job that names no model competes for every one that would do. */
-function wouldTake(shape, type) {
-  const agrees = (name) => !shape[name] || shape[name] === type[name];
-  const vendors = ["nvidia", "amd", "intel"].filter((vendor) => shape.resource?.includes(`${vendor}.com/`));
-  const enoughMemory = !shape.min_gpu_memory || type.memory_gb >= shape.min_gpu_memory;
-  return (
-    ["kind", "model", "profile", "vendor"].every(agrees) &&
-    vendors.every((vendor) => vendor === type.vendor) &&
-    enoughMemory
-  );
-}
-
 function typeRow(groups, site, params) {
   const type = added(groups);
   const sources = distinct(groups.map((group) => group.source));
-  const unknown = type.unknown === type.total;
-  const waiting = sum(
-    site.waiting.filter((job) => sources.includes(job.source) && wouldTake(job.shape, type)),
-    (job) => job.jobs,
-  );
+  const queue = site.waiting.filter((job) => sources.includes(job.source));
+  const accepting = queue.filter((job) => job.accepts?.some((accepted) => typeKey(accepted) === typeKey(type)));
+  const waiting = sum(accepting, (job) => job.jobs);
+  const queueKnown = queue.every((job) => job.accepts) && !sources.some((name) => site.unknownQueues.includes(name));
   const extra = (label, count, known) => {
     const text = count ? number(count) : known ? "–" : "?";
     return h("td.figure.extra", { class: count ? "" : "zero", "data-label": label }, text);
@@ -57,7 +47,7 @@ function typeRow(groups, site, params) {
     h(
       "td.free-count",
       { class: type.free ? "" : "none" },
-      unknown ? "?" : number(type.free),
+      freeText(type),
       h("span.narrow-only", " free"),
     ),
     h(
@@ -67,42 +57,38 @@ function typeRow(groups, site, params) {
       h("div.muted.small.name", `of ${number(type.total)} in ${list(sources, 2)}`),
     ),
     h("td.shares", stateBar(type), stateCounts(type, { without: type.free === type.total ? null : "free" })),
-    extra("Largest block", type.largest_free_block, !unknown),
-    extra("Backfill on offer", type.backfill_available, !unknown),
-    extra("Jobs waiting", waiting, !sources.some((source) => site.unknownQueues.includes(source))),
+    extra("Most on one node", type.largest_free_block, !type.unknown),
+    extra("Open to backfill", type.backfill_available, !type.unknown),
+    extra("Jobs waiting", waiting, queueKnown),
   );
 }
 
 function kindCard(kind, groups, site, params) {
   const types = [...grouped(groups.toSorted(byType), typeKey).values()];
-  const total = added(groups);
   const heading = (title, meaning) => h("th.figure.extra", { scope: "col", title: meaning }, title);
   const headings = [
     ["Free", "figure"],
     "Model",
     "States",
-    heading("Largest block", "The most free units on one node"),
-    heading("Backfill on offer", "Free or reserved units that a backfill job could take"),
-    heading("Jobs waiting", "Waiting jobs that would take this model. One that names no model counts for each."),
+    heading("Most on one node", "The most free GPUs that one job could get"),
+    heading("Open to backfill", "Free or reserved GPUs that a backfill job could take"),
+    heading("Jobs waiting", "A job counts under each model that it accepts, so this column does not add up"),
   ];
-  const { title } = KIND_NAMES[kind];
+  const title = kindTitle(kind);
   // The same in every card, and from totals, so that the columns line up and hold still.
   const digits = Math.max(
     2,
     ...[...grouped(site.groups, typeKey).values()].map((ofType) => number(added(ofType).total).length),
   );
-  const free =
-    total.unknown === total.total
-      ? `${number(total.total)} unknown`
-      : `${number(total.free)} of ${number(total.total)} free`;
   const rows = types.map((type) => typeRow(type, site, params));
-  return card({ title, actions: h("p", free) }, h("div.models", { vars: { digits } }, table(title, headings, rows)));
+  const free = h("p", freeOfTotal(added(groups)));
+  return card({ title, actions: free }, h("div.models", { vars: { digits } }, table(title, headings, rows)));
 }
 
 function waitingCard(site, params) {
   const inView = (source) => !params.source || source === params.source;
-  const wants = ({ shape }) =>
-    (!params.kind || shape.kind === params.kind) && (!params.model || (shape.model ?? params.model) === params.model);
+  const filters = { model: params.model, kind: params.kind };
+  const wants = ({ shape, accepts }) => (accepts?.length ? accepts : [shape]).some((type) => matches(type, filters));
   const shapes = site.waiting.filter((job) => inView(job.source) && wants(job)).sort((a, b) => b.gpus - a.gpus);
   const unknown = site.unknownQueues.filter(inView);
   const line = (job) => {
@@ -117,29 +103,22 @@ function waitingCard(site, params) {
       h("p.muted.small.name", `${plural(job.jobs, "job")} in ${job.source}`, longest),
     );
   };
-  const rest = shapes.slice(MOST_SHAPES);
+  const others = sum(shapes.slice(MOST_SHAPES), (job) => job.jobs);
   return card(
     { title: "Waiting jobs", actions: shapes.length > 0 && h("p", number(sum(shapes, (job) => job.jobs))) },
     h("ul.rows", shapes.slice(0, MOST_SHAPES).map(line)),
     shapes.length + unknown.length === 0 && h("p.body.muted", "No GPU job is waiting."),
-    rest.length > 0 &&
-      h(
-        "footer",
-        `And ${plural(
-          sum(rest, (job) => job.jobs),
-          "job",
-        )} of ${plural(rest.length, "other shape")}.`,
-      ),
-    unknown.length > 0 && h("footer.name", `Not known in full for ${list(unknown)}.`),
+    others > 0 && h("footer", `And ${plural(others, "more job")}.`),
+    unknown.length > 0 && h("footer.name", `More jobs may be waiting in ${list(unknown)}: the whole queue could not be read.`),
   );
 }
 
 function sourceLine(source) {
   const heard = source.last_heartbeat && `${duration(now() - Date.parse(source.last_heartbeat))} ago`;
   const about = [
-    { kubernetes: "Kubernetes", htcondor: "HTCondor" }[source.type] ?? source.type,
+    SCHEDULER_TITLES[source.type] ?? source.type,
     plural(source.nodes, "node"),
-    source.physical_gpus && plural(source.physical_gpus, "card"),
+    source.physical_gpus && plural(source.physical_gpus, "physical GPU"),
     source.from_dump && (source.dump_time ? `dump of ${dateTime(source.dump_time)}` : "from a dump"),
   ];
   return h(
@@ -150,7 +129,7 @@ function sourceLine(source) {
       h("a.name", { href: link("now", { source: source.name }) }, source.name),
       h(
         "span.row",
-        h("span.muted.small.figure", { title: "When it was last heard from" }, heard || "never heard"),
+        h("span.muted.small.figure", { title: "Its last report" }, heard || "no report yet"),
         statusTag(source.status),
       ),
     ),
@@ -168,13 +147,15 @@ function findingsCard(site, params) {
 }
 
 function summary(groups, site) {
-  const kind = KINDS.find((candidate) => groups.some((group) => group.kind === candidate));
+  const [kind] = kindsAmong(groups.map((group) => group.kind));
   if (!kind) return null;
   const { total, free, unknown } = added(groups.filter((group) => group.kind === kind));
   if (unknown === total) return `Nothing is known about ${unitCount(total, kind)} right now.`;
   const when = site.connected ? "right now" : "at the last update";
-  const doubt = unknown ? ` ${number(unknown)} more ${unknown === 1 ? "is" : "are"} unknown.` : "";
-  return `An ordinary job could take ${free ? number(free) : "none"} of ${unitCount(total, kind)} ${when}.${doubt}`;
+  const taken = `ordinary job could take ${free ? number(free) : "none"} of`;
+  if (!unknown) return `An ${taken} ${unitCount(total, kind)} ${when}.`;
+  const doubt = `The state of ${number(unknown)} of ${unitCount(total, kind)} is unknown.`;
+  return `${doubt} An ${taken} the other ${number(total - unknown)} ${when}.`;
 }
 
 function nothingToShow(site) {
@@ -192,7 +173,7 @@ function nothingToShow(site) {
 export function nowPage({ params }, site) {
   const groups = site.groups.filter((group) => matches(group, params));
   const byKind = grouped(groups, (group) => group.kind);
-  const kinds = KINDS.filter((kind) => byKind.has(kind)).map((kind) => kindCard(kind, byKind.get(kind), site, params));
+  const kinds = kindsAmong(byKind.keys()).map((kind) => kindCard(kind, byKind.get(kind), site, params));
   if (!site.sources.length) return [pageHead("Now"), card({}, nothingToShow(site))];
   return [
     pageHead("Now", summary(groups, site), h("div.filters", siteFilters(site, FILTERS))),

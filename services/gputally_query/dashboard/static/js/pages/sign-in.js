@@ -33,7 +33,7 @@ export function signInPage() {
     h("h1", "Sign in"),
     h(
       "p.muted",
-      "This site needs its access token. Whoever runs gputally here has it, as the setting ",
+      "Enter this site's access token. Ask your gputally admin for it: it is the setting ",
       h("code", "http.token"),
       ".",
     ),

@@ -25,7 +25,12 @@ function save(text, filename) {
   setTimeout(() => URL.revokeObjectURL(href), 10_000);
 }
 
-export function codeBlock(text, { caption, filename }) {
+const asComments = (lines) =>
+  lines.flatMap((line) => line.split(/[\n\r\u0085\u2028\u2029]/)).map((line) => `# ${line}\n`);
+
+/** `warnings` are shown elsewhere on the page, and go with the text as comments when it is saved or copied. */
+export function codeBlock(shown, { caption, filename, warnings = [] }) {
+  const text = asComments(warnings).join("") + shown;
   const button = (name, label, onclick) => h("button.button.little", { type: "button", onclick }, icon(name), label);
   const actions = h(
     "span.row",
@@ -34,7 +39,7 @@ export function codeBlock(text, { caption, filename }) {
       copy(text, event.currentTarget),
     ),
   );
-  const parts = text.split(/^([ ]*#.*)$/m).map((part, index) => (index % 2 ? h("span.comment", part) : part));
+  const parts = shown.split(/^([ ]*#.*)$/m).map((part, index) => (index % 2 ? h("span.comment", part) : part));
   const title = caption ?? filename;
   return h(
     "figure.code",

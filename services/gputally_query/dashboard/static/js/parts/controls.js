@@ -3,8 +3,9 @@
 import { h } from "../core/dom.js";
 import { byName, capital } from "../core/format.js";
 import { currentRoute, setParams } from "../core/route.js";
-import { KIND_NAMES, modelName } from "../core/units.js";
+import { kindsAmong, kindTitle, modelName } from "../core/units.js";
 import { KINDS, TIERS } from "../vocabulary.js";
+import { labelOf } from "./field-names.js";
 
 const param = (name) => currentRoute().params[name] ?? "";
 
@@ -30,15 +31,13 @@ export function select(name, options, { label, filter = false, value = param(nam
 const typing = new Map();
 
 /** Writes to the URL after a pause, so that half a word is not asked about. */
-export function input(name, { pause = 300, clears = {}, ...props } = {}) {
+export function input(name, { pause = 300, ...props } = {}) {
   const { page } = currentRoute();
   const write = (event, wait) => {
     const value = event.target.value.trim();
     clearTimeout(typing.get(name));
     const commit = () =>
-      currentRoute().page === page &&
-      value !== param(name) &&
-      setParams({ ...clears, [name]: value }, { replace: true });
+      currentRoute().page === page && value !== param(name) && setParams({ [name]: value }, { replace: true });
     if (wait) typing.set(name, setTimeout(commit, wait));
     else commit();
   };
@@ -54,9 +53,10 @@ export function input(name, { pause = 300, clears = {}, ...props } = {}) {
   });
 }
 
-export function checkbox(name, text) {
+export function checkbox(name, more = "") {
   const onchange = (event) => setParams({ [name]: event.target.checked ? "true" : "" });
-  return h("label.check.full", h("input", { type: "checkbox", name, checked: param(name) === "true", onchange }), text);
+  const box = h("input", { type: "checkbox", name, checked: param(name) === "true", onchange });
+  return h("label.check.full", box, labelOf(name) + more);
 }
 
 export function field(label, control, { hint, full = false } = {}) {
@@ -67,6 +67,14 @@ export function field(label, control, { hint, full = false } = {}) {
     control,
     hint && h("small", hint),
   );
+}
+
+/**
+ * A request's field, under the label by which messages name it. Numbers are typed as text too: a number field gives
+ * "" for what it cannot read, which would ask about the default instead of showing an error.
+ */
+export function textField(name, { hint, full, ...props } = {}) {
+  return field(labelOf(name), input(name, props), { hint, full });
 }
 
 export function segments(name, label, options, chosen, clears = {}) {
@@ -88,19 +96,19 @@ export function moreFields(summary, names, ...fields) {
 
 export const distinct = (values) => [...new Set(values)].sort(byName);
 
-export function filter(name, everything, options, clears) {
-  return select(name, [["", everything], ...options], { label: capital(name), filter: true, clears });
+export function filter(name, everything, options) {
+  return select(name, [["", everything], ...options], { label: capital(name), filter: true });
 }
 
 /** Filters among `source`, `model`, `kind` and `tier`, offering what the site has. */
-export function siteFilters(site, names, clears) {
+export function siteFilters(site, names) {
   const options = {
     source: site.sources.map(({ name }) => [name, name]),
     model: distinct(site.groups.map((group) => group.model)).map((model) => [model, modelName(model)]),
-    kind: KINDS.map((kind) => [kind, KIND_NAMES[kind].title]),
-    tier: TIERS.map((tier) => [tier, capital(tier)]),
+    kind: kindsAmong([...KINDS, ...site.groups.map((group) => group.kind)]).map((kind) => [kind, kindTitle(kind)]),
+    tier: distinct([...TIERS, ...site.groups.flatMap((group) => group.tier ?? [])]).map((tier) => [tier, capital(tier)]),
   };
-  return names.map((name) => filter(name, `All ${name}s`, options[name], clears));
+  return names.map((name) => filter(name, `All ${name}s`, options[name]));
 }
 
 export function clearFilters(names) {

@@ -42,7 +42,7 @@ export function findingItem(finding, stale) {
       "div.stack.tight",
       heading,
       h("p", prose(finding.message)),
-      remedy && h("p.muted", h("b", "Remedy: "), prose(remedy)),
+      remedy && h("p.muted", h("b", "What to do: "), prose(remedy)),
     ),
     evidence.some(([, text]) => text) &&
       h("div.evidence", { role: "group", "aria-label": "Evidence" }, facts(evidence)),

@@ -3,6 +3,7 @@
 import { apiUrl } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { capital, number } from "../core/format.js";
+import { withLabels } from "./field-names.js";
 import { icon } from "./icons.js";
 
 export function pageHead(title, summary, ...controls) {
@@ -26,14 +27,20 @@ export const loading = () => h("div.notice.loading", { role: "status" }, h("p", 
 
 export function failure(title, error) {
   const again = error.isFinal ? "" : " This page keeps trying.";
-  const message = error.message.replace(/[^.?!]$/, "$&.");
+  const message = withLabels(error.message).replace(/[^.?!]$/, "$&.");
   return h("div.notice.error", { role: "alert" }, h("strong", title), h("p", prose(message), again));
 }
 
-/** Shows what `ask` gave: the answer through `show`, or why there is none. */
-export function answer({ data, error, outdated }, failed, show) {
-  const content = error ? failure(failed, error) : data ? show(data) : loading();
-  return h("div", { class: data && outdated ? "outdated" : "", "aria-busy": String(Boolean(outdated)) }, content);
+/**
+ * Shows what `ask` gave: the answer through `show`, or why there is none. While it is outdated, what was last drawn
+ * stays so that the page does not jump, but it is dimmed and cannot be used.
+ */
+export function answer({ data, error, outdated, drawn }, failed, show) {
+  if (error) drawn.view = null;
+  else if (data) drawn.view = show(data);
+  const dimmed = outdated && Boolean(drawn.view);
+  const props = { class: dimmed ? "outdated" : "", inert: dimmed, "aria-busy": String(outdated) };
+  return h("div", props, error ? failure(failed, error) : (drawn.view ?? loading()));
 }
 
 /** The services write commands between backticks. */
@@ -46,7 +53,7 @@ export function notes(texts) {
     texts.length > 0 &&
     h(
       "ul.notes",
-      texts.map((text) => h("li", icon("info"), h("span.name", prose(text)))),
+      texts.map((text) => h("li", icon("info"), h("span.name", prose(withLabels(text))))),
     )
   );
 }
@@ -86,7 +93,7 @@ export function statusTag(status) {
 export function csvLink(path, query, what) {
   const props = {
     href: apiUrl(path, { ...query, format: "csv" }),
-    download: true,
+    download: "",
     "aria-label": `Download ${what} as CSV`,
   };
   return h("a.button.little", props, icon("download"), "CSV");

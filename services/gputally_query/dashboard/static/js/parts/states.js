@@ -2,11 +2,11 @@
 
 import { h } from "../core/dom.js";
 import { capital, number, words } from "../core/format.js";
-import { STATES } from "../core/units.js";
+import { drawnState, reasonText, STATES } from "../core/units.js";
 import { STATE_MEANINGS } from "../vocabulary.js";
 
-export const swatch = (state, faint) => h("i.swatch", { class: `s-${state}${faint ? " faint" : ""}` });
-export const stateName = (state) => h("span.state", swatch(state), capital(state));
+export const swatch = (state, faint) => h("i.swatch", { class: `s-${drawnState(state)}${faint ? " faint" : ""}` });
+export const stateName = (state) => h("span.state", swatch(state), capital(words(state)));
 
 const present = (counts) => STATES.filter((state) => counts[state] > 0);
 
@@ -35,7 +35,7 @@ export function stateBar(counts, { thin = false, format = number, least = 0 } = 
 
 function reasonsInWords(reasons = {}) {
   const entries = Object.entries(reasons);
-  const each = entries.map(([reason, count]) => (entries.length > 1 ? `${number(count)} ` : "") + words(reason));
+  const each = entries.map(([reason, count]) => (entries.length > 1 ? `${number(count)} ` : "") + reasonText(reason));
   return entries.length > 0 && ` (${each.join(", ")})`;
 }
 

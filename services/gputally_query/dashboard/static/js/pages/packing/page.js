@@ -1,16 +1,16 @@
 // Packing: how fragmented a cluster is, what packing would gain, and the configuration that does it.
 
-import { apiPath, apiUrl } from "../core/api.js";
-import { ask } from "../core/ask.js";
-import { h } from "../core/dom.js";
-import { number, plural } from "../core/format.js";
-import { link } from "../core/route.js";
-import { hasExpired } from "../core/site.js";
-import { byType, typeKey, typeName } from "../core/units.js";
-import { select } from "../parts/controls.js";
-import { answer, card, figures, notes, notice, pageHead, table } from "../parts/layout.js";
-import { KINDS } from "../vocabulary.js";
-import { configurationCard, packingOptions } from "./packing-configuration.js";
+import { apiPath, apiUrl } from "../../core/api.js";
+import { ask } from "../../core/ask.js";
+import { askCapabilities } from "../../core/capabilities.js";
+import { h } from "../../core/dom.js";
+import { number, plural } from "../../core/format.js";
+import { link } from "../../core/route.js";
+import { hasExpired } from "../../core/site.js";
+import { byKind, byType, typeKey, typeName } from "../../core/units.js";
+import { select } from "../../parts/controls.js";
+import { answer, card, figures, notes, notice, pageHead, table } from "../../parts/layout.js";
+import { configurationCard, packingOptions } from "./configuration.js";
 
 function change(now, packed) {
   return [
@@ -31,7 +31,7 @@ function groupCard(group, source) {
       h(
         "td.meter-cell",
         h("div.meter", {
-          title: "Of the idle units now",
+          title: "The share of idle GPUs that such jobs cannot use now",
           vars: { share: idle ? Math.min(1, size.unusable / idle) : 0 },
         }),
       ),
@@ -42,7 +42,7 @@ function groupCard(group, source) {
     { href: link("nodes", { source, model: group.model, kind: group.kind, tier: group.tier, sort: "-free" }) },
     "Map",
   );
-  const headings = ["Size", ["Jobs", "figure"], ["Unusable", "figure"], h("td")];
+  const headings = ["GPUs per job", ["Jobs", "figure"], ["Left over", "figure"], h("td")];
   const stranded =
     group.stranded + group.stranded_if_packed > 0 &&
     h("span", "Stranded: ", change(group.stranded, group.stranded_if_packed));
@@ -67,16 +67,16 @@ function showPreview(preview, site) {
   if (preview.status === "stale" || hasExpired(preview) || site.stale.has(preview.source)) {
     return card(
       {},
-      notice("Fragmentation is unknown", `${preview.source} is stale, so which of its GPUs are idle is not known.`),
+      notice("Fragmentation is unknown", `${preview.source} is stale, so it is not known which of its GPUs are idle.`),
     );
   }
   const gain = preview.whole_nodes_free_if_packed - preview.whole_nodes_free;
   const totals = figures(
     ["Whole nodes free now", number(preview.whole_nodes_free), `of ${plural(preview.nodes, "GPU node")}`],
     [
-      "Had the work been packed",
+      "Whole nodes free if packed",
       number(preview.whole_nodes_free_if_packed),
-      `${plural(preview.holders_packed, "pod")} placed again`,
+      `with the same ${plural(preview.holders_packed, "pod")}`,
     ],
     [
       "Gain",
@@ -84,7 +84,7 @@ function showPreview(preview, site) {
       gain > 0 ? "for jobs that need a whole node" : "packing would free no more nodes today",
     ],
   );
-  const groups = preview.groups.toSorted((a, b) => KINDS.indexOf(a.kind) - KINDS.indexOf(b.kind) || byType(a, b));
+  const groups = preview.groups.toSorted((a, b) => byKind(a.kind, b.kind) || byType(a, b));
   return h(
     "div.stack",
     card({ key: "totals" }, totals, preview.caveats.length > 0 && h("footer", notes(preview.caveats))),
@@ -93,7 +93,7 @@ function showPreview(preview, site) {
       h("h2", "Fragmentation"),
       h(
         "p.muted.small",
-        "For each job size: how many such jobs fit, and how many idle units they cannot use, now → if packed.",
+        "For each job size: how many jobs fit, and how many idle GPUs they cannot use. An arrow shows the figure if packed.",
       ),
     ),
     h(
@@ -106,13 +106,16 @@ function showPreview(preview, site) {
 export function packingPage({ params }, site) {
   const summary =
     "The default scheduler spreads small jobs until no node can take a large one. A second scheduler can pack them.";
-  const clusters = site.sources.filter((source) => source.type === "kubernetes");
+  const capabilities = askCapabilities(site);
+  if (!capabilities.data) return [pageHead("Packing", summary), card({}, answer(capabilities, "There is no preview"))];
+  const packable = capabilities.data.sources.filter(({ packing }) => packing).map(({ source }) => source);
+  const clusters = site.sources.filter(({ name }) => packable.includes(name));
   const source = params.source || clusters.toSorted((a, b) => b.nodes - a.nodes)[0]?.name;
   if (!source) {
     const map = h("a.button", { href: link("nodes", { sort: "-free" }) }, "See fragmentation on the map");
     return [
       pageHead("Packing", summary),
-      card({}, notice("There is no Kubernetes cluster", "Bin packing is configured for Kubernetes only.", map)),
+      card({}, notice("No source can be packed", "gputally has no packing scheduler for these sources.", map)),
     ];
   }
   const url = apiUrl(apiPath("scheduler", source, "preview"), packingOptions(params));

@@ -1,15 +1,15 @@
 // Nodes by time, shaded by the share of each node's units that was in a chosen state.
 
-import { h } from "../core/dom.js";
-import { dateTime, decimal, number, percent, sum } from "../core/format.js";
-import { link, setParams } from "../core/route.js";
-import { STATES } from "../core/units.js";
-import { stepEdges, timeTicks } from "../parts/axes.js";
-import { chosen, input, select } from "../parts/controls.js";
-import { heatGrid, heatKey, UNKNOWN } from "../parts/heat-grid.js";
-import { answer, card, notice } from "../parts/layout.js";
-import { widthOf } from "../parts/measure.js";
-import { stateName } from "../parts/states.js";
+import { h } from "../../core/dom.js";
+import { dateTime, decimal, number, percent, sum } from "../../core/format.js";
+import { link, setParams } from "../../core/route.js";
+import { namesDrawnAs } from "../../core/units.js";
+import { stepEdges, timeTicks } from "../../parts/axes.js";
+import { chosen, input, select } from "../../parts/controls.js";
+import { heatGrid, heatKey, UNKNOWN } from "../../parts/heat-grid.js";
+import { answer, card, notice } from "../../parts/layout.js";
+import { widthOf } from "../../parts/measure.js";
+import { stateName } from "../../parts/states.js";
 
 const SHADES = [
   ["in_use", "In use"],
@@ -24,7 +24,7 @@ function nodeRow({ source, node, states, models }, heatmap, edges, shade) {
   const at = (names, index) => sum(names, (state) => states[state]?.[index] ?? 0);
   const counted = shade === "in_use" ? ["allocated", "backfill"] : [shade];
   const steps = heatmap.times.map((_, index) => {
-    const [total, unknown] = [at(STATES, index), at(["unknown"], index)];
+    const [total, unknown] = [at(Object.keys(states), index), at(namesDrawnAs("unknown", states), index)];
     return { total, known: total - unknown, counted: at(counted, index), length: edges[index + 1] - edges[index] };
   });
   const shares = steps.map((step) =>
@@ -32,9 +32,9 @@ function nodeRow({ source, node, states, models }, heatmap, edges, shade) {
   );
   const known = sum(steps, (step) => step.known * step.length);
   const describe = (index) => {
-    const lines = STATES.filter((state) => states[state]?.[index]).map((state) =>
-      h("li", stateName(state), h("b", decimal(states[state][index]))),
-    );
+    const lines = Object.keys(states)
+      .filter((state) => states[state][index])
+      .map((state) => h("li", stateName(state), h("b", decimal(states[state][index]))));
     const when = h("p.muted", `${dateTime(edges[index])} – ${dateTime(edges[index + 1])}`);
     return [
       h("b.name", node),
@@ -64,13 +64,20 @@ function grid(heatmap, shade) {
   return last.view;
 }
 
-export function heatmapCard(params, askAboutPeriod) {
+export function heatmapCard(params, history, askAboutPeriod) {
   const shade = chosen("shade", SHADES);
   const heatmap = askAboutPeriod("heatmap", "v1/history/heatmap", {
     search: params.search,
     after: params.after,
     limit: PAGE,
   });
+  // A later page keeps the period of the first, which an old link or the passing of time may have left behind.
+  const differs = (name) =>
+    Math.abs(Date.parse(heatmap.data[name]) - Date.parse(history[name])) > heatmap.data.step_seconds * 1000;
+  if (params.after && heatmap.data && ["start", "end"].some(differs)) {
+    setParams({}, { replace: true });
+    return null;
+  }
   const turn = (text, after, disabled) =>
     h("button.button.little", { type: "button", disabled, onclick: () => setParams({ after }) }, text);
   const show = (data) => {
@@ -90,16 +97,11 @@ export function heatmapCard(params, askAboutPeriod) {
   };
   const actions = h(
     "div.filters",
-    input("search", {
-      type: "search",
-      placeholder: "Search nodes",
-      "aria-label": "Search nodes",
-      clears: { after: "" },
-    }),
-    select("shade", SHADES, { label: "Shade by", value: shade }),
+    input("search", { type: "search", placeholder: "Search by name", "aria-label": "Search nodes" }),
+    select("shade", SHADES, { label: "Shade by", value: shade, clears: { after: params.after } }),
   );
   return card(
-    { title: "Nodes over time", note: "The share of each node's known units, and its mean", actions },
+    { title: "Nodes over time", note: "How much of each node was in the chosen state. The average is on the right.", actions },
     answer(heatmap, "The heatmap could not be loaded", show),
   );
 }

@@ -1,14 +1,14 @@
 // A node's past: its states, change by change, and who held its units.
 
-import { apiUrl } from "../core/api.js";
-import { ask } from "../core/ask.js";
-import { h } from "../core/dom.js";
-import { capital, dateTime, duration, number, plural } from "../core/format.js";
-import { grouped, KIND_NAMES } from "../core/units.js";
-import { answer, card, notes, notice, table } from "../parts/layout.js";
-import { swatch } from "../parts/states.js";
-import { STACKING, timeChart } from "../parts/time-chart.js";
-import { minuteVersion, periodOf, rangeButtons, zoom } from "./period.js";
+import { apiUrl } from "../../core/api.js";
+import { ask } from "../../core/ask.js";
+import { h } from "../../core/dom.js";
+import { capital, dateTime, duration, number, plural, sum } from "../../core/format.js";
+import { grouped, kindTitle, namesDrawnAs } from "../../core/units.js";
+import { answer, card, notes, notice, table } from "../../parts/layout.js";
+import { swatch } from "../../parts/states.js";
+import { STACKING, timeChart } from "../../parts/time-chart.js";
+import { minuteVersion, periodOf, rangeButtons, zoom } from "../../parts/period.js";
 
 const RANGES = [
   ["6h", "6 h"],
@@ -34,7 +34,7 @@ function statesChart(timeline, kind, spans) {
   const layers = STACKING.map((state) => ({
     state,
     label: capital(state),
-    values: steps.map((states) => states && (states[state] ?? 0)),
+    values: steps.map((states) => states && sum(namesDrawnAs(state, states), (name) => states[name])),
   }));
   return timeChart({
     name: `timeline-${kind}`,
@@ -64,18 +64,18 @@ function pastHolders(timeline) {
           [holder.user, holder.project, holder.state, holder.evicted && "evicted"].filter(Boolean).join(" · "),
         ),
       ),
-      h("td.figure", { "data-label": "units" }, number(holder.units)),
+      h("td.figure", { "data-label": "GPUs" }, number(holder.units)),
       h("td.figure", { "data-label": "from" }, dateTime(from)),
       h("td.figure", { "data-label": "for" }, duration(to - from)),
       h("td.wide-only", h("div.span", { vars }, swatch(holder.state))),
     );
   };
-  const headings = ["Workload", ["Units", "figure"], ["From", "figure"], ["For", "figure"], ["When", "wide-only when"]];
-  const cut = timeline.holders.length > latest.length ? `, of which the latest ${MOST_HOLDERS}` : "";
+  const headings = ["Job", ["GPUs", "figure"], ["From", "figure"], ["For", "figure"], ["When", "wide-only when"]];
+  const cut = timeline.holders.length > latest.length ? ` (the latest ${MOST_HOLDERS} are listed)` : "";
   return h(
     "details.past",
-    h("summary", `${plural(timeline.holders.length, "holder")} in this period${cut}`),
-    h("div.holders", table("Past holders", headings, latest.map(line))),
+    h("summary", `${plural(timeline.total_holders ?? timeline.holders.length, "job")} in this period${cut}`),
+    h("div.holders", table("Past jobs", headings, latest.map(line))),
   );
 }
 
@@ -84,7 +84,7 @@ function show(timeline) {
     return notice("Nothing was recorded for this node in this period", timeline.notes.join(" "));
   const kinds = [...grouped(timeline.spans, (span) => span.kind)];
   const chart = ([kind, spans]) => [
-    kinds.length > 1 && h("h3", KIND_NAMES[kind].title),
+    kinds.length > 1 && h("h3", kindTitle(kind)),
     statesChart(timeline, kind, spans),
   ];
   return [

@@ -1,10 +1,10 @@
 // Hours by tier, model, user or project.
 
-import { h } from "../core/dom.js";
-import { capital, decimal, number, percent, plural, sum } from "../core/format.js";
-import { grouped, STATES, typeName } from "../core/units.js";
-import { answer, card, csvLink, table } from "../parts/layout.js";
-import { stateBar, stateName } from "../parts/states.js";
+import { h } from "../../core/dom.js";
+import { capital, decimal, number, percent, plural, sum } from "../../core/format.js";
+import { drawnState, grouped, STATES, typeName } from "../../core/units.js";
+import { answer, card, csvLink, table } from "../../parts/layout.js";
+import { stateBar, stateName } from "../../parts/states.js";
 
 const MOST_HOLDERS = 10;
 const rounded = (hours) => (hours < 10 ? decimal(hours) : number(hours));
@@ -18,7 +18,7 @@ function linesOf(rows, nameOf) {
       STATES.map((state) => [
         state,
         sum(
-          own.filter((row) => row.state === state),
+          own.filter((row) => drawnState(row.state) === state),
           (row) => row.gpu_hours,
         ),
       ]),
@@ -30,7 +30,7 @@ function linesOf(rows, nameOf) {
 
 function usageCard(by, usage, query, show) {
   const actions = usage.data && csvLink("v1/usage", { ...query, by: usage.data.by.join(",") }, `use by ${by}`);
-  return card({ title: `Use by ${by}`, actions }, answer(usage, "The hours could not be loaded", show));
+  return card({ title: `Use by ${by}`, note: "In GPU-hours", actions }, answer(usage, "The hours could not be loaded", show));
 }
 
 export function stateUsageCard(by, usage, query) {
@@ -39,18 +39,18 @@ export function stateUsageCard(by, usage, query) {
     return h(
       "tr",
       { key: name },
-      h("th.nowrap", { scope: "row" }, name),
+      h("th.usage-name", { scope: "row" }, name),
       h("td.share-cell", hoursBar(hours)),
       h("td.figure", known > 1e-9 ? percent((hours.allocated + hours.backfill) / known) : "?"),
-      h("td.figure.wide-only", rounded(total)),
+      h("td.figure", rounded(total)),
     );
   };
-  const inUse = h("th.figure", { scope: "col", title: "Allocated and backfill, of known hours" }, "In use");
+  const inUse = h("th.figure", { scope: "col", title: "Allocated or backfill. Time with no data is left out." }, "In use");
   const nameOf = by === "tier" ? (row) => capital(row.tier) : typeName;
   return usageCard(by, usage, query, ({ rows }) =>
     table(
       `Use by ${by}`,
-      [capital(by), "States", inUse, ["Hours", "figure wide-only"]],
+      [capital(by), "States", inUse, ["Hours", "figure"]],
       linesOf(rows, nameOf).map(line),
     ),
   );
@@ -59,12 +59,12 @@ export function stateUsageCard(by, usage, query) {
 export function holderUsageCard(by, usage, query) {
   return usageCard(by, usage, query, ({ rows, next }) => {
     const lines = linesOf(rows, (row) => row[by] ?? "");
-    if (!lines.length) return h("p.body.muted", "Nobody held a unit in this period.");
+    if (!lines.length) return h("p.body.muted", "Nobody used a GPU in this period.");
     const line = ({ name, hours, total }) =>
       h(
         "tr",
         { key: name },
-        h("th.name", { scope: "row", class: name ? "" : "muted" }, name || `No ${by} known`),
+        h("th.name", { scope: "row", class: name ? "" : "muted" }, name || `Unknown ${by}`),
         h("td.share-cell.wide-only", h("div.scaled", { vars: { part: total / lines[0].total } }, hoursBar(hours))),
         ["allocated", "backfill"].map((state) =>
           h("td.figure", { class: hours[state] ? "" : "zero" }, hours[state] ? rounded(hours[state]) : "–"),

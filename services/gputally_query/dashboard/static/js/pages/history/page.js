@@ -1,57 +1,50 @@
 // History: how one kind of unit was used over a period.
 
-import { apiUrl } from "../core/api.js";
-import { ask } from "../core/ask.js";
-import { h } from "../core/dom.js";
-import { capital, decimal, duration, percent, TIME_ZONE } from "../core/format.js";
-import { setParams } from "../core/route.js";
-import { KIND_NAMES, STATES } from "../core/units.js";
-import { stepEdges } from "../parts/axes.js";
-import { clearFilters, distinct, select, siteFilters } from "../parts/controls.js";
-import { answer, card, csvLink, figures, notes, notice, pageHead } from "../parts/layout.js";
-import { legend, stateKey } from "../parts/states.js";
-import { layerKey, STACKING, timeChart } from "../parts/time-chart.js";
-import { KINDS, TIERS } from "../vocabulary.js";
-import { heatmapCard } from "./history-heatmap.js";
-import { holderUsageCard, stateUsageCard } from "./history-usage.js";
-import { minuteVersion, periodFields, periodOf, rangeButtons, zoom } from "./period.js";
+import { apiUrl } from "../../core/api.js";
+import { ask } from "../../core/ask.js";
+import { h } from "../../core/dom.js";
+import { capital, decimal, duration, percent, sum, TIME_ZONE } from "../../core/format.js";
+import { setParams } from "../../core/route.js";
+import { kindsAmong, kindTitle, namesDrawnAs } from "../../core/units.js";
+import { stepEdges } from "../../parts/axes.js";
+import { clearFilters, distinct, select, siteFilters } from "../../parts/controls.js";
+import { answer, card, csvLink, figures, notes, notice, pageHead } from "../../parts/layout.js";
+import { legend, stateKey } from "../../parts/states.js";
+import { layerKey, STACKING, timeChart } from "../../parts/time-chart.js";
+import { TIERS } from "../../vocabulary.js";
+import { heatmapCard } from "./heatmap.js";
+import { holderUsageCard, stateUsageCard } from "./usage.js";
+import { LAST_MONTH, minuteVersion, periodFields, periodOf, rangeButtons, zoom } from "../../parts/period.js";
 
 const RANGES = [
   ["24h", "24 h"],
   ["7d", "7 days"],
   ["30d", "30 days"],
+  [LAST_MONTH, "Last month"],
   ["90d", "90 days"],
   ["365d", "Year"],
 ];
 const FILTERS = ["source", "model", "tier"];
 
 function totalsCard(usage, kind) {
-  const show = ({ totals }) => {
-    const {
-      hours,
-      known_hours: known = 0,
-      total_hours: total = 0,
-    } = totals.find((each) => each.kind === kind) ?? { hours: {} };
-    const of = (...states) => states.reduce((sum, state) => sum + (hours[state] ?? 0), 0);
+  const show = ({ totals, recorded }) => {
+    const { hours = {}, known_hours: known = 0 } = totals.find((each) => each.kind === kind) ?? {};
+    const part = (recorded?.percent ?? NaN) / 100;
+    const of = (...states) => sum(states, (state) => hours[state] ?? 0);
     const share = (title, ...states) => [
       title,
       known ? percent(of(...states) / known) : "?",
-      `${decimal(of(...states))} hours`,
+      `${decimal(of(...states))} GPU-hours`,
     ];
     const shares = figures(
       share("In use, with backfill", "allocated", "backfill"),
       share("Free", "free"),
       share("Reserved or stranded", "reserved", "stranded"),
       share("Unavailable", "unavailable"),
-      ["Coverage", total ? percent(known / total) : "?", `${decimal(of("unknown"))} hours unknown`],
+      ["Period recorded", part >= 0 ? percent(part) : "?", `${decimal(of("unknown"))} GPU-hours unknown`],
     );
-    return [
-      shares,
-      h(
-        "footer",
-        `Shares are of the ${decimal(known)} known hours, and coverage is of all ${decimal(total)} that were recorded.`,
-      ),
-    ];
+    const gaps = part < 0.99 && h("b", `Only ${percent(part)} of this period was recorded. `);
+    return [shares, h("footer", gaps, `Shares are of ${decimal(known)} GPU-hours, and leave out time with no data.`)];
   };
   return card({ key: "totals" }, answer(usage, "The totals could not be loaded", show));
 }
@@ -73,28 +66,33 @@ function charts(history, series, query) {
       ),
       chart(name, label, 120, layers),
     );
-  const states = STACKING.map((state) => ({
-    state,
-    label: capital(state),
-    values: series.states[state] ?? history.times.map(() => null),
-  }));
+  const valuesOf = (state) => {
+    const curves = namesDrawnAs(state, series.states).map((name) => series.states[name]);
+    return history.times.map((_, step) =>
+      curves.some((curve) => curve[step] !== null) ? sum(curves, (curve) => curve[step] ?? 0) : null,
+    );
+  };
+  const states = STACKING.map((state) => ({ state, label: capital(state), values: valuesOf(state) }));
+  // During an outage the queue was not seen either, so "nobody waited" is not a fact.
+  const seen = (step) => states.some(({ state, values }) => state !== "unknown" && values[step] > 0);
+  const wanted = series.waiting.map((value, step) => (value || seen(step) ? value : null));
   const backfill = (tier) => {
     const { offered, used } = series.backfill[tier] ?? { offered: [], used: [] };
     const layers = [
       { state: "backfill", label: "Used", values: used },
-      { state: "backfill", faint: true, label: "On offer", values: offered },
+      { state: "backfill", faint: true, label: "Available", values: offered },
     ];
     return [...offered, ...used].some(Boolean) && keyed(`backfill-${tier}`, `Backfill, ${tier} tier`, layers);
   };
-  const waiting =
-    series.waiting.some(Boolean) &&
-    keyed("waiting", "Waiting jobs", [{ label: "Units wanted", values: series.waiting }]);
+  const waiting = wanted.some(Boolean) && keyed("waiting", "Waiting jobs", [{ label: "GPUs wanted", values: wanted }]);
+  const partial = waiting && history.waiting_partial?.some((is, step) => is && wanted[step] !== null);
   const smaller = [...TIERS.map(backfill), waiting].filter(Boolean);
-  const note = [`Mean units in each ${duration(history.step_seconds * 1000)}.`, h("span.wide-only", " Drag to zoom.")];
+  const note = [`Each step is the average over ${duration(history.step_seconds * 1000)}.`, h("span.wide-only", " Drag to zoom.")];
   return card(
     { title: "States over time", note, actions: csvLink("v1/history", query, "states over time") },
     h("div.body.stack.tight", chart("states", "States over time", 280, states), stateKey()),
     smaller.length > 0 && h("div.small-charts", smaller),
+    partial && h("footer", "For part of this period a queue was not recorded, so more jobs may have waited."),
   );
 }
 
@@ -123,8 +121,8 @@ export function historyPage({ params }, site) {
   const sources = distinct([...site.sources.map(({ name }) => name), ...groups.map(({ source }) => source)]).map(
     (name) => ({ name }),
   );
-  const recorded = (series) => STATES.some((state) => series.states[state]?.some(Boolean));
-  const kinds = KINDS.filter((kind) => asked.data?.series.some((series) => series.kind === kind && recorded(series)));
+  const recorded = (series) => Object.values(series.states).some((values) => values.some(Boolean));
+  const kinds = kindsAmong((asked.data?.series ?? []).filter(recorded).map((series) => series.kind));
   const kind = kinds.includes(params.kind) ? params.kind : kinds[0];
 
   const show = (history) => {
@@ -157,7 +155,7 @@ export function historyPage({ params }, site) {
         ),
         h("div.stack", stateUsageCard("tier", byTier, query), holderUsageCard("user", usage("user,state"), query)),
       ),
-      heatmapCard(params, askToo),
+      heatmapCard(params, history, askToo),
       legend(),
     );
   };
@@ -166,17 +164,19 @@ export function historyPage({ params }, site) {
     kinds.length > 1 &&
     select(
       "kind",
-      kinds.map((each) => [each, KIND_NAMES[each].title]),
+      kinds.map((each) => [each, kindTitle(each)]),
       { label: "Kind", value: kind },
     );
+  const report = apiUrl("v1/report", { ...period.query, ...filters, format: "html" });
+  const reportLink = h("a.button", { href: report, target: "_blank" }, "Report to print");
   const simulated = asked.data?.simulated ? " The history is simulated." : "";
   return [
     pageHead(
       "History",
-      `${KIND_NAMES[kind ?? "whole"].title}, in exact time-weighted hours.${simulated}`,
-      h("div.filters", siteFilters({ sources, groups }, FILTERS, { after: "" }), kindChoice),
+      `${kindTitle(kind ?? params.kind ?? "whole")}: how they were used.${simulated}`,
+      h("div.filters", siteFilters({ sources, groups }, FILTERS), kindChoice),
     ),
-    h("div.filters", rangeButtons(RANGES, period), periodFields(params, asked.data)),
+    h("div.filters", rangeButtons(RANGES, period), periodFields(period, asked.data), reportLink),
     asked.error ? card({}, answer(asked, "The history could not be loaded")) : answer(asked, "", show),
   ];
 }

@@ -1,6 +1,6 @@
 // A large map is cut into blocks of whole lines, and only those near the window are filled with tiles.
 
-import { redraw } from "../core/redraw.js";
+import { redraw } from "../../core/redraw.js";
 
 const near = new Set();
 /** The key of the tile that has the keyboard, which stays drawn wherever the page is scrolled to. */

@@ -1,20 +1,36 @@
 // The rows behind the map and the table: one for each type of unit on each node, so that kinds stay apart.
 
-import { byName, words } from "../core/format.js";
-import { inventory, nodeKey } from "../core/inventory.js";
-import { added, expired, grouped, matches, typeKey, typeName } from "../core/units.js";
-import { SEVERITIES } from "../vocabulary.js";
+import { byName, words } from "../../core/format.js";
+import { inventory, nodeKey } from "../../core/inventory.js";
+import { added, complete, expired, grouped, matches, reasonText, STATES, typeKey, typeName } from "../../core/units.js";
+import { SEVERITIES } from "../../vocabulary.js";
 
 // A node's rows are made again only when it changes, and views are kept by row, so a change costs one node's work.
 const made = new WeakMap();
 
+/** "80 GB", "80GB" and "80G" are one size, and `not_ready` is "not ready". */
+const searchable = (text) =>
+  words(text)
+    .toLowerCase()
+    .replace(/\b(\d+) ?g(i?b)?(?![\w.-])/g, "$1gb");
+
+function searchText(node, type, shown) {
+  const states = STATES.filter((state) => type?.[state] > 0);
+  const spellings = type?.memory_gb ? [`${type.model}-${type.memory_gb}GB`] : [];
+  const reasons = (node.reasons ?? []).flatMap((reason) => [reason, reasonText(reason)]);
+  const people = [...(node.users ?? []), ...(node.projects ?? [])];
+  const codes = node.findings.map((finding) => finding.code);
+  const vendor = type && type.vendor !== "unknown" ? [type.vendor] : [];
+  const all = [node.node, node.source, ...shown, ...vendor, ...spellings, ...states, ...reasons, ...people, ...codes];
+  return searchable(all.join(" | "));
+}
+
 function row(node, groups, stale) {
   const type = groups.length ? added(groups) : null;
   const reasons = stale ? ["stale_source"] : Object.keys(type?.reasons ?? {});
-  const remarks = [node.excluded && `excluded: ${node.excluded}`, ...reasons.map(words)].filter(Boolean);
+  const remarks = [node.excluded && `excluded: ${node.excluded}`, ...reasons.map(reasonText)].filter(Boolean);
   const name = type ? typeName(type) : "";
   const tier = [...new Set(groups.map((group) => group.tier))].join(", ");
-  const text = [node.node, node.source, name, ...remarks, ...node.findings.map((finding) => words(finding.code))];
   const findings = node.findings.toSorted((a, b) => SEVERITIES.indexOf(a.severity) - SEVERITIES.indexOf(b.severity));
   const section = type && `${typeKey(type)}|${node.source}`;
   return {
@@ -26,7 +42,7 @@ function row(node, groups, stale) {
     tier,
     remarks,
     findings,
-    text: text.join(" ").toLowerCase(),
+    text: searchText(stale ? { ...node, reasons } : node, type, [name, tier, ...remarks]),
   };
 }
 
@@ -35,7 +51,7 @@ function rowsOf(node, stale, tier) {
   if (kept?.stale === stale && kept.tier === tier) return kept.rows;
   const groups = node.groups
     .filter((group) => !tier || group.tier === tier)
-    .map((group) => (stale ? expired(group) : group));
+    .map((group) => (stale ? expired(group) : complete(group)));
   const types = node.groups.length || tier ? [...grouped(groups, typeKey).values()] : [[]];
   const rows = types.map((ofType) => row(node, ofType, stale));
   made.set(node, { stale, tier, rows });
@@ -54,7 +70,7 @@ function keysInOrder(nodes) {
 
 /** The rows that pass the URL's filters, by node name. */
 export function matchingRows(site, { source, model, kind, tier, state, search = "" }) {
-  const terms = search.toLowerCase().split(/\s+/).filter(Boolean);
+  const terms = searchable(search).split(/\s+/).filter(Boolean);
   const fresh = new Set(site.sources.filter(({ status }) => status !== "stale").map(({ name }) => name));
   const passes = ({ node, type, text }) =>
     matches(type ?? { source: node.source }, { source, model, kind }) &&

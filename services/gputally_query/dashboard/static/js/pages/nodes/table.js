@@ -1,11 +1,12 @@
 // The nodes as a table that can be sorted, a page at a time.
 
-import { h } from "../core/dom.js";
-import { byName, capital, number, words } from "../core/format.js";
-import { nodeLink, setParams } from "../core/route.js";
-import { icon } from "../parts/icons.js";
-import { countCell, table } from "../parts/layout.js";
-import { stateBar } from "../parts/states.js";
+import { h } from "../../core/dom.js";
+import { byName, capital, number, words } from "../../core/format.js";
+import { nodeLink, setParams } from "../../core/route.js";
+import { freeText } from "../../core/units.js";
+import { icon } from "../../parts/icons.js";
+import { countCell, table } from "../../parts/layout.js";
+import { stateBar } from "../../parts/states.js";
 
 const PAGE = 100;
 const count = (name) => (row) => row.type?.[name] ?? 0;
@@ -19,7 +20,7 @@ const COLUMNS = [
   { title: "States", classes: "wide-only" },
   {
     id: "findings",
-    title: "Remarks",
+    title: "Notes",
     of: (row) => row.node.findings.length * 100 + row.remarks.length,
     classes: "wide-only",
     descends: true,
@@ -30,7 +31,7 @@ function heading(column, sorted, descending) {
   if (!column.id) return [column.title, column.classes];
   const active = column === sorted;
   const onclick = () =>
-    setParams({ sort: ((active ? !descending : column.descends) ? "-" : "") + column.id, page: "" });
+    setParams({ sort: ((active ? !descending : column.descends) ? "-" : "") + column.id });
   const props = {
     scope: "col",
     class: column.classes,
@@ -50,7 +51,7 @@ function line({ key, node, type, name, tier, remarks, findings }) {
     h("td.name.muted.wide-only", node.source),
     h("td", name.replace(" GB", "\u00a0GB") || "–"),
     h("td.muted.wide-only", tier),
-    type && type.unknown === type.total ? h("td.figure.zero", "?") : countCell(type?.free, "strong"),
+    type && freeText(type) === "?" ? h("td.figure.zero", "?") : countCell(type?.free, "strong"),
     countCell(type?.total),
     h("td.bar-cell.wide-only", type && stateBar(type, { thin: true })),
     h("td.small.wide-only", h("div.row", findings.map(finding), h("span.muted", remarks.join(", ")))),

@@ -1,18 +1,18 @@
 // Nodes: the same filters over a map or a table.
 
-import { h } from "../core/dom.js";
-import { number, plural } from "../core/format.js";
-import { inventory } from "../core/inventory.js";
-import { link } from "../core/route.js";
-import { STATES } from "../core/units.js";
-import { chosen, clearFilters, filter, input, segments, siteFilters } from "../parts/controls.js";
-import { card, failure, loading, notice, pageHead } from "../parts/layout.js";
-import { widthOf } from "../parts/measure.js";
-import { legend, stateKey } from "../parts/states.js";
+import { h } from "../../core/dom.js";
+import { number, plural } from "../../core/format.js";
+import { inventory } from "../../core/inventory.js";
+import { link } from "../../core/route.js";
+import { STATES } from "../../core/units.js";
+import { chosen, clearFilters, filter, input, segments, siteFilters } from "../../parts/controls.js";
+import { card, failure, loading, notice, pageHead } from "../../parts/layout.js";
+import { widthOf } from "../../parts/measure.js";
+import { legend, stateKey } from "../../parts/states.js";
 import { blocksVersion } from "./map-blocks.js";
-import { nodeMap } from "./node-map.js";
-import { matchingRows } from "./node-rows.js";
-import { nodeTable } from "./node-table.js";
+import { nodeMap } from "./map.js";
+import { matchingRows } from "./rows.js";
+import { nodeTable } from "./table.js";
 
 const FILTERS = ["search", "source", "model", "kind", "tier", "state"];
 const VIEWS = [
@@ -24,7 +24,7 @@ const ORDERS = [
   ["-free", "Most free first"],
 ];
 const SIZES = [
-  ["named", "Named"],
+  ["named", "With names"],
   ["compact", "Compact"],
 ];
 const MOST_NAMED = 250;
@@ -50,7 +50,7 @@ function mapCard(rows, params) {
       h("div.row", segments("sort", "Order", ORDERS, order), segments("size", "Tiles", SIZES, size)),
     ),
     nodeMap(rows, { named: size === "named", byFree: order === "-free" }),
-    uncounted > 0 && h("footer", `No units are counted on ${plural(uncounted, "more node")}. `, inTable),
+    uncounted > 0 && h("footer", `No GPUs are counted on ${plural(uncounted, "more node")}. `, inTable),
   );
 }
 
@@ -79,7 +79,7 @@ function results(site, params) {
       summary,
       content: card(
         {},
-        notice("No node matches", "Search looks at names, models, reasons and findings.", clearFilters(FILTERS)),
+        notice("No node matches", "You can search for a name, model, state, reason, finding, user or project.", clearFilters(FILTERS)),
       ),
     };
   return {
@@ -100,22 +100,19 @@ export function nodesPage({ params }, site) {
     blocksVersion(),
   ]);
   if (inputs !== last.inputs) last = { inputs, ...results(site, params) };
-  const firstPage = { page: "" };
   const filters = h(
     "div.filters",
     input("search", {
       type: "search",
-      placeholder: "Search nodes",
+      placeholder: "Name, model, state, user…",
       "aria-label": "Search nodes",
       pause: 120,
-      clears: firstPage,
     }),
-    siteFilters(site, ["source", "model", "kind", "tier"], firstPage),
+    siteFilters(site, ["source", "model", "kind", "tier"]),
     filter(
       "state",
       "All states",
-      STATES.map((state) => [state, `Has ${state} units`]),
-      firstPage,
+      STATES.map((state) => [state, `Has ${state} GPUs`]),
     ),
     segments("view", "View", VIEWS, chosen("view", VIEWS)),
   );

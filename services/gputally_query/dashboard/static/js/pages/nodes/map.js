@@ -1,14 +1,13 @@
 // The map: a tile for each node, a cell for each unit. Scattered free cells are fragmentation.
 
-import { h } from "../core/dom.js";
-import { byName, capital, number, plural, sum, words } from "../core/format.js";
-import { nodeLink } from "../core/route.js";
-import { byType, grouped, STATES } from "../core/units.js";
-import { icon } from "../parts/icons.js";
-import { measure, widthOf } from "../parts/measure.js";
-import { stateName, statesInWords } from "../parts/states.js";
-import { hideTooltip, showTooltip } from "../parts/tooltip.js";
-import { KINDS } from "../vocabulary.js";
+import { h } from "../../core/dom.js";
+import { byName, capital, number, plural, sum, words } from "../../core/format.js";
+import { nodeLink } from "../../core/route.js";
+import { byKind, byType, grouped, STATES } from "../../core/units.js";
+import { icon } from "../../parts/icons.js";
+import { measure, widthOf } from "../../parts/measure.js";
+import { stateName, statesInWords } from "../../parts/states.js";
+import { hideTooltip, showTooltip } from "../../parts/tooltip.js";
 import { focusedTile, focusTile, isNear, noteFocus, watchBlock } from "./map-blocks.js";
 
 const MOST_CELLS = 128;
@@ -137,9 +136,10 @@ function fragmentation(rows) {
   const withFree = rows.filter((row) => row.type.free > 0);
   const whole = withFree.filter((row) => row.type.free === row.type.total).length;
   if (unknown === total) return h("p", `All ${number(total)} unknown`);
+  const more = unknown > 0 && `, ${number(unknown)} more unknown`;
   return [
-    h("p", h("b", number(free)), ` of ${number(total)} free`, free > 0 && `, on ${plural(withFree.length, "node")}`),
-    h("p.muted", `${whole ? plural(whole, "node") : "No node"} wholly free`),
+    h("p", h("b", number(free)), ` of ${number(total - unknown)} free`, more),
+    free > 0 && h("p.muted", `${plural(whole, "node")} fully free, ${number(withFree.length - whole)} partly`),
   ];
 }
 
@@ -166,7 +166,7 @@ function section(rows, named) {
     "header",
     h("h2.name", name, " ", h("span.muted", node.source)),
     fragmentation(rows),
-    scale > 1 && h("p.muted", `A cell is up to ${scale} units`),
+    scale > 1 && h("p.muted", `One square stands for up to ${scale}`),
   );
   return h("section.map-section", { key }, heading, h("div.tiles", props, blocks(rows, layout)));
 }
@@ -174,9 +174,8 @@ function section(rows, named) {
 export function nodeMap(rows, { named, byFree }) {
   shownRows = rows.filter((row) => row.type);
   const sections = [...grouped(shownRows, (row) => row.section).values()];
-  const rank = ([row]) => KINDS.indexOf(row.type.kind);
   sections.sort(
-    (a, b) => rank(a) - rank(b) || byType(a[0].type, b[0].type) || byName(a[0].node.source, b[0].node.source),
+    ([a], [b]) => byKind(a.type.kind, b.type.kind) || byType(a.type, b.type) || byName(a.node.source, b.node.source),
   );
   return sections.map((members) =>
     section(byFree ? members.sort((a, b) => b.type.free - a.type.free) : members, named),
