@@ -126,8 +126,8 @@ class DraReader:
         return RuleRecord(given.spec.device_selector, self._taints.of_device(given.spec.taint))
 
     def malformed_rule(self, given: Mapping[str, Any], key: str, fault: str) -> RuleRecord:
-        parts = (text_at(given, "spec", "deviceSelector", part) or None for part in ("driver", "pool", "device"))
-        return RuleRecord(schema.DeviceSelector(*parts), fault=fault)
+        driver, pool, device = (text_at(given, "spec", "deviceSelector", part) for part in ("driver", "pool", "device"))
+        return RuleRecord(schema.DeviceSelector(driver or None, pool or None, device or None), fault=fault)
 
     def device_class(self, given: schema.DeviceClass) -> ClassRecord:
         spec = given.spec or schema.ClassSpec()
