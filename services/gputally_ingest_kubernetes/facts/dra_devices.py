@@ -8,7 +8,7 @@ from gputally.facts import Device, Taint
 from gputally.findings import Finding
 from gputally_ingest_kubernetes.facts import findings
 from gputally_ingest_kubernetes.facts.cluster import Cluster
-from gputally_ingest_kubernetes.objects import schema
+from gputally_ingest_kubernetes.objects import dra_schema
 from gputally_ingest_kubernetes.objects.device_selectors import selects
 from gputally_ingest_kubernetes.records.kinds import CLASS
 from gputally_ingest_kubernetes.records.types import ClaimRecord, DraDevice, PoolId, SliceRecord
@@ -136,11 +136,11 @@ class DraNode:
                 self._doubtful.add(device_id)
                 self._view.findings.append(findings.unread_taint_rule(self._node, name))
 
-    def _selects(self, by: schema.DeviceSelector, pool: PoolId, device: DraDevice) -> bool | None:
+    def _selects(self, by: dra_schema.DeviceSelector, pool: PoolId, device: DraDevice) -> bool | None:
         """None if it cannot be told."""
         if not (by.driver in (None, pool[0]) and by.pool in (None, pool[1]) and by.device in (None, device.name)):
             return False
-        results = [selects(schema.expressions(by.selectors), pool[0], device.attributes)]
+        results = [selects(dra_schema.expressions(by.selectors), pool[0], device.attributes)]
         if (named := self._cluster.classes.get(by.device_class_name or "")) is not None:
             results.append(None if named.fault else selects(named.selectors, pool[0], device.attributes))
         elif by.device_class_name and by.device_class_name != device.device_class:

@@ -8,7 +8,7 @@ from gputally import quantities
 from gputally.base import UnitType
 from gputally_core.catalogue.models import Catalogue, marketed
 from gputally_ingest_kubernetes.devices.uncounted import looks_like_accelerator
-from gputally_ingest_kubernetes.objects import schema
+from gputally_ingest_kubernetes.objects import dra_schema, schema
 from gputally_ingest_kubernetes.objects.malformed import list_at, text_at, value_at
 from gputally_ingest_kubernetes.objects.taints import TaintSorter
 from gputally_ingest_kubernetes.records.types import (
@@ -45,7 +45,7 @@ class DraReader:
         self._taints = taints
         self._catalogue = catalogue
 
-    def slice(self, given: schema.ResourceSlice) -> SliceRecord | None:
+    def slice(self, given: dra_schema.ResourceSlice) -> SliceRecord | None:
         spec = given.spec
         node = _node_of(spec)
         if not self._drives_gpus(spec.driver):
@@ -87,7 +87,7 @@ class DraReader:
             fault=fault,
         )
 
-    def claim(self, given: schema.ResourceClaim) -> ClaimRecord:
+    def claim(self, given: dra_schema.ResourceClaim) -> ClaimRecord:
         wants: dict[str, int] = {}
         for_admins = set()
         for request in (given.spec and given.spec.devices and given.spec.devices.requests) or ():
@@ -122,16 +122,16 @@ class DraReader:
         allocated = bool(status.get("allocation") if isinstance(status, dict) else status)
         return ClaimRecord(key, tuple(pools) if all(map(all, pools)) else (), allocated=allocated, fault=fault)
 
-    def rule(self, given: schema.DeviceTaintRule) -> RuleRecord:
+    def rule(self, given: dra_schema.DeviceTaintRule) -> RuleRecord:
         return RuleRecord(given.spec.device_selector, self._taints.of_device(given.spec.taint))
 
     def malformed_rule(self, given: Mapping[str, Any], key: str, fault: str) -> RuleRecord:
         driver, pool, device = (text_at(given, "spec", "deviceSelector", part) for part in ("driver", "pool", "device"))
-        return RuleRecord(schema.DeviceSelector(driver or None, pool or None, device or None), fault=fault)
+        return RuleRecord(dra_schema.DeviceSelector(driver or None, pool or None, device or None), fault=fault)
 
-    def device_class(self, given: schema.DeviceClass) -> ClassRecord:
-        spec = given.spec or schema.ClassSpec()
-        return ClassRecord(schema.expressions(spec.selectors), spec.extended_resource_name)
+    def device_class(self, given: dra_schema.DeviceClass) -> ClassRecord:
+        spec = given.spec or dra_schema.ClassSpec()
+        return ClassRecord(dra_schema.expressions(spec.selectors), spec.extended_resource_name)
 
     def malformed_class(self, given: Mapping[str, Any], key: str, fault: str) -> ClassRecord:
         return ClassRecord(fault=fault)
@@ -140,7 +140,7 @@ class DraReader:
         return driver in _VENDORS or driver.startswith("gpu.") or driver in self._extra
 
     def _device(
-        self, spec: schema.SliceSpec, node: str | None, name: str, given: schema.SliceDevice
+        self, spec: dra_schema.SliceSpec, node: str | None, name: str, given: dra_schema.SliceDevice
     ) -> DraDevice | None:
         if not name:
             raise ValueError("a device has no name")
@@ -153,7 +153,7 @@ class DraReader:
             return None
         sizes = {key.rpartition("/")[2]: value for key, value in (given.capacity or {}).items()}
         size = sizes.get("memory", 0)
-        memory_mib = quantities.whole(size.value if isinstance(size, schema.Amount) else size) / 2**20
+        memory_mib = quantities.whole(size.value if isinstance(size, dra_schema.Amount) else size) / 2**20
         product = attributes.get("productName") or attributes.get("model")
         unit = self._type(spec.driver, attributes, product, memory_mib or None)
         own_ids = () if unit.kind == "partition" else ("uuid",)
@@ -191,7 +191,7 @@ class DraReader:
         return unit.model_copy(update={"kind": "partition", "profile": profile or None, "memory_gb": memory})
 
 
-def _node_of(given: schema.SliceSpec | schema.SliceDevice) -> str | None:
+def _node_of(given: dra_schema.SliceSpec | dra_schema.SliceDevice) -> str | None:
     return schema.node_name(given.node_name or _sole_node(given.node_selector) or "") or None
 
 

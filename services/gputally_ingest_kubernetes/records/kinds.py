@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from gputally_core.catalogue.models import Catalogue
 from gputally_ingest_kubernetes.devices.resources import GpuResources
 from gputally_ingest_kubernetes.devices.schemes import Schemes
-from gputally_ingest_kubernetes.objects import schema
+from gputally_ingest_kubernetes.objects import dra_schema, schema
 from gputally_ingest_kubernetes.objects.malformed import text_at
 from gputally_ingest_kubernetes.objects.taints import TaintSorter
 from gputally_ingest_kubernetes.records.dra_objects import DraReader
@@ -109,10 +109,10 @@ class Kinds:
         kinds = (
             Kind(NODE, schema.Node, self.nodes.read, self.nodes.read_malformed),
             Kind(POD, schema.Pod, pods.read, pods.read_malformed),
-            Kind(SLICE, schema.ResourceSlice, dra.slice, dra.malformed_slice),
-            Kind(CLAIM, schema.ResourceClaim, dra.claim, dra.malformed_claim),
-            Kind(RULE, schema.DeviceTaintRule, dra.rule, dra.malformed_rule),
-            Kind(CLASS, schema.DeviceClass, dra.device_class, dra.malformed_class),
+            Kind(SLICE, dra_schema.ResourceSlice, dra.slice, dra.malformed_slice),
+            Kind(CLAIM, dra_schema.ResourceClaim, dra.claim, dra.malformed_claim),
+            Kind(RULE, dra_schema.DeviceTaintRule, dra.rule, dra.malformed_rule),
+            Kind(CLASS, dra_schema.DeviceClass, dra.device_class, dra.malformed_class),
         )
         self.by_name = {kind.name: kind for kind in kinds}
 

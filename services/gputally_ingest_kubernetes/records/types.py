@@ -8,7 +8,7 @@ from gputally.base import UnitType
 from gputally.facts import Device, Holder, Resources, Taint
 from gputally.findings import Finding
 from gputally_ingest_kubernetes.devices.hami import Share, SharedCard
-from gputally_ingest_kubernetes.objects.schema import DeviceSelector
+from gputally_ingest_kubernetes.objects.dra_schema import DeviceSelector
 
 PoolId = tuple[str, str]
 """A DRA driver and one of its pools."""
