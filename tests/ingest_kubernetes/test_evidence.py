@@ -36,6 +36,7 @@ T4, A40 = ("Tesla T4", 15360), ("NVIDIA A40", 46068)
 def test_each_of_a_jobs_shares_needs_another_card():
     counted = count(hami(T4, T4, T4, shares=4), *(on_card(f"p{n}", n % 2) for n in range(7)))
     assert [counted.fit(kind="fractional", gpus=gpus) for gpus in (1, 2, 3, 4)] == [5, 1, 0, 0]
+    assert [group.largest_free_block for group in counted.groups] == [2]
     assert count(hami(T4, T4, T4, shares=4), NO_PODS).fit(kind="fractional", gpus=2) == 6
 
 

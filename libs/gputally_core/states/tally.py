@@ -150,7 +150,7 @@ class _IdleUnits:
             self._started[index, use.device.kind] = started + usable
             if use.tier == "shared":
                 free = self._free.setdefault(key, {})
-                free[index] = free.get(index, 0) + usable
+                free[index] = free.get(index, 0) + min(usable, use.device.most_per_job or usable)
                 yield "free", None, usable
             else:
                 yield "reserved", "prioritized", usable
