@@ -21,7 +21,7 @@ from benchmarks.results import report
 from gputally import subjects
 from gputally.inventory import SourceReport
 from gputally_accounting.messaging.decoding import event_adapter
-from gputally_accounting.messaging.jetstream import ensure_streams
+from gputally_accounting.messaging.streams import ensure_streams
 from gputally_ingest.publisher import Publisher
 from gputally_ingest_kubernetes.reading import read_objects
 from gputally_runtime.logs import configure_logs

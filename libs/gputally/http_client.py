@@ -20,7 +20,7 @@ from gputally.demand import Demand
 from gputally.errors import GputallyError, InputError, NotFoundError, UnreachableError
 from gputally.findings import FindingPage, Severity
 from gputally.fit import FitAnswer, JobShape
-from gputally.hosts import is_loopback
+from gputally.hosts import is_loopback, shown_url
 
 Answer = TypeVar("Answer", bound=BaseModel)
 
@@ -34,9 +34,9 @@ class HttpClient:
             if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
                 raise ValueError
         except ValueError:
-            shown = url.rpartition("@")[2]
+            shown = shown_url(url)
             raise InputError(f"{shown!r} is not the URL of a query service, such as http://127.0.0.1:8080") from None
-        self.url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{quote(parts.path.rstrip('/'), safe='/%')}"
+        self.url = f"{parts.scheme}://{shown_url(parts.netloc)}{quote(parts.path.rstrip('/'), safe='/%')}"
         self.is_local = is_loopback(parts.hostname)
         token = (token or unquote(parts.password or "")).strip()
         if not (token.isascii() and token.isprintable()):

@@ -1,9 +1,7 @@
 """Hears source snapshots on NATS: a plain subscription, then the last value of each source."""
 
 import asyncio
-import json
 import logging
-from base64 import b64decode
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from typing import Any
@@ -11,16 +9,16 @@ from typing import Any
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.errors import Error as NatsError
-from nats.errors import NoRespondersError, NoServersError
+from nats.errors import NoServersError
 from pydantic import ValidationError
 
-from gputally import __version__, subjects
+from gputally import __version__, jetstream, subjects
 from gputally.availability import Availability, SourceSnapshot
 from gputally.base import utc_now
 from gputally.errors import InputError, UnreachableError
+from gputally.hosts import shown_url
 from gputally.latest import LatestSnapshots
 
-_ANSWER_SECONDS = 10
 # The client's own ping, every two minutes, would hide a dead link for longer than any figure holds.
 _DEFAULTS = {
     "name": f"gputally subscriber {__version__}",
@@ -29,7 +27,6 @@ _DEFAULTS = {
     "max_outstanding_pings": 3,
 }
 _ONCE = {"allow_reconnect": False, "max_reconnect_attempts": 1, "reconnect_time_wait": 0}
-_NOT_FOUND = 404
 
 log = logging.getLogger("gputally")
 
@@ -37,7 +34,7 @@ log = logging.getLogger("gputally")
 class NatsLink:
     def __init__(self, url: str, options: dict[str, Any]) -> None:
         self._servers = [server.strip() for server in url.split(",")]
-        self._shown = ", ".join(_without_credentials(server) for server in self._servers)
+        self._shown = ", ".join(shown_url(server) for server in self._servers)
         self._options = {**_DEFAULTS, **options}
         self._latest = LatestSnapshots()
         self._refusal: str | None = None
@@ -113,24 +110,13 @@ class NatsLink:
 
 
 async def _last_values(client: Client) -> AsyncIterator[bytes]:
-    """Walks the stream by subject, which needs no consumer and so no right to create one."""
-    sequence = 1
-    while True:
-        request = json.dumps({"seq": sequence, "next_by_subj": subjects.ALL_SOURCES}).encode()
-        try:
-            reply = await client.request(
-                f"$JS.API.STREAM.MSG.GET.{subjects.AVAILABILITY_STREAM}", request, timeout=_ANSWER_SECONDS
-            )
-        except NoRespondersError:
-            return
-        answer = json.loads(reply.data)
-        if "error" in answer:
-            # There is no later message, or accounting has yet to make the stream.
-            if answer["error"]["code"] == _NOT_FOUND:
-                return
-            raise NatsError(answer["error"]["description"])
-        yield b64decode(answer["message"].get("data", ""))
-        sequence = answer["message"]["seq"] + 1
+    try:
+        async for message in jetstream.walk(client, subjects.AVAILABILITY_STREAM, subjects.ALL_SOURCES):
+            yield message.body
+    except jetstream.JetStreamError as error:
+        # Accounting has yet to make the stream, or there is no JetStream. Changes are heard all the same.
+        if error.code != jetstream.NO_STREAM and not isinstance(error, jetstream.DisabledError):
+            raise
 
 
 async def _close(client: Client) -> None:
@@ -138,11 +124,6 @@ async def _close(client: Client) -> None:
     with suppress(Exception):
         async with asyncio.timeout(2):
             await client.close()
-
-
-def _without_credentials(server: str) -> str:
-    scheme, separator, rest = server.rpartition("://")
-    return scheme + separator + rest.rpartition("@")[2]
 
 
 def _cause(error: BaseException) -> str:

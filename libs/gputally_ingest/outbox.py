@@ -5,17 +5,14 @@ import time
 from collections import deque
 from typing import NamedTuple
 
-from nats.aio.client import Client
-
 from gputally_runtime.backoff import Backoff
 from gputally_runtime.logs import describe, log
 from gputally_runtime.messaging.acknowledgements import InFlight
-from gputally_runtime.messaging.bus import TROUBLE
+from gputally_runtime.messaging.bus import TROUBLE, Bus
 from gputally_runtime.metrics import BACKLOG, ERRORS, EVENTS, LAG, LATENCY
 from gputally_runtime.tasks import wait_for
 
 WINDOW = 256
-_QUIET_FAILURES = 4
 
 
 class QueuedEvent(NamedTuple):
@@ -36,15 +33,21 @@ class Outbox:
     def __len__(self) -> int:
         return len(self._waiting) + len(self._in_flight or ())
 
+    @property
+    def obstacle(self) -> str | None:
+        """Why events are not reaching the stream."""
+        return None if self._in_flight is None else self._in_flight.obstacle
+
     def put(self, subject: str, body: bytes) -> None:
         self._waiting.append(QueuedEvent(subject, body, time.monotonic()))
         self.size += len(body)
         self._wake.set()
 
-    async def deliver(self, bus: Client) -> None:
+    async def deliver(self, bus: Bus) -> None:
         """Runs for ever. After a loss it repeats everything from the first lost event, so that the order holds."""
         in_flight = self._in_flight = InFlight[QueuedEvent](bus, self._wake.set)
         backoff, failures = Backoff(0.1, 2), 0
+        logged: str | None = None
         latency, events = LATENCY.labels("publish"), EVENTS.labels(self._source)
         BACKLOG.labels(self._source).set_function(self.__len__)
         LAG.labels(self._source).set_function(self._lag)
@@ -54,22 +57,23 @@ class Outbox:
                 latency.observe(time.monotonic() - event.written_at)
                 events.inc()
                 if failures:
-                    if failures >= _QUIET_FAILURES:
+                    if logged:
                         log.info("events are stored again", source=self._source)
-                    failures = 0
+                    failures, logged = 0, None
                     backoff.reset()
             # While the stream is failing, one event is enough to learn when it is back.
             if trouble := in_flight.trouble() or await self._send(bus, in_flight, 1 if failures else WINDOW):
                 self._waiting.extendleft(reversed(in_flight.abandon()))
                 ERRORS.labels("publish").inc()
                 failures += 1
-                if failures == _QUIET_FAILURES:
-                    log.info("holding events until NATS stores them", source=self._source, cause=trouble)
+                if in_flight.obstacle not in (None, logged):
+                    logged = trouble
+                    log.warning("holding events until NATS stores them", source=self._source, cause=trouble)
                 await backoff.wait()
             else:
                 await wait_for(self._wake, 0.5)
 
-    async def _send(self, bus: Client, in_flight: InFlight[QueuedEvent], window: int) -> str | None:
+    async def _send(self, bus: Bus, in_flight: InFlight[QueuedEvent], window: int) -> str | None:
         try:
             while self._waiting and len(in_flight) < window and bus.is_connected:
                 event = self._waiting.popleft()

@@ -12,10 +12,11 @@ from gputally.base import SourceType, utc_now
 from gputally.demand import WaitingJob
 from gputally.digests import DigestSet, digest_of
 from gputally.facts import NodeFacts
+from gputally.hosts import without_credentials
 from gputally.inventory import LONGEST_LIMIT_SECONDS, ResendRequested, SourceReport
 from gputally_core.views.privacy import hidden_id, hide_in_facts, hide_in_job, hide_in_report
 from gputally_ingest.outbox import Outbox
-from gputally_runtime.logs import log, without_credentials
+from gputally_runtime.logs import log
 from gputally_runtime.messaging.sizes import MOST_FACTS_BYTES, cut_facts, cut_job, cut_report
 from gputally_runtime.metrics import ERRORS
 from gputally_runtime.settings import Settings
@@ -87,7 +88,7 @@ class Publisher:
         """Vouches that all that was put so far is true now, and may be believed for `limit_seconds`."""
         report = cut_report(hide_in_report(report) if self._settings.hide_names else report)
         if self._failure or not self._beat:
-            log.info("in touch", source=self.source, nodes=len(self._nodes))
+            log.info("in touch with the source", source=self.source, nodes=len(self._nodes))
         if self._beat and (known := self._beat.report.fingerprint) and report.fingerprint not in (None, known):
             # The name now leads to another cluster, whose nodes may have gone out already as the old one's.
             self._send_heartbeat(self._beat, digest="")
@@ -105,7 +106,7 @@ class Publisher:
         ERRORS.labels("source").inc()
         if message != self._failure or time.monotonic() - self._failed_at > _REPEAT_FAILURE_SECONDS:
             if message != self._failure:
-                log.warning("out of touch", source=self.source, cause=message)
+                log.warning("out of touch with the source", source=self.source, cause=message)
             self._failure, self._failed_at = message, time.monotonic()
             self._send_failure()
 

@@ -40,14 +40,24 @@ async def ingest(
     """Sources are followed from the start, so that what happens before NATS is up is kept too."""
     publishers = [Publisher(name, source_type, settings) for name in followers]
     tasks = [start_task(_follow(followers[publisher.source], publisher)) for publisher in publishers]
-    readiness.obstacle = lambda: "not connected to NATS"
-    connection = None
+    connection: bus.Bus | None = None
+    disconnected = "not connected to NATS"
+
+    def note_error(error: Exception) -> None:
+        nonlocal disconnected
+        disconnected = f"not connected to NATS: {describe(error)}"
+
+    def obstacle() -> str | None:
+        if not (connection and connection.is_connected):
+            return disconnected
+        return next(filter(None, (publisher.outbox.obstacle for publisher in publishers)), None)
+
+    readiness.obstacle = obstacle
     try:
-        connection = nats = await bus.connect(settings, service_name)
+        connection = nats = await bus.connect(settings, service_name, on_error=note_error)
         for publisher in publishers:
             await nats.subscribe(subjects.resend(publisher.source), cb=partial(_resend, publisher))
             tasks.append(start_task(publisher.outbox.deliver(nats)))
-        readiness.obstacle = lambda: None if nats.is_connected else "not connected to NATS"
         log.info("started", sources=len(publishers))
         await asyncio.Event().wait()
     finally:

@@ -7,17 +7,12 @@ import sys
 import structlog
 from structlog.typing import EventDict, FilteringBoundLogger, Processor, WrappedLogger
 
+from gputally.hosts import without_credentials
 from gputally_runtime.settings import Settings
 
-_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s,]*@")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 log: FilteringBoundLogger = structlog.get_logger()
-
-
-def without_credentials(text: str) -> str:
-    """The text, with the user and password taken out of every URL in it."""
-    return _URL_CREDENTIALS.sub("", text)
 
 
 def describe(error: BaseException) -> str:

@@ -13,7 +13,7 @@ _failure: ContextVar[asyncio.Future[None] | None] = ContextVar("failure", defaul
 
 def start_task(work: Coroutine[Any, Any, Result]) -> asyncio.Task[Result]:
     """Runs `work` in the background. If it raises, that is logged, and the `supervised` call around it raises too."""
-    task = asyncio.create_task(work, name=work.__qualname__)
+    task = asyncio.create_task(work, name=getattr(work, "__qualname__", None))
     task.add_done_callback(_report_failure)
     return task
 

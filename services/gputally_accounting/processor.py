@@ -60,6 +60,12 @@ class EventProcessor:
                 waits = (pipeline.publisher.wait_seconds() for pipeline in self.pipelines.values() if pipeline.started)
                 await wait_for(self.wake, min((_TICK_SECONDS, *waits)))
 
+    @property
+    def obstacle(self) -> str | None:
+        """Why some source's events cannot be read, or its snapshots not stored."""
+        parts = (part for each in self.pipelines.values() for part in (each.publisher, each.consumer) if part)
+        return next(filter(None, (part.obstacle for part in parts)), None)
+
     def catching_up(self) -> list[str]:
         """The sources that have many events still to be recorded."""
         return [source for source, pipeline in self.pipelines.items() if not self._is_current(pipeline)]

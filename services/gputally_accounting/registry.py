@@ -10,18 +10,21 @@ from nats.aio.msg import Msg
 
 from gputally import subjects
 from gputally.base import SourceType, utc_now
+from gputally.jetstream import Json, is_damaged, request, stored, subjects_in
 from gputally_accounting.messaging.claims import ClaimedError, Claims
 from gputally_accounting.messaging.consumer import InventoryConsumer, delete_consumer
 from gputally_accounting.messaging.decoding import decode
-from gputally_accounting.messaging.jetstream import Json, ask, ensure_streams, stored, subjects_in
+from gputally_accounting.messaging.streams import empty_damaged, ensure_streams
 from gputally_accounting.processor import EventProcessor, SourcePipeline
 from gputally_accounting.snapshots import SnapshotPublisher
 from gputally_accounting.sources.saved_state import SavedState, saved_sources
 from gputally_accounting.sources.tracker import SourceTracker
 from gputally_accounting.store import Database, Recorder
 from gputally_core.catalogue.models import Catalogue
-from gputally_runtime.logs import describe, log
+from gputally_runtime.logs import log
+from gputally_runtime.messaging.acknowledgements import NOT_STORING
 from gputally_runtime.messaging.bus import TROUBLE, Bus
+from gputally_runtime.messaging.permissions import CLAIMS_STREAM
 from gputally_runtime.metrics import ERRORS
 from gputally_runtime.settings import Settings
 from gputally_runtime.tasks import start_task, stop, wait_for
@@ -66,20 +69,25 @@ class SourceRegistry:
         for sign in _SIGNS_OF_LIFE:
             await self._bus.subscribe(f"{subjects.PREFIX}.inventory.*.{sign}", cb=self._notice_source)
         while True:
+            began = time.monotonic()
             try:
                 await self._check_streams()
             except TROUBLE as error:
                 ERRORS.labels("jetstream").inc()
-                if self.obstacle != describe(error) and self._bus.is_connected:
-                    log.warning("waiting for JetStream", cause=describe(error))
-                self.obstacle = describe(error)
+                cause = self._bus.explain(error, began)
+                if self.obstacle != cause and self._bus.is_connected:
+                    log.warning("waiting for JetStream", cause=cause)
+                self.obstacle = cause
             await wait_for(self._wake, 0.5 if self.obstacle else _CHECK_SECONDS)
 
     async def _check_streams(self) -> None:
         starting, reconnects = self._generation is None, self._bus.reconnects
         streams = await ensure_streams(self._bus, self._settings.nats, update=starting)
         generation = reconnects, [info["created"] for info in streams.values()]
-        if generation != self._generation or self._was_emptied(streams[_LAST]):
+        damaged = [name for name in (CLAIMS_STREAM, _LAST) if await is_damaged(self._bus, name)]
+        for name in damaged:
+            await empty_damaged(self._bus, name)
+        if generation != self._generation or damaged or self._was_emptied(streams[_LAST]):
             await self._discover()
             for source, pipeline in self._pipelines.items():
                 await self._claims.claim(source)
@@ -88,14 +96,28 @@ class SourceRegistry:
         # A second claimant must refuse before it has taken anything that is not contested.
         for source in {*opening, *self._settings.accounting.sources} if starting else ():
             await self._claims.check(source)
-        for source in self._settings.accounting.sources if generation != self._generation else ():
+        for source in self._settings.accounting.sources if generation != self._generation or damaged else ():
             await self._claims.claim(source)
         for source in opening:
             await self._open(source)
         if starting:
             log.info("started", database=str(self._database.path), sources=len(self._pipelines))
-        self._generation, self.obstacle = generation, None
+        self._generation = generation
+        self.obstacle = await self._check_inventory()
         await self._purge_tombstones()
+
+    async def _check_inventory(self) -> str | None:
+        """Why events do not arrive. A damaged stream is emptied, but only after all that can still be read has been."""
+        consumers = {source: each.consumer for source, each in self._pipelines.items() if each.consumer}
+        if not await is_damaged(self._bus, subjects.INVENTORY_STREAM):
+            return NOT_STORING if any(consumer.stuck for consumer in consumers.values()) else None
+        if not all(consumer.caught_up or consumer.obstacle for consumer in consumers.values()):
+            return f"the stream {subjects.INVENTORY_STREAM} is damaged; reading what is left of it"
+        await empty_damaged(self._bus, subjects.INVENTORY_STREAM)
+        for source in consumers:
+            # NATS may reuse positions now, so each consumer must find its place again.
+            await delete_consumer(self._bus, source)
+        return None
 
     def _was_emptied(self, last_values: Json) -> bool:
         return not last_values["state"]["messages"] and any(pipeline.started for pipeline in self._pipelines.values())
@@ -108,6 +130,8 @@ class SourceRegistry:
         source = subjects.name_of(message.subject.split(".")[3])
         if source not in self._seen:
             self._see(source, message.data)
+        elif (pipeline := self._pipelines.get(source)) and pipeline.consumer:
+            pipeline.consumer.expect_delivery()
 
     async def _discover(self) -> None:
         for subject in await subjects_in(self._bus, subjects.INVENTORY_STREAM, f"{subjects.PREFIX}.inventory.*.*"):
@@ -187,4 +211,6 @@ class SourceRegistry:
                 last = await stored(self._bus, _LAST, last_by_subj=subject)
                 # The position spares a message that says that the node is back.
                 if tombstones.pop(subject, None) and last:
-                    await ask(self._bus, f"$JS.API.STREAM.PURGE.{_LAST}", {"filter": subject, "seq": last.position + 1})
+                    await request(
+                        self._bus, f"$JS.API.STREAM.PURGE.{_LAST}", {"filter": subject, "seq": last.position + 1}
+                    )

@@ -76,7 +76,9 @@ async def _work(database: Database, settings: Settings, catalogue: Catalogue, re
         with database.cursor() as cursor:
             processor = EventProcessor(nats, cursor, recorder, keep_bodies=not settings.hide_names)
             registry = SourceRegistry(nats, database, recorder, processor, settings, catalogue)
-            readiness.obstacle = lambda: registry.obstacle if nats.is_connected else "not connected to NATS"
+            readiness.obstacle = lambda: (
+                (registry.obstacle or processor.obstacle) if nats.is_connected else "not connected to NATS"
+            )
             history = run_history(
                 database, nats, settings, lambda: None if registry.obstacle else processor.catching_up()
             )

@@ -5,7 +5,6 @@ import time
 from collections import deque
 from datetime import datetime
 
-from nats.aio.client import Client
 from pydantic import BaseModel
 
 from gputally import subjects
@@ -14,6 +13,7 @@ from gputally_accounting.sources.tracker import SourceTracker
 from gputally_runtime.backoff import Backoff
 from gputally_runtime.logs import log
 from gputally_runtime.messaging.acknowledgements import InFlight
+from gputally_runtime.messaging.bus import Bus
 from gputally_runtime.metrics import ERRORS
 
 _NODES_REFRESHED_PER_SECOND = 20
@@ -24,7 +24,7 @@ _MOST_SUBJECT_BYTES = 3900
 
 
 class SnapshotPublisher:
-    def __init__(self, bus: Client, tracker: SourceTracker, database: str, epoch: int, refresh_seconds: float) -> None:
+    def __init__(self, bus: Bus, tracker: SourceTracker, database: str, epoch: int, refresh_seconds: float) -> None:
         self._bus, self._tracker, self._database = bus, tracker, database
         self._source, self._inventory = tracker.source, tracker.inventory
         self._epoch, self._sequence = epoch, 0
@@ -40,6 +40,10 @@ class SnapshotPublisher:
         self._refreshed_at = self._rotated_at = self._rotation_began = time.monotonic()
         self.tombstones: dict[str, float] = {}
         """Subjects whose last message says "gone", each with when it was sent."""
+
+    @property
+    def obstacle(self) -> str | None:
+        return self._in_flight.obstacle
 
     def repeat(self, stored: list[str]) -> None:
         """Everything goes out again. What the stream holds under `stored` and no longer exists is declared gone."""

@@ -12,9 +12,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gputally_runtime.backoff import Backoff
+from gputally_runtime.logs import log
 
 _PR_SET_PDEATHSIG = 1
 _SETTLED_SECONDS = 30
+_HANG_CHECK_SECONDS = 2
+_HANG_CHECKS = 4
 
 
 @dataclass
@@ -29,16 +32,20 @@ class Child:
     directory: Path | None = None
     prepare: Callable[[], object] | None = None
     """Called before each start."""
-    relay: Callable[[str], bool] | None = None
-    """Takes each line that it logs, and says whether it can go on. Without one, it writes to our standard error."""
+    relay: Callable[[str], None] | None = None
+    """Takes each line that it logs. Without one, it writes to our standard error."""
+    hang: Callable[[], str | None] | None = None
+    """Why only a restart would make it work again, or None."""
 
     process: subprocess.Popen[bytes] | None = field(default=None, init=False)
     _backoff: Backoff = field(default_factory=lambda: Backoff(0.5, 15), init=False)
     _started_at: float = field(default=0, init=False)
+    _checked_at: float = field(default=0, init=False)
+    _hung_checks: int = field(default=0, init=False)
     _unfinished_line: bytes = field(default=b"", init=False)
 
     def start(self) -> None:
-        self._started_at = time.monotonic()
+        self._started_at, self._hung_checks = time.monotonic(), 0
         if self.prepare:
             self.prepare()
         self.process = subprocess.Popen(
@@ -62,11 +69,19 @@ class Child:
         if self.relay and self.process.stderr:
             *lines, self._unfinished_line = (self._unfinished_line + (self.process.stderr.read() or b"")).split(b"\n")
             for line in lines:
-                if not self.relay(line.decode(errors="replace")):
-                    self.process.kill()
+                self.relay(line.decode(errors="replace"))
         if status is not None:
             self.kill()
         return status
+
+    def kill_if_hung(self) -> None:
+        """After several checks in a row, so that a busy moment is not taken for a hang."""
+        if self.hang and self.process and time.monotonic() - self._checked_at >= _HANG_CHECK_SECONDS:
+            why = self.hang()
+            self._checked_at, self._hung_checks = time.monotonic(), self._hung_checks + 1 if why else 0
+            if self._hung_checks >= _HANG_CHECKS:
+                log.warning(f"{self.name} hangs, so it is killed", why=why)
+                self.process.kill()
 
     def pause(self) -> float:
         """Seconds to wait before starting it again."""

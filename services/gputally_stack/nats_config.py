@@ -11,6 +11,7 @@ from gputally import subjects
 from gputally_runtime.messaging.permissions import SERVICES, SUBSCRIBER, USERS
 
 CONFIG_FILE = "nats.conf"
+MOST_CONSUMERS = 500
 _SERVICES_ACCOUNT = "GPUTALLY"
 _SUBSCRIBERS_ACCOUNT = "GPUTALLY_SUBSCRIBERS"
 _PRIVATE = (subjects.ALL_INVENTORY, subjects.ALL_HISTORY, subjects.ALL_RESENDS)
@@ -41,7 +42,8 @@ def accounts(passwords: Mapping[str, str] | None = None) -> str:
     requests, streams = USERS[SUBSCRIBER].publish, USERS[SUBSCRIBER].subscribe
     tree = {
         _SERVICES_ACCOUNT: {
-            "jetstream": "enabled",
+            # For each stream. Subscribers could otherwise make consumers until the server ran out of memory.
+            "jetstream": {"max_consumers": MOST_CONSUMERS},
             "users": [user(name) for name in SERVICES],
             "exports": [
                 *({"stream": subject, "accounts": [_SUBSCRIBERS_ACCOUNT]} for subject in streams),

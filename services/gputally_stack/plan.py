@@ -1,32 +1,27 @@
 """Which processes `run` starts, and with which settings."""
 
-import http.client
 import os
 import re
-import socket
 import sys
 from functools import partial
 
 from pydantic import SecretStr
 
 from gputally.errors import InputError
-from gputally.hosts import is_loopback
-from gputally_runtime.logs import log, without_credentials
+from gputally.hosts import is_loopback, without_credentials
+from gputally_runtime.logs import log
 from gputally_runtime.messaging.permissions import SUBSCRIBER
 from gputally_runtime.settings import Settings
 from gputally_runtime.settings.loading import as_environment
 from gputally_runtime.settings.nats import NatsSettings
 from gputally_schedulers.table import INGEST_SERVICES
-from gputally_stack import addresses, nats_binary, nats_config
+from gputally_stack import addresses, nats_binary, nats_config, probes
 from gputally_stack.addresses import Address
 from gputally_stack.child import Child
 from gputally_stack.data_directory import NATS_FOLDER
 from gputally_stack.supervisor import Stages
 
 _NATS_COMPLAINT = re.compile(r"[^A-Z]*\[(WRN|ERR|FTL)\] (?!Plaintext passwords)(.*)")
-_NATS_CANNOT_STORE = re.compile(
-    r"JetStream (failed to store a msg|out of .*resources)|Filestore .* Critical write error"
-)
 
 
 class Plan:
@@ -98,13 +93,14 @@ class Plan:
             "nats-server",
             [os.path.abspath(binary), *flags, "--addr", address.host, "--port", str(address.port)],
             _without_settings(),
-            partial(_nats_obstacle, address),
+            partial(probes.nats_obstacle, address),
             directory=self._nats_folder,
             # Somebody may have wiped the folder to reset JetStream, while the services still hold their passwords.
             prepare=partial(
                 nats_config.write, self._nats_folder, anonymous=is_loopback(address.host), in_use=passwords
             ),
             relay=_relay_nats,
+            hang=partial(probes.nats_hang, address, self._nats_folder, self._health.values()),
         )
 
     def _service(self, name: str, address: Address, password: str | None) -> Child:
@@ -135,7 +131,7 @@ class Plan:
             # -P: a stray module in the working directory must not stand in for one of ours.
             [sys.executable, "-P", "-m", "gputally_cli", "serve", name],
             environment,
-            partial(_http_obstacle, address),
+            partial(probes.http_obstacle, address),
             essential=not name.startswith("ingest-"),
         )
 
@@ -148,31 +144,8 @@ def _without_settings() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not name.startswith("GPUTALLY_")}
 
 
-def _relay_nats(line: str) -> bool:
-    """After one failed write, NATS stores nothing more until it is restarted, even once the disk has room."""
+def _relay_nats(line: str) -> None:
     if match := _NATS_COMPLAINT.match(line):
         log.warning(f"nats-server: {match[2]}")
-        return not (match[1] == "ERR" and _NATS_CANNOT_STORE.match(match[2]))
-    if line.startswith("nats-server: "):
+    elif line.startswith("nats-server: "):
         log.warning(line)
-    return True
-
-
-def _nats_obstacle(address: Address) -> str | None:
-    try:
-        with socket.create_connection((address.local_host, address.port), timeout=1) as connection:
-            return None if connection.recv(4096).startswith(b"INFO") else "it does not answer as NATS"
-    except OSError:
-        return "it is starting"
-
-
-def _http_obstacle(address: Address) -> str | None:
-    connection = http.client.HTTPConnection(address.local_host, address.port, timeout=1)
-    try:
-        connection.request("GET", "/readyz")
-        response = connection.getresponse()
-        return None if response.status == 200 else response.read(300).decode(errors="replace").strip() or "not ready"
-    except (OSError, http.client.HTTPException):
-        return "it is starting"
-    finally:
-        connection.close()

@@ -73,6 +73,7 @@ class Supervisor:
         time.sleep(_TICK_SECONDS)
         for stage in self._stages:
             for child in stage:
+                child.kill_if_hung()
                 if (status := child.poll()) is not None and not self._signals:
                     how = f"exited with status {status}" if status >= 0 else f"was ended by signal {-status}"
                     self._died(child, how, status)

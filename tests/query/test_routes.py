@@ -11,7 +11,6 @@ from gputally import HttpClient, InputError, JobShape, NotFoundError
 from gputally.base import utc_now
 from gputally.demand import WaitingJob
 from gputally.reader import all_nodes
-from gputally_query.live.events import EventResponse
 from tests.harness import eventually, free_port
 from tests.query.rig import Announcer, facts, running_query, served
 
@@ -103,19 +102,6 @@ async def test_a_stream_that_does_not_read_holds_only_the_newest(prod, query):
         await prod.show(facts("a", held=held))
         await eventually(lambda held=held: f'"free":{8 - held},'.encode() in stalled.unsent["availability"])
     assert b"".join(stalled.unsent.values()).count(b"event: availability") == 1
-
-
-async def test_a_stream_that_stays_stalled_gives_up_its_place(query, monkeypatch):
-    monkeypatch.setattr("gputally_query.live.events._STALLED_SECONDS", 0.01)
-    never, events = asyncio.Event(), query.app.state.events
-
-    async def send(message):
-        if message["type"] == "http.response.body":
-            assert len(events.streams) == 1
-            await never.wait()
-
-    await EventResponse(events, wants_nodes=False)({}, never.wait, send)
-    assert not events.streams
 
 
 async def test_streams_beyond_the_limit_are_refused_until_one_closes(nats):

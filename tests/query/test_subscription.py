@@ -28,7 +28,7 @@ async def test_last_values_are_read_whole_at_any_size(prod, count):
     for number in [*range(count), *range(count // 2)]:
         await prod.connection.publish(subjects.node("prod", f"n{number}"), b"{}")
     await prod.snapshot()
-    read = [message.subject async for message in last_values(prod.connection, subjects.ALL_NODES)]
+    read = [subject async for subject, _ in last_values(prod.connection, subjects.ALL_NODES)]
     assert sorted(read) == sorted(subjects.node("prod", f"n{number}") for number in range(count))
 
 

@@ -9,7 +9,13 @@ from nats.aio.client import Client
 from nats.js.api import DeliverPolicy
 from nats.js.errors import APIError
 
-from gputally import subjects
+from gputally import jetstream, subjects
+from gputally.errors import UnreachableError
+from gputally_accounting.history.questions.responder import Responder
+from gputally_query.history.databases import DatabaseFinder
+from gputally_query.live.last_values import last_values
+from gputally_runtime.messaging.history_requests import Hello
+from gputally_runtime.tasks import stop
 from gputally_stack import nats_config
 from tests.harness import NatsServer, eventually, flushed
 
@@ -109,6 +115,28 @@ async def test_a_subscriber_without_credentials_reads_changes_and_last_values(bu
         await flushed(subscriber)
         await accounting.publish(subject, b"change")
         assert (await changes.next_msg(10)).subject == subject
+    assert bus.errors == []
+
+
+async def test_subscribers_get_only_so_many_consumers_and_the_services_work_on(bus):
+    accounting, manager = bus.clients[0], (await bus.connect()).jsm(timeout=30)
+    for _ in range(nats_config.MOST_CONSUMERS):
+        await manager.add_consumer(LAST, mem_storage=True, inactive_threshold=600)
+    with pytest.raises(APIError, match="maximum consumers"):
+        await manager.add_consumer(LAST)
+    assert [value async for value in last_values(await bus.connect("query"))] == [(SOURCE, b"last")]
+    made = await jetstream.create_consumer(accounting, INVENTORY, "a", {"durable_name": "a", "filter_subject": EVENT})
+    assert made["num_pending"] == 1
+
+
+async def test_history_requests_that_overlap_are_all_answered(bus):
+    accounting, query, hello = bus.clients[0], await bus.connect("query"), Hello("main", False, ["prod"])
+    responder = asyncio.create_task(Responder(accounting, None, lambda: hello).run())
+    finder = DatabaseFinder()
+    await eventually(lambda: finder.find(query, {"prod": "main"}, 30), ignoring=UnreachableError)
+    await asyncio.gather(*(finder.find(query, {"prod": "main"}, 30) for _ in range(50)))
+    await stop(responder)
+    await flushed(accounting)
     assert bus.errors == []
 
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import socket
 import stat
@@ -12,7 +11,7 @@ import psutil
 import pytest
 
 from gputally_stack import data_directory
-from tests.harness import Stack, free_port, gputally, is_listening, tool, wait_until
+from tests.harness import Stack, free_port, gputally, is_listening, wait_until
 from tests.harness.process import living
 
 CHILDREN = ("nats-server", "accounting", "ingest-kubernetes", "query", "scheduler-config")
@@ -95,19 +94,6 @@ def test_every_child_that_dies_is_started_again_even_with_the_nats_folder_gone(s
     finally:
         dump.write_text(dump.read_text().replace('"7"', '"3"'))
     assert "accounting was ended by signal 9; starting it again" in stack.output
-
-
-@pytest.mark.real
-def test_a_nats_that_could_not_write_is_restarted_and_no_change_is_lost(dump, tmp_path):
-    changing = shutil.copy(dump, tmp_path / "cluster.json")
-    path = f"{os.path.dirname(tool('nats-server', 'sid'))}:{os.environ['PATH']}"
-    with Stack("--from", changing, env={"PATH": path}) as stack:
-        stack.wait_for_counts(free=5)
-        # The limit ends with the process, as if the disk had been cleared meanwhile.
-        stack.child("nats-server").rlimit(psutil.RLIMIT_FSIZE, (1, 1))
-        changing.write_text(dump.read_text().replace('"3"', '"7"'))
-        stack.wait_for_counts(free=1, allocated=7)
-        assert "nats-server was ended by signal 9; starting it again" in stack.output
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])

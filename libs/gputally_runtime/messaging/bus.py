@@ -13,7 +13,9 @@ from nats.aio.client import Client
 from nats.protocol.parser import PERMISSIONS_ERR
 
 from gputally.errors import InputError, UnreachableError
-from gputally_runtime.logs import describe, log, without_credentials
+from gputally.hosts import without_credentials
+from gputally.jetstream import NOT_WORKING
+from gputally_runtime.logs import describe, log
 from gputally_runtime.messaging.permissions import inbox_prefix
 from gputally_runtime.metrics import ERRORS
 from gputally_runtime.settings import Settings
@@ -24,12 +26,24 @@ TROUBLE = (errors.Error, OSError, TimeoutError)
 
 
 class Bus(Client):
-    """nats-py's client, mended where it would stop reconnecting."""
+    """nats-py's client, mended where it would stop reconnecting.
+
+    nats-py has no public way to do that, so pyproject.toml bounds its version, and a test covers each override.
+    """
+
+    _refusal: tuple[float, str] | None = None
+    """The last time that NATS refused this user a message, by the monotonic clock, and what it said."""
 
     @property
     def reconnects(self) -> int:
         """Rises whenever messages may have been lost on the way."""
         return int(self.stats["reconnects"])
+
+    def explain(self, error: Exception | str, began: float) -> str:
+        """Why a call that `began` then has failed. One that NATS refuses looks like one that gets no answer."""
+        if self._refusal and self._refusal[0] >= began and str(error).startswith(NOT_WORKING):
+            return f"NATS refuses this user: {self._refusal[1]}"
+        return error if isinstance(error, str) else describe(error)
 
     async def _process_err(self, err_msg: str) -> None:
         if PERMISSIONS_ERR in err_msg or not self.is_connected:
@@ -69,6 +83,8 @@ async def connect(
     async def failed(error: Exception) -> None:
         nonlocal last_error
         last_error = describe(error)
+        if f"{PERMISSIONS_ERR} for publish" in last_error:
+            bus._refusal = time.monotonic(), last_error.removeprefix("nats: ")
         ERRORS.labels("nats").inc()
         kind, now = type(error).__name__, time.monotonic()
         if timeout is None and now - said_at.get(kind, -30) >= 30:

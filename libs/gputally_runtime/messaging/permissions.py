@@ -43,7 +43,7 @@ _READ_LAST_VALUES = (
     f"$JS.ACK.{_LAST}.>",
     f"$JS.FC.{_LAST}.>",
 )
-_OWN_STREAMS = (subjects.INVENTORY_STREAM, _LAST, CLAIMS_STREAM)
+OWN_STREAMS = (subjects.INVENTORY_STREAM, _LAST, CLAIMS_STREAM)
 
 
 def _ingest(name: str) -> Permissions:
@@ -61,10 +61,9 @@ SERVICES: dict[str, Permissions] = {
             "$JS.API.INFO",
             *(
                 f"$JS.API.STREAM.{verb}.{name}"
-                for verb in ("CREATE", "UPDATE", "INFO", "MSG.GET")
-                for name in _OWN_STREAMS
+                for verb in ("CREATE", "UPDATE", "INFO", "MSG.GET", "PURGE")
+                for name in OWN_STREAMS
             ),
-            f"$JS.API.STREAM.PURGE.{_LAST}",
             f"$JS.API.CONSUMER.CREATE.{subjects.INVENTORY_STREAM}.>",
             f"$JS.API.CONSUMER.DELETE.{subjects.INVENTORY_STREAM}.*",
             f"$JS.API.CONSUMER.MSG.NEXT.{subjects.INVENTORY_STREAM}.*",

@@ -65,6 +65,7 @@ def create_app(
         responses={"default": {"model": ErrorBody, "description": "A refusal"}},
     )
     app.state.settings = settings
+    app.state.signed_out = set()
     app.state.registry = registry = CollectorRegistry()
     disable_created_metrics()  # type: ignore[no-untyped-call]
     handle_refusals(app)

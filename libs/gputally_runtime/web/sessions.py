@@ -1,10 +1,11 @@
 """The bearer token, and the cookie that a browser gets in exchange for it.
 
-The cookie is an expiry signed with the token. So it reveals nothing, every replica accepts it, and a new token ends
-every session.
+The cookie is an expiry and a random id, signed with the token. So it reveals nothing, every replica accepts it, and a
+new token ends every session. The replica that sees a sign-out refuses that cookie from then on.
 """
 
 import hmac
+import secrets
 import time
 
 from fastapi import APIRouter, Request, Response
@@ -36,8 +37,17 @@ def is_let_in(connection: HTTPConnection, http: HttpSettings) -> bool:
     scheme, _, given = connection.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer" and _same(given.strip(), token):
         return True
-    expiry, _, signature = connection.cookies.get(_COOKIE, "").partition(".")
-    return _same(signature, _sign(token, expiry)) and int(expiry) > time.time()
+    return _open_session(connection, token) is not None
+
+
+def _open_session(connection: HTTPConnection, token: str) -> str | None:
+    session, _, signature = connection.cookies.get(_COOKIE, "").partition(".")
+    is_open = _same(signature, _sign(token, session)) and not _has_expired(session)
+    return session if is_open and session not in connection.app.state.signed_out else None
+
+
+def _has_expired(session: str) -> bool:
+    return int(session.partition("-")[0]) <= time.time()
 
 
 @router.get("/session", summary="Whether a token is needed, and has been given")
@@ -54,14 +64,17 @@ async def sign_in(body: SignIn, request: Request, response: Response) -> Session
         if not _same(body.token.strip(), token):
             raise Refusal(401, "that is not the token", CHALLENGE)
         seconds = int(http.session_hours * 3600)
-        expiry = str(int(time.time()) + seconds)
-        _set_cookie(request, response, f"{expiry}.{_sign(token, expiry)}", seconds)
+        session = f"{int(time.time()) + seconds}-{secrets.token_hex(8)}"
+        _set_cookie(request, response, f"{session}.{_sign(token, session)}", seconds)
     return Session(required=http.token is not None, signed_in=True)
 
 
 @router.delete("/session", summary="Sign out")
 async def sign_out(request: Request, response: Response) -> Session:
     http: HttpSettings = request.app.state.settings.http
+    if http.token and (session := _open_session(request, http.token.get_secret_value())):
+        state = request.app.state
+        state.signed_out = {session, *(each for each in state.signed_out if not _has_expired(each))}
     _set_cookie(request, response, "", 0)
     return Session(required=http.token is not None, signed_in=http.token is None)
 
@@ -72,8 +85,8 @@ def _set_cookie(request: Request, response: Response, value: str, seconds: int) 
     response.set_cookie(_COOKIE, value, seconds, path=None, secure=secure, httponly=True, samesite="strict")
 
 
-def _sign(token: str, expiry: str) -> str:
-    return hmac.new(token.encode(), f"session until {expiry}".encode(errors="replace"), "sha256").hexdigest()
+def _sign(token: str, session: str) -> str:
+    return hmac.new(token.encode(), f"session until {session}".encode(errors="replace"), "sha256").hexdigest()
 
 
 def _same(given: str, wanted: str) -> bool:

@@ -11,7 +11,7 @@ from nats.aio.msg import Msg
 
 from gputally import subjects
 from gputally.errors import InputError
-from gputally_accounting.messaging.jetstream import ask, stored
+from gputally.jetstream import request, stored
 from gputally_runtime.messaging.permissions import CLAIMANTS, CLAIMS, CLAIMS_STREAM
 
 
@@ -31,7 +31,7 @@ class Claims:
         """May be repeated, as it must be once NATS has lost its store."""
         if (position := await self.check(source)) is not None:
             expected = {"Nats-Expected-Last-Subject-Sequence": str(position)}
-            await ask(self._bus, f"{CLAIMS}.{subjects.token(source)}", self._mine, expected)
+            await request(self._bus, f"{CLAIMS}.{subjects.token(source)}", self._mine, expected)
         if source not in self._held:
             await self._bus.subscribe(f"{CLAIMANTS}.{subjects.token(source)}", cb=self._answer)
             self._held.add(source)

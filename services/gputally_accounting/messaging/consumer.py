@@ -1,6 +1,7 @@
 """One source's messages from the inventory stream, in the stream's order and with none left out."""
 
 import asyncio
+import json
 import time
 from collections import deque
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from nats.aio.msg import Msg
 
 from gputally import subjects
 from gputally.digests import digest_of
-from gputally_accounting.messaging.jetstream import Json, Refusal, ask, stored
+from gputally.jetstream import JetStreamError, Json, create_consumer, pull_request, request, stored
 from gputally_runtime.backoff import Backoff
 from gputally_runtime.logs import describe, log
 from gputally_runtime.messaging.bus import TROUBLE
@@ -22,9 +23,10 @@ from gputally_runtime.tasks import wait_for
 
 STREAM = subjects.INVENTORY_STREAM
 BATCH = 1000
-_PULL = b'{"batch":%d,"max_bytes":%d,"expires":%d,"idle_heartbeat":%d}' % (BATCH, 8 * 2**20, 20 * 10**9, 10**9)
 _SILENCE_SECONDS = 4
 _LOOK_BACK_SECONDS = 300
+_QUIET_FAILURES = 4
+_MISSED_WHEN_STUCK, _BURST_SECONDS = 3, 2
 
 
 class Mark(NamedTuple):
@@ -53,8 +55,8 @@ def consumer_name(source: str) -> str:
 
 
 async def delete_consumer(bus: Client, source: str) -> None:
-    with suppress(Refusal):
-        await ask(bus, f"$JS.API.CONSUMER.DELETE.{STREAM}.{consumer_name(source)}")
+    with suppress(JetStreamError):
+        await request(bus, f"$JS.API.CONSUMER.DELETE.{STREAM}.{consumer_name(source)}")
 
 
 class InventoryConsumer:
@@ -74,6 +76,11 @@ class InventoryConsumer:
         self._heard_at = 0.0
         self._broken: str | None = None
         self._pending: int | None = None
+        self._undelivered: list[float] = []
+        """When the ingest was seen to send something since the last delivery."""
+        self._failures = 0
+        self.obstacle: str | None = None
+        """Why no event can be read, after several tries in a row."""
 
     @property
     def backlog(self) -> int:
@@ -86,6 +93,16 @@ class InventoryConsumer:
     @property
     def caught_up(self) -> bool:
         return self._pending == 0 and not self._queue
+
+    @property
+    def stuck(self) -> bool:
+        """The ingest keeps sending, and yet JetStream says that it has nothing to deliver."""
+        return self.caught_up and len(self._undelivered) >= _MISSED_WHEN_STUCK
+
+    def expect_delivery(self) -> None:
+        """A burst counts once, since its deliveries may have come first."""
+        if not self._undelivered or time.monotonic() - self._undelivered[-1] > _BURST_SECONDS:
+            self._undelivered = [*self._undelivered[-_MISSED_WHEN_STUCK:], time.monotonic()]
 
     def take(self) -> list[Delivery]:
         taken = [self._queue.popleft() for _ in range(min(BATCH, len(self._queue)))]
@@ -109,7 +126,12 @@ class InventoryConsumer:
                 self._broken = describe(error)
             ERRORS.labels("consumer").inc()
             log.debug("making the consumer anew", source=self._source, cause=self._broken)
-            self._pending = None
+            self._failures = self._failures + 1 if self._bus.is_connected else 0
+            if self._failures >= _QUIET_FAILURES:
+                self.obstacle = f"cannot read the events of {self._source} from NATS: {self._broken}"
+                if self._failures == _QUIET_FAILURES:
+                    log.warning(self.obstacle)
+            self._pending, self._undelivered = None, []
             if time.monotonic() - started > 10:
                 backoff.reset()
             await backoff.wait()
@@ -120,16 +142,17 @@ class InventoryConsumer:
         config = {"durable_name": name, "filter_subject": pattern, **await self._where_to_start()}
         config |= {"ack_policy": "all", "ack_wait": 600 * 10**9, "max_ack_pending": -1}
         await delete_consumer(self._bus, self._source)
-        made = await ask(
-            self._bus, f"$JS.API.CONSUMER.CREATE.{STREAM}.{name}.{pattern}", {"stream_name": STREAM, "config": config}
-        )
+        made = await create_consumer(self._bus, STREAM, name, config)
+        pull = pull_request(made, batch=BATCH, max_bytes=8 * 2**20, expires=20 * 10**9) | {"idle_heartbeat": 10**9}
         self._pending, self._delivered, self._credit, self._broken = made["num_pending"], 0, 0, None
         subscription = await self._bus.subscribe(inbox, cb=self._receive)
         try:
             while not self._broken:
                 if not self._credit and len(self._queue) < BATCH:
-                    self._credit, self._heard_at = BATCH, time.monotonic()
-                    await self._bus.publish(f"$JS.API.CONSUMER.MSG.NEXT.{STREAM}.{name}", _PULL, reply=inbox)
+                    self._credit, self._heard_at = pull["batch"], time.monotonic()
+                    await self._bus.publish(
+                        f"$JS.API.CONSUMER.MSG.NEXT.{STREAM}.{name}", json.dumps(pull).encode(), reply=inbox
+                    )
                 await wait_for(self._wake, 0.5)
                 if reconnects != self._bus.stats["reconnects"]:
                     self._broken = "the connection was lost"
@@ -169,13 +192,14 @@ class InventoryConsumer:
         self._pending, self._credit = int(pending), max(0, self._credit - 1)
         if not self._credit:
             self._wake.set()
+        self._failures, self.obstacle, self._undelivered = 0, None, []
         self._on_delivery()
 
     def _status(self, headers: dict[str, str]) -> None:
         status, description = headers.get("Status"), headers.get("Description", "")
         if status == "100":
             if int(headers.get("Nats-Last-Consumer", 0)) <= self._delivered:
-                self._pending = 0
+                self._pending, self._failures, self.obstacle = 0, 0, None
                 return
             self._broken = "a delivery was lost"
         elif status == "408" or (status == "409" and ("MaxBytes" in description or "Completed" in description)):

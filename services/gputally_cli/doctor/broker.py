@@ -3,25 +3,31 @@
 import asyncio
 import shutil
 import socket
+import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from datetime import datetime
+from uuid import uuid4
 
-from nats.js.api import AckPolicy, DeliverPolicy
-from nats.js.errors import NotFoundError
-
-from gputally import subjects
+from gputally import jetstream, subjects
 from gputally.base import utc_now
 from gputally.errors import GputallyError
+from gputally.hosts import without_credentials
 from gputally_cli.doctor.machine import compare_clock
 from gputally_runtime.checks import Check
-from gputally_runtime.logs import describe, without_credentials
+from gputally_runtime.logs import describe
 from gputally_runtime.messaging import bus
-from gputally_runtime.messaging.permissions import SUBSCRIBER
+from gputally_runtime.messaging.permissions import OWN_STREAMS, SUBSCRIBER
 from gputally_runtime.settings import Settings
+from gputally_schedulers.table import INGEST_SERVICES
 from gputally_stack import nats_binary
 
 _TIMEOUT_SECONDS = 5
 _OLDEST = (2, 9)
+_WRONG_STREAM = 10060
+RESTART_NATS = (
+    "Free some space on NATS's disk. Then restart NATS; `gputally run`, compose and Helm do so by themselves."
+)
 
 
 def check_nats(settings: Settings) -> list[Check]:
@@ -49,11 +55,8 @@ def _startable() -> Check:
 
 
 async def _running(settings: Settings) -> AsyncIterator[Check]:
-    refusals: list[Exception] = []
     try:
-        nats = await bus.connect(
-            settings, settings.nats.user or SUBSCRIBER, timeout=_TIMEOUT_SECONDS, on_error=refusals.append
-        )
+        nats = await bus.connect(settings, settings.nats.user or SUBSCRIBER, timeout=_TIMEOUT_SECONDS)
     except GputallyError as error:
         yield Check("NATS", False, str(error), _remedy(str(error), settings))
         return
@@ -62,10 +65,8 @@ async def _running(settings: Settings) -> AsyncIterator[Check]:
         found = f"{version.major}.{version.minor}.{version.patch} at {without_credentials(settings.nats_url)}"
         recent = (version.major, version.minor) >= _OLDEST
         yield Check("NATS", recent, found, "" if recent else "Upgrade nats-server to 2.9 or later.")
-        # An ingest's user may only publish, which cannot be tried without disturbing its source.
-        if not (settings.nats.user or "").startswith("ingest-"):
-            async for check in _jetstream(nats, settings, refusals):
-                yield check
+        async for check in _jetstream(nats, settings):
+            yield check
     finally:
         await bus.disconnect(nats)
 
@@ -83,31 +84,56 @@ def _remedy(fault: str, settings: Settings) -> str:
     return "Check nats.url, that the server is running, and any firewall before it."
 
 
-async def _jetstream(nats: bus.Bus, settings: Settings, refusals: list[Exception]) -> AsyncIterator[Check]:
-    manager, stream = nats.jsm(timeout=_TIMEOUT_SECONDS), subjects.AVAILABILITY_STREAM
+async def _jetstream(nats: bus.Bus, settings: Settings) -> AsyncIterator[Check]:
+    began, user = time.monotonic(), settings.nats.user or ""
     try:
-        await manager.account_info()
-        info = await manager.stream_info(stream)
-    except NotFoundError:
+        if user in INGEST_SERVICES:
+            yield await _publishing(nats)
+        else:
+            async for check in _streams(nats, user):
+                yield check
+    except bus.TROUBLE as error:
+        cause = nats.explain(error, began)
+        if cause != describe(error):
+            remedy = "Give the user what `gputally nats-config` lists."
+        elif isinstance(error, jetstream.DisabledError):
+            remedy = "Start nats-server with --jetstream, and enable it for this account."
+        else:
+            remedy = RESTART_NATS
+        yield Check("JetStream", False, cause, remedy)
+
+
+async def _publishing(nats: bus.Bus) -> Check:
+    """An ingest's user may only publish. A message that names the wrong stream is answered, and not stored."""
+    try:
+        await jetstream.request(nats, subjects.inventory("doctor", "probe"), headers={"Nats-Expected-Stream": "none"})
+    except jetstream.DisabledError:
+        return Check("JetStream", True, "this user may publish; accounting will create the stream when it starts")
+    except jetstream.JetStreamError as error:
+        if error.code != _WRONG_STREAM:
+            raise
+    return Check("JetStream", True, "this user may publish, and the stream answers")
+
+
+async def _streams(nats: bus.Bus, user: str) -> AsyncIterator[Check]:
+    stream = subjects.AVAILABILITY_STREAM
+    if not (info := await jetstream.stream_info(nats, stream)):
         yield Check("JetStream", True, "enabled; accounting will create the streams when it starts")
         return
-    except bus.TROUBLE as error:
-        if refusals:
-            yield Check("JetStream", False, describe(refusals[-1]), "Give the user what `gputally nats-config` lists.")
-        else:
-            remedy = "Start nats-server with --jetstream, and enable it for this account."
-            yield Check("JetStream", False, f"it does not answer ({describe(error)})", remedy)
-        return
-    behind = [peer.name or "?" for peer in (info.cluster and info.cluster.replicas) or [] if peer.offline]
-    if behind:
-        yield Check("JetStream", False, f"replicas are offline: {', '.join(behind)}", "Start those NATS servers again.")
+    offline = [peer["name"] for peer in info.get("cluster", {}).get("replicas") or [] if peer.get("offline")]
+    readable = OWN_STREAMS if user == "accounting" else (stream,)
+    if offline:
+        yield Check("JetStream", False, f"replicas are offline: {', '.join(offline)}", "Start those NATS servers.")
+    elif damaged := [name for name in readable if await jetstream.is_damaged(nats, name)]:
+        remedy = "Start accounting, which empties a damaged stream. Then check NATS's disk."
+        yield Check("JetStream", False, f"the stream {damaged[0]} is damaged", remedy)
     else:
-        yield Check("JetStream", True, f"{info.state.messages} last values; copies kept: {info.config.num_replicas}")
+        copies = info["config"]["num_replicas"]
+        yield Check("JetStream", True, f"{info['state']['messages']} last values; copies kept: {copies}")
     # Before 2.10, the server tells its time only by dating a consumer. Accounting's user may not make one.
-    if settings.nats.user != "accounting":
+    if user != "accounting":
         with suppress(*bus.TROUBLE):
-            asked = utc_now()
-            consumer = await manager.add_consumer(
-                stream, deliver_policy=DeliverPolicy.NEW, ack_policy=AckPolicy.EXPLICIT, inactive_threshold=1
-            )
-            yield compare_clock("NATS", consumer.created, asked, utc_now())
+            name, asked = f"doctor-{uuid4().hex}", utc_now()
+            config = {"name": name, "deliver_policy": "new", "ack_policy": "explicit", "inactive_threshold": 10**9}
+            made = await jetstream.create_consumer(nats, stream, name, config)
+            yield compare_clock("NATS", datetime.fromisoformat(made["created"]), asked, utc_now())

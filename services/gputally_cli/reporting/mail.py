@@ -10,11 +10,11 @@ from email.message import EmailMessage
 from email.utils import formatdate, getaddresses, make_msgid
 
 from gputally.errors import InputError, UnreachableError
+from gputally.hosts import is_loopback
 from gputally_cli.output.terminal import printable
 from gputally_runtime.settings.history import SmtpSettings
 
 _PORTS = {"none": 25, "starttls": 587, "tls": 465}
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _TIMEOUT_SECONDS = 60
 
 
@@ -24,8 +24,8 @@ class Mailer:
         if not settings.host:
             raise InputError("--email needs an SMTP server: set `history.smtp.host`, or GPUTALLY_HISTORY_SMTP_HOST")
         self._settings, self._host = settings, settings.host
-        self._security = settings.security or ("none" if settings.host in _LOOPBACK else "starttls")
-        if settings.user and self._security == "none" and settings.host not in _LOOPBACK:
+        self._security = settings.security or ("none" if is_loopback(settings.host) else "starttls")
+        if settings.user and self._security == "none" and not is_loopback(settings.host):
             raise InputError("a password is never sent in the clear: set `history.smtp.security` to starttls or tls")
         self.recipients = [address for given in recipients for address in _addresses("--email", given)]
         self._sender = _addresses("history.smtp.sender", settings.sender or f"gputally@{socket.gethostname()}")[0]

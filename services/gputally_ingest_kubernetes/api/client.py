@@ -15,6 +15,7 @@ from urllib.parse import urlencode, urlsplit
 import urllib3
 
 from gputally.errors import InputError, UnreachableError
+from gputally.hosts import shown_url
 from gputally_ingest_kubernetes.api.credentials import Credentials, load_credentials
 from gputally_ingest_kubernetes.api.transport import pool_for
 from gputally_runtime.settings import SourceSpec
@@ -64,7 +65,7 @@ class Api:
     def server(self) -> str:
         """The address, without any password in it."""
         address = urlsplit(self._credentials.configuration.host)
-        return f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path}"
+        return f"{address.scheme}://{shown_url(address.netloc)}{address.path}"
 
     @property
     def namespace(self) -> str:

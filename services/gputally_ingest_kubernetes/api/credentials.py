@@ -4,22 +4,22 @@ The client's own messages can quote a whole `user` entry, token included, so non
 """
 
 import os
-import re
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from kubernetes import config
 from kubernetes.client.configuration import Configuration
 from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
 
 from gputally.errors import InputError, UnreachableError
+from gputally.hosts import is_loopback
 from gputally_ingest_kubernetes.api import kubeconfig
 from gputally_ingest_kubernetes.api.exec_plugin import run_plugin
 from gputally_runtime.settings import SourceSpec
 
-_LOOPBACK = re.compile(r"https?://(localhost|127(\.\d+){3}|\[::1\])(:\d+)?(/|$)")
 _NO_HOST = "host.invalid"
 """An empty list of exceptions would make the client read NO_PROXY."""
 
@@ -69,7 +69,7 @@ def load_credentials(spec: SourceSpec, timeout: float) -> Credentials:
     # As in kubectl, NO_PROXY does not apply to a proxy-url, and HTTPS_PROXY does not apply to loopback.
     if cluster.get("proxy-url"):
         configuration.no_proxy = _NO_HOST
-    elif _LOOPBACK.match(configuration.host):
+    elif is_loopback(urlsplit(configuration.host).hostname or ""):
         configuration.proxy = None
     # Credentials are renewed by loading them again, so that no request waits for the client's own hook.
     configuration.refresh_api_key_hook = None

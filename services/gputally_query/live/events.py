@@ -2,10 +2,12 @@
 
 import asyncio
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 
 from fastapi import Response
 from pydantic import Field
+from starlette.requests import HTTPConnection
 from starlette.types import Receive, Scope, Send
 
 from gputally.availability import NodeSnapshot
@@ -15,10 +17,11 @@ from gputally_query.live.subscription import Subscription
 from gputally_runtime.metrics import LATENCY
 from gputally_runtime.tasks import start_task
 from gputally_runtime.web import Refusal
+from gputally_runtime.web.sessions import is_let_in
 
 _WORST_FINDINGS = 10
 _TICK_SECONDS = 5
-_STALLED_SECONDS = 60
+_CHUNK_BYTES = 1 << 16
 _MOST_NODES = 2000
 """More changed nodes than this are announced as a `resync`."""
 _MOST_UNSENT_BYTES = 4 << 20
@@ -52,6 +55,8 @@ class _Stream:
     def __init__(self, wants_nodes: bool, first: dict[str, bytes]) -> None:
         self.wants_nodes = wants_nodes
         self.unsent = first
+        self.unsent_nodes: list[bytes] = []
+        """All streams share these frames, so a backlog costs each of them next to nothing."""
         self.ended = False
         self.waking = asyncio.Event()
         self.waking.set()
@@ -60,13 +65,19 @@ class _Stream:
         """Each event but `nodes` tells the whole truth, so it replaces the one of its name that has yet to leave."""
         self.unsent.update(frames)
         if self.wants_nodes and nodes:
-            backlog = self.unsent.pop("nodes", b"")
-            if nodes is resync or len(backlog) > _MOST_UNSENT_BYTES:
-                self.unsent["resync"] = resync
+            if nodes is resync or sum(map(len, self.unsent_nodes)) > _MOST_UNSENT_BYTES:
+                self.unsent["resync"], self.unsent_nodes = resync, []
             else:
-                self.unsent["nodes"] = backlog + nodes
-        if self.unsent:
+                self.unsent_nodes.append(nodes)
+        if self.unsent or self.unsent_nodes:
             self.waking.set()
+
+    def take(self) -> Iterator[bytes]:
+        """What is unsent, in pieces small enough that a client which does not read holds little memory."""
+        frames, self.unsent, self.unsent_nodes = [*self.unsent.values(), *self.unsent_nodes], {}, []
+        if frames and sum(map(len, frames)) <= _CHUNK_BYTES:
+            frames = [b"".join(frames)]
+        return (frame[start : start + _CHUNK_BYTES] for frame in frames for start in range(0, len(frame), _CHUNK_BYTES))
 
     def end(self) -> None:
         self.ended = True
@@ -162,17 +173,18 @@ class EventResponse(Response):
         watcher = start_task(notice_departure())
         try:
             await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
-            with suppress(TimeoutError):
-                await self._write(stream, send)
+            await self._write(stream, HTTPConnection(scope), send)
         finally:
             self._events.streams.discard(stream)
             watcher.cancel()
 
-    async def _write(self, stream: _Stream, send: Send) -> None:
-        more = True
-        while more:
+    async def _write(self, stream: _Stream, client: HTTPConnection, send: Send) -> None:
+        """A client that stops reading keeps its place among the streams, until the server drops its connection."""
+        while not stream.ended:
             await stream.waking.wait()
             stream.waking.clear()
-            body, stream.unsent, more = b"".join(stream.unsent.values()), {}, not stream.ended
-            async with asyncio.timeout(_STALLED_SECONDS):
-                await send({"type": "http.response.body", "body": body, "more_body": more})
+            if not is_let_in(client, client.app.state.settings.http):
+                break
+            for chunk in stream.take():
+                await send({"type": "http.response.body", "body": chunk, "more_body": True})
+        await send({"type": "http.response.body"})

@@ -15,6 +15,7 @@ from gputally.demand import DemandSnapshot
 from gputally.errors import UnreachableError
 from gputally_core.views.site import Site
 from gputally_query.live.cache import SnapshotCache
+from gputally_query.live.jetstream_watch import JetStreamWatch
 from gputally_query.live.last_values import last_values
 from gputally_runtime.backoff import Backoff
 from gputally_runtime.logs import describe, log
@@ -33,7 +34,8 @@ class Subscription:
     def __init__(self, settings: Settings, site: Site) -> None:
         self.cache = SnapshotCache(site)
         self._settings = settings
-        self._bus: Client | None = None
+        self._bus: bus.Bus | None = None
+        self._jetstream = JetStreamWatch()
         self._loaded = False
         self._trouble: str | None = None
         self._missed = True
@@ -66,18 +68,18 @@ class Subscription:
     def not_ready(self) -> str | None:
         if not self.connected:
             return "it is not connected to NATS"
-        return None if self._loaded else self._trouble or "it is reading the last values from NATS"
+        return self._jetstream.obstacle if self._loaded else self._trouble or "it is reading the last values from NATS"
 
     async def run(self) -> None:
         self._bus = await bus.connect(self._settings, "query", on_reconnect=self._miss, on_error=self._on_error)
-        clock = start_task(self._expire_for_ever())
+        timers = start_task(self._expire_for_ever()), start_task(self._jetstream.run(self._bus))
         try:
             # One subscription carries nodes and sources, because only that keeps them in the order sent.
             await self._bus.subscribe(subjects.ALL_AVAILABILITY, cb=self._on_change)
             await self._bus.subscribe(subjects.ALL_DEMAND, cb=self._on_change)
             await self._reload_for_ever(self._bus)
         finally:
-            await stop(clock)
+            await stop(*timers)
             await bus.disconnect(self._bus)
 
     def _miss(self) -> None:
@@ -116,7 +118,7 @@ class Subscription:
         try:
             with LATENCY.labels("last_values").time():
                 if everything:
-                    await self._read(connection, None)
+                    await self._read(connection, "")
                 else:
                     # A stale source's nodes are unknown anyway, and nobody may be there to complete them.
                     sources = self.cache.site.sources
@@ -132,7 +134,7 @@ class Subscription:
         else:
             self._loaded = True
 
-    async def _read(self, connection: Client, subject: str | None) -> None:
+    async def _read(self, connection: Client, subject: str) -> None:
         heard: dict[str, dict[str, NodeSnapshot]] = {}
         self._heard = heard
         try:
@@ -140,41 +142,42 @@ class Subscription:
                 # Sources go last, as they did when sent, so that each is compared with all of its nodes.
                 sources = []
                 async for message in messages:
-                    if message.subject.startswith(_SOURCE):
+                    if message[0].startswith(_SOURCE):
                         sources.append(message)
                     else:
-                        self._apply(message)
+                        self._apply(*message)
             for message in sources:
-                self._apply(message)
+                self._apply(*message)
             for source in self.cache.doubted & heard.keys():
                 self.cache.adopt(source, heard[source].values())
         finally:
             self._heard = None
 
     async def _on_change(self, message: Msg) -> None:
-        if (applied := self._apply(message)) is not None:
+        self._jetstream.heard_a_change()
+        if (applied := self._apply(message.subject, message.data)) is not None:
             EVENTS.labels(applied.source).inc()
             if isinstance(applied, SourceSnapshot):
                 LAG.labels(applied.source).set(max(0, (utc_now() - applied.as_of).total_seconds()))
 
-    def _apply(self, message: Msg) -> SourceSnapshot | NodeSnapshot | DemandSnapshot | None:
+    def _apply(self, subject: str, body: bytes) -> SourceSnapshot | NodeSnapshot | DemandSnapshot | None:
         try:
-            if message.subject.startswith(_NODE):
-                node = NodeSnapshot.model_validate_json(message.data)
+            if subject.startswith(_NODE):
+                node = NodeSnapshot.model_validate_json(body)
                 self._note(node)
                 self.cache.put_node(node)
                 return node
-            if message.subject.startswith(_SOURCE):
-                snapshot = SourceSnapshot.model_validate_json(message.data)
+            if subject.startswith(_SOURCE):
+                snapshot = SourceSnapshot.model_validate_json(body)
                 self.cache.put_source(snapshot)
                 return snapshot
-            if message.subject.startswith(_DEMAND):
-                demand = DemandSnapshot.model_validate_json(message.data)
+            if subject.startswith(_DEMAND):
+                demand = DemandSnapshot.model_validate_json(body)
                 self.cache.put_demand(demand)
                 return demand
         except ValidationError as error:
             ERRORS.labels("malformed_message").inc()
-            log.warning("ignored a malformed message", subject=message.subject, error=error.errors()[0]["msg"])
+            log.warning("ignored a malformed message", subject=subject, error=error.errors()[0]["msg"])
         return None
 
     def _note(self, node: NodeSnapshot) -> None:

@@ -3,10 +3,9 @@
 import asyncio
 import json
 
-from gputally import subjects
+from gputally import jetstream, subjects
 from gputally.availability import SourceSnapshot
 from gputally.inventory import SourceReport
-from gputally_accounting.messaging import jetstream
 from gputally_accounting.service import run_accounting
 from gputally_ingest import service as ingest
 from gputally_runtime.health import Readiness
@@ -20,6 +19,8 @@ from tests.harness import eventually, flushed
 class Pipeline:
     def __init__(self, nats, directory):
         self.nats, self.directory, self.tasks = nats, directory, []
+        self.readiness: dict[str, Readiness] = {}
+        """Of the last accounting and the last ingest that were started."""
         self.heard: list[tuple[str, dict]] = []
         """What a plain subscriber got."""
 
@@ -41,14 +42,15 @@ class Pipeline:
 
     async def accounting(self, **settings) -> asyncio.Task:
         """Returns once it is ready, or raises why it will not start."""
-        readiness = Readiness()
+        readiness = self.readiness["accounting"] = Readiness()
         task = asyncio.create_task(supervised(run_accounting(self.settings(**settings), readiness)))
         await eventually(lambda: task.result() if task.done() else not readiness.obstacle(), "accounting")
         self.tasks.append(task)
         return task
 
     def ingest(self, followers, **settings) -> asyncio.Task:
-        work = ingest.ingest("ingest-kubernetes", "kubernetes", followers, self.settings(**settings), Readiness())
+        readiness = self.readiness["ingest"] = Readiness()
+        work = ingest.ingest("ingest-kubernetes", "kubernetes", followers, self.settings(**settings), readiness)
         self.tasks.append(task := asyncio.create_task(supervised(work)))
         return task
 

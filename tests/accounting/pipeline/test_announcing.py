@@ -6,14 +6,13 @@ import shutil
 import duckdb
 import pytest
 
-from gputally import subjects
+from gputally import jetstream, subjects
 from gputally.demand import WaitingJob
 from gputally.digests import DigestSet
 from gputally.errors import InputError, UnreachableError
 from gputally.fit import JobShape
 from gputally.inventory import SourceReport
 from gputally_accounting import registry
-from gputally_accounting.messaging import jetstream
 from gputally_runtime.tasks import stop
 from tests.accounting.pipeline.books import node
 from tests.harness import eventually

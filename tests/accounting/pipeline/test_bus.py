@@ -5,10 +5,12 @@ import base64
 import json
 import signal
 import subprocess
+from contextlib import suppress
 
 import httpx
 import nkeys
 import pytest
+from nats.errors import OutboundBufferLimitError
 
 from gputally.errors import InputError, UnreachableError
 from gputally_runtime.health import Readiness, health_port
@@ -111,6 +113,19 @@ async def test_an_error_from_the_server_is_not_the_end_of_the_connection(nats):
     await connection.publish("x" * 5000)
     await eventually(lambda: connection.reconnects and connection.is_connected, "a reconnection")
     await bus.disconnect(connection)
+
+
+async def test_a_link_that_hangs_with_data_unsent_is_left_for_another_server(tmp_path):
+    with NatsServer(tmp_path / "a") as one, NatsServer(tmp_path / "b") as other:
+        connection = await bus.connect(Settings(nats={"url": f"{one.url},{other.url}"}), "query")
+        connection.options.update(ping_interval=0.1, flush_timeout=0.1)
+        hung, spare = (one, other) if connection.connected_url.port == one.port else (other, one)
+        hung.process.signal(signal.SIGSTOP)
+        with suppress(OutboundBufferLimitError):
+            while connection.connected_url and connection.connected_url.port == hung.port:
+                await connection.publish("x", bytes(10**5))
+        await eventually(lambda: connection.is_connected and connection.connected_url.port == spare.port)
+        await bus.disconnect(connection)
 
 
 async def test_metrics_on_any_loopback_address_are_open_to_this_machine_only():
