@@ -47,11 +47,12 @@ def test_the_shape_reflects_selectors_and_the_tolerations_that_matter():
     ]
 
 
-def test_affinity_narrows_the_shape_only_where_it_leaves_no_choice():
+def test_affinity_gives_each_model_that_the_pod_accepts():
     l4, t4 = {PRODUCT: ["NVIDIA-L4"]}, {PRODUCT: ["Tesla-T4"]}
     choices = [requiring(l4), requiring(l4, t4), requiring({PRODUCT: ["NVIDIA-L4", "Tesla-T4"]})]
+    choices += [requiring(l4, {"zone": ["a", "b"]})]
     found = shapes(*(pod(f"p{index}", affinity=each) for index, each in enumerate(choices)))
-    assert [shape.get("model") for shape in found] == ["L4", None, None]
+    assert [shape.get("model") for shape in found] == ["L4", "L4,T4", "L4,T4", None]
 
 
 def test_a_pod_waits_for_the_gpus_of_its_claim():

@@ -30,6 +30,7 @@ EVERYTHING = {
     "sources": [{"name": 'camp"us: {x}', "collector": "cm.example.org"}],
     "settings": {
         "hide_names": True,
+        "prices": {"rates": [{"model": "H100", "per_hour": 2.1, "from": "2027-01-01"}]},
         "nats": {"max_inventory_bytes": 2**33},
         "http": {"path_prefix": "/gpus", "allowed_hosts": ["gpus.example.org"]},
     },
@@ -105,6 +106,7 @@ def test_values_become_valid_settings_and_an_outside_nats_replaces_the_bundled_o
     assert settings.accounting.sources == ['camp"us: {x}']
     assert (settings.nats.replicas, settings.nats.max_inventory_bytes, settings.hide_names) == (3, 2**33, True)
     assert {"gpus.example.org", "gputally-query", "gputally-scheduler-config"} <= set(settings.http.allowed_hosts)
+    assert [(str(rate.per_hour), str(rate.start)) for rate in settings.prices.rates] == [("2.1", "2027-01-01")]
     mounted = {mount["mountPath"] for mount in spec["containers"][0]["volumeMounts"]}
     nats = settings.nats
     files = (nats.credentials_file, nats.tls_ca_file, nats.tls_cert_file, nats.tls_key_file, settings.catalogue)

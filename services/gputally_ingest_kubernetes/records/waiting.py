@@ -55,24 +55,43 @@ class ShapeReader:
     def _placement(self, selector: bytes, affinity: bytes, tolerations: bytes) -> dict[str, object]:
         labels = {key: schema.text(value) for key, value in (_SELECTOR.decode(selector) or {}).items()}
         shape: dict[str, object] = {}
-        for each in _required(_AFFINITY.decode(affinity)):
+        terms = _terms(_AFFINITY.decode(affinity))
+        for each in _required(terms):
             values = [schema.text(value) for value in each.values or ()]
             if each.operator == "In" and len(values) == 1:
                 labels.setdefault(each.key, values[0])
             elif each.operator == "Gt" and each.key == "nvidia.com/gpu.memory" and values and number(values[0]):
                 shape["min_gpu_memory"] = (number(values[0]) or 0) // 1024
-        card = self._schemes.card(labels, None)
-        if card.product and card.type.model != UNKNOWN_MODEL:
-            # Only a size that the selector itself names may narrow the shape.
-            size = card.type.memory_gb
-            sized = card.type.kind == "whole" and size and f"{size}G" in card.product.upper()
-            shape["model"] = (f"{card.type.model}-{size}GB" if sized else card.type.model)[:_LONGEST_NAME]
-            if card.type.profile:
-                shape["profile"] = card.type.profile[:_LONGEST_NAME]
+        named = self._model(labels)
+        choices = [[named]] if named else [self._models(labels, term) for term in terms]
+        if choices and all(choices):
+            models, profiles = zip(*(model for choice in choices for model in choice), strict=True)
+            shape["model"] = ",".join(dict.fromkeys(models))[:_LONGEST_NAME]
+            if len(set(profiles)) == 1 and profiles[0]:
+                shape["profile"] = profiles[0][:_LONGEST_NAME]
         if machine := instance_type(labels):
             shape["machine_type"] = machine[:_LONGEST_NAME]
         shape["toleration"] = sorted(set(self._tolerated(_TOLERATIONS.decode(tolerations) or [])))[:_MOST_TOLERATIONS]
         return shape
+
+    def _model(self, labels: dict[str, str]) -> tuple[str, str | None] | None:
+        """The model and profile that these labels stand for."""
+        card = self._schemes.card(labels, None)
+        if not card.product or card.type.model == UNKNOWN_MODEL:
+            return None
+        # Only a size that the selector itself names may narrow the shape.
+        size = card.type.memory_gb
+        sized = card.type.kind == "whole" and size and f"{size}G" in card.product.upper()
+        return f"{card.type.model}-{size}GB" if sized else card.type.model, card.type.profile
+
+    def _models(self, labels: dict[str, str], term: list[schema.Expression]) -> list[tuple[str, str | None]]:
+        """Those among which a term of affinity chooses. Empty if it takes any."""
+        for each in term:
+            if each.operator == "In" and each.values:
+                found = [self._model({each.key: schema.text(value)} | labels) for value in each.values]
+                if all(found):
+                    return list(filter(None, found))
+        return []
 
     def _tolerated(self, tolerations: list[schema.Toleration]) -> Iterator[str]:
         """Only those of dedicating taints tell one shape from another."""
@@ -84,10 +103,14 @@ class ShapeReader:
                 yield (each.key if each.operator == "Exists" else f"{each.key}={value}")[:_LONGEST_NAME]
 
 
-def _required(affinity: schema.Affinity | None) -> list[schema.Expression]:
-    """What every term demands; the terms are alternatives."""
+def _terms(affinity: schema.Affinity | None) -> list[list[schema.Expression]]:
+    """The alternatives of a pod's required node affinity."""
     required = affinity and affinity.node_affinity and affinity.node_affinity.required
-    terms = [term.match_expressions or [] for term in (required.node_selector_terms or () if required else ())]
+    return [term.match_expressions or [] for term in (required.node_selector_terms or () if required else ())]
+
+
+def _required(terms: list[list[schema.Expression]]) -> list[schema.Expression]:
+    """What every term demands."""
     return [each for each in terms[0] if all(each in term for term in terms)] if terms else []
 
 

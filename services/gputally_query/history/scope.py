@@ -63,7 +63,7 @@ class Scope:
         if "user" in filters and settings.hide_names:
             raise InputError("user: names are hidden by the `hide_names` setting")
         if "model" in filters:
-            if "," in filters["model"]:
+            if len(catalogue.split(filters["model"])) > 1:
                 raise InputError("model: give one model. To compare models, use `by=model`")
             named = named_by(filters["model"], catalogue)
             filters = named | filters | {"model": named["model"]}

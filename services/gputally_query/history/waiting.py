@@ -20,13 +20,15 @@ async def waiting_filters(query: HistoryQuery, period: Span) -> dict[str, Any]:
         return filters
     [stored] = await query.ask(Sums("waiting", [*period], ["model"], ["unit_us"], filters))
 
+    catalogue = query.scope.catalogue
+
     def accepts(spelling: str) -> bool:
-        named = named_by(spelling.strip(), query.scope.catalogue)
+        named = named_by(spelling, catalogue)
         return named.get("model", "").upper() == asked["model"].upper() and all(
             named[name] == asked[name] for name in ("memory_gb", "profile") if name in named and name in asked
         )
 
-    return filters | {"model": sorted({m for _, m, _ in stored.rows if m and any(map(accepts, m.split(",")))})}
+    return filters | {"model": sorted({m for _, m, _ in stored.rows if m and any(map(accepts, catalogue.split(m)))})}
 
 
 class Queues(NamedTuple):

@@ -46,7 +46,11 @@ class PriceList:
         rules = [
             _Rule(
                 _conditions(rate, catalogue),
-                Price(rate.per_hour, int(rate.per_hour.scaleb(RATE_PLACES)), rate.start and midnight(rate.start, zone)),
+                Price(
+                    rate.per_hour,
+                    int(rate.per_hour.scaleb(RATE_PLACES)),
+                    midnight(rate.start, zone) if rate.start else None,
+                ),
             )
             for rate in self.settings.rates
         ]
