@@ -22,6 +22,7 @@ _BECAUSE: dict[str | None, str] = {
     "absent": "the collector marks the machine absent",
     "owner": "the slot is in the Owner state",
     "start_false": "the slot refuses new jobs, because its START or Requirements is never true",
+    "no_negotiator": "the pool has no negotiator, so no job is matched",
     "missing": "the machine has stopped reporting",
     "mig_mode": "the device plugin offers them whole, but they are in MIG mode",
     "passthrough_only": "the DRA driver lists them only for passthrough to virtual machines",
@@ -36,6 +37,8 @@ _BECAUSE: dict[str | None, str] = {
     "cpu": "idle, but too little CPU is left for one job each",
     "memory": "idle, but too little memory is left for one job each",
     "job_slots": "idle, but no further job can start there",
+    "disk": "idle, but too little disk is left for one job each",
+    "slot_policy": "idle, but the slot's START or consumption policy allows no further job",
     "gpu_memory": "idle, but other shares have all of their card's memory",
     "gpu_cores": "idle, but other shares have all of their card's cores",
 }

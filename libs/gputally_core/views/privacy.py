@@ -10,7 +10,13 @@ from gputally.inventory import SourceReport
 
 HIDDEN = "(hidden)"
 _NAME_KEYS = ("users", "workloads")
-_QUOTED = re.compile(r'"[^"]*"')
+_QUOTED_EVIDENCE = {"jobs_prevented": "reason", "start_attribute_missing": "attributes", "malformed_object": "faults"}
+"""Findings whose message ends in text from the source, after a colon, and the evidence that repeats it."""
+_USUAL_WORDS = """no match found insufficient priority cpu memory storage ephemeral nodes node s are were is not
+    available preemption helpful for scheduling victims incoming pod pods too many had untolerated taint didn t affinity
+    anti selector rules unschedulable cannot allocate all claims new to deallocate group quota exceeded"""
+NAMELESS_REASON = rf"(?i:(?:\b(?:{'|'.join(_USUAL_WORDS.split())}|[a-z]+\.com/gpu|[0-9]{{1,4}})\b|[ ,.:/()\x27-])*)"
+"""A scheduler may put a name anywhere in its reason, quoted or not, so only its usual words are let through."""
 
 
 def hide_in_facts(facts: NodeFacts) -> NodeFacts:
@@ -23,8 +29,9 @@ def hide_in_facts(facts: NodeFacts) -> NodeFacts:
             "holders": holders,
             "other_jobs": [job.model_copy(update={"workload": HIDDEN}) for job in facts.other_jobs],
             "promises": [promise.model_copy(update={"workload": HIDDEN}) for promise in facts.promises],
-            # A START expression may name the machine's owner.
-            "slots": [slot.model_copy(update={"start": slot.start and _unquoted(slot.start)}) for slot in facts.slots],
+            # Users are named in a START expression's strings, and also in the names of its attributes.
+            "slots": [slot.model_copy(update={"start": slot.start and HIDDEN}) for slot in facts.slots],
+            "labels": facts.labels | dict.fromkeys(facts.labels.keys() & facts.free_text_labels, HIDDEN),
             "findings": [hide_in_finding(finding) for finding in facts.findings],
         }
     )
@@ -32,7 +39,7 @@ def hide_in_facts(facts: NodeFacts) -> NodeFacts:
 
 def hide_in_job(job: WaitingJob) -> WaitingJob:
     """Its id changes too: remove it by `hidden_id`."""
-    reason = job.reason and _unquoted(job.reason)
+    reason = job.reason if re.fullmatch(NAMELESS_REASON, job.reason or "") else HIDDEN
     return job.model_copy(
         update={"id": hidden_id(job.id), "workload": HIDDEN, "user": job.user and HIDDEN, "reason": reason}
     )
@@ -43,12 +50,11 @@ def hide_in_report(report: SourceReport) -> SourceReport:
 
 
 def hide_in_finding(finding: Finding) -> Finding:
-    return finding.model_copy(update={"evidence": {k: v for k, v in finding.evidence.items() if k not in _NAME_KEYS}})
+    quoted = _QUOTED_EVIDENCE.get(finding.code)
+    message = f"{finding.message.partition(': ')[0]}: {HIDDEN}" if quoted in finding.evidence else finding.message
+    evidence = {key: value for key, value in finding.evidence.items() if key not in (*_NAME_KEYS, quoted)}
+    return finding.model_copy(update={"message": message, "evidence": evidence})
 
 
 def hidden_id(job_id: str) -> str:
     return digest_of(job_id)
-
-
-def _unquoted(text: str) -> str:
-    return _QUOTED.sub(f'"{HIDDEN}"', text)

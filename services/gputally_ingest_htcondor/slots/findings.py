@@ -98,7 +98,7 @@ def missing_attributes(slot: Ad) -> Finding:
     return Finding(
         code="start_attribute_missing",
         severity="info",
-        message=f"{slot.name} refuses ordinary jobs. Its START uses {listed(names)}, which the machine does not set",
+        message=f"{slot.name} refuses ordinary jobs. Its START uses what the machine does not set: {listed(names)}",
         remedy="If a health check sets it, see why that has not run. If all jobs set it, add it to "
         "htcondor.ordinary_job.",
         evidence={"slot": slot.name, "attributes": [*names]},

@@ -76,7 +76,8 @@ class _Machine:
                 "physical_gpus": self.hardware.cards,
                 "allocatable": _allocatable(leading),
                 "largest_slot": self._largest_slot(leading) if complete else None,
-                "labels": self._labels(leading),
+                "labels": (labels := self._labels(leading)),
+                "free_text_labels": sorted(labels.keys() & {"DrainReason", self._settings.prevent_jobs_attribute}),
                 "findings": self._findings,
             }
         )

@@ -1,5 +1,6 @@
 """An HTCondor submit file."""
 
+import json
 import math
 import re
 from collections.abc import Iterable
@@ -51,6 +52,7 @@ def describe_submit_file(target: Target, job: Job, settings: Any) -> Description
         on_gpus, on_machines = _constraints(target)
         on_machines += _not_kept_for_others(target, settings)
         commands |= {"require_gpus": " && ".join(on_gpus), "requirements": " && ".join(on_machines)}
+    commands = _of_the_ordinary_job(settings) | commands
     if shape.project:
         if not re.fullmatch(f"{_PLAIN}+", shape.project):
             raise InputError(f"{shape.project[:80]!r} is not a valid project: use letters, digits and -_.:/@+")
@@ -63,6 +65,15 @@ def describe_submit_file(target: Target, job: Job, settings: Any) -> Description
     commands |= {command: f"{name}.$(Cluster).{ending}" for command, ending in files.items()}
     text = "".join(f"{command} = {value}\n" for command, value in commands.items() if value)
     return Description(f"{text}queue\n", f"{name}.sub", notes)
+
+
+def _of_the_ordinary_job(settings: Any) -> dict[str, str]:
+    """The attributes without which the site's machines might refuse the job. Submit sets the others itself."""
+    return {
+        f"MY.{name}": json.dumps(value, ensure_ascii=False).replace("$", "$(DOLLAR)")
+        for name, value in settings.ordinary_job.items()
+        if not re.fullmatch("owner|user|jobuniverse|request(cpus|memory|disk|gpus)", name, re.IGNORECASE)
+    }
 
 
 def _program(command: list[str]) -> dict[str, str]:

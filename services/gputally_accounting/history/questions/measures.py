@@ -5,7 +5,7 @@ from typing import NamedTuple
 from gputally.errors import InputError
 from gputally.history import IDLE_BELOW
 from gputally_accounting.store.schema import TOPICS
-from gputally_core.views.privacy import HIDDEN
+from gputally_core.views.privacy import HIDDEN, NAMELESS_REASON
 from gputally_runtime.messaging.history_requests import Filters
 
 _UNIT = ("vendor", "model", "memory_gb", "kind", "profile", "tier", "owner_class")
@@ -104,7 +104,7 @@ def dimension(name: str, hide_names: bool) -> str:
     if hide_names and name in ("holder", "job"):
         return f"md5({name})"
     if hide_names and name == "reason":
-        return f"""regexp_replace(reason, '"[^"]*"', '"{HIDDEN}"', 'g')"""
+        return f"if(NOT regexp_full_match(reason, '[a-z_]+|{NAMELESS_REASON}'), '{HIDDEN}', reason)"
     return _DERIVED[name][1] if name in _DERIVED else f'"{name}"'
 
 
