@@ -9,6 +9,7 @@ from pathlib import Path
 from gputally.errors import InputError
 
 NATS_FOLDER = "nats"
+FULL_BELOW_BYTES = 2**20
 _DEMO_MARK = "SIMULATED"
 
 

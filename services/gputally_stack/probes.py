@@ -9,9 +9,9 @@ from pathlib import Path
 
 from gputally.jetstream import NOT_WORKING
 from gputally_stack.addresses import Address
+from gputally_stack.data_directory import FULL_BELOW_BYTES
 
 STARTING = "it is starting"
-_LEAST_FREE_BYTES = 2**20
 
 
 def nats_obstacle(address: Address) -> str | None:
@@ -42,7 +42,7 @@ def nats_hang(address: Address, store: Path, writers: Iterable[Address]) -> str 
     Only the services that write to it can tell. While the disk is still full, a restart would not help.
     """
     with suppress(OSError):
-        if shutil.disk_usage(store).free < _LEAST_FREE_BYTES:
+        if shutil.disk_usage(store).free < FULL_BELOW_BYTES:
             return None
     if obstacle := nats_obstacle(address):
         return None if obstacle == STARTING else obstacle

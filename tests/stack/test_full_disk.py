@@ -58,7 +58,7 @@ def test_it_says_that_the_disk_is_full_and_heals_once_there_is_room(small_disk, 
             stack.wait_until(lambda: "disk may be full" in stack.http.get("/readyz").text, "query to be not ready")
             assert "disk may be full" in failures("--url", stack.url)[0]
         found = failures("--from", dump, "--data-dir", data, "--nats-port", stack.nats_port)
-        assert any("Free some space" in failure for failure in found)
+        assert any(f"the disk of {data} is full" in failure for failure in found)
         assert "it is killed" not in stack.output
 
         (small_disk / "filler").unlink()

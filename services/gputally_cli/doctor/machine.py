@@ -51,6 +51,9 @@ def _disk(directory: Path, settings: Settings) -> Check:
     free = shutil.disk_usage(directory).free
     stored = sum(file.stat().st_size for file in directory.glob(f"{data_directory.NATS_FOLDER}/**/*.blk"))
     needed = _SPARE_BYTES + (0 if settings.nats.url else max(0, settings.nats.max_inventory_bytes - stored))
+    if free < data_directory.FULL_BELOW_BYTES:
+        remedy = "Free some space. A running stack then recovers by itself."
+        return Check("disk", False, f"the disk of {directory} is full, so nothing is being recorded", remedy)
     if free >= needed:
         return Check("disk", True, f"{free / 2**30:.1f} GiB free")
     return Check(
