@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import signal
 from types import SimpleNamespace
 
@@ -104,7 +105,8 @@ def left(release, tmp_path_factory):
     """What the release left behind, and what it answered."""
     folder = tmp_path_factory.mktemp("upgrade")
     left = SimpleNamespace(data=folder / "data", backup=folder / "backup.duckdb")
-    cluster, pool = folder / "cluster.json", ROOT / "tests/cases/htcondor/overlap-vacating.json"
+    # A copy, since a dump that was saved long ago is stale.
+    cluster, pool = folder / "cluster.json", shutil.copy(ROOT / "tests/cases/htcondor/overlap-vacating.json", folder)
     left.sources = ["--from", f"k8s={cluster}", "--from", f"pool={pool}"]
     save_cluster(cluster)
     rows = [row for n in range(8) for row in poll_of(Machine("m"), at(n / 4), ["cy", "~bob", None])]

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 
+import duckdb
 import httpx
 import pytest
 
@@ -21,8 +22,6 @@ from tests.accounting.history.asking import hours
 from tests.accounting.history.sites import Past, node
 from tests.harness import ROOT, Stack, gputally
 
-SOURCE = ("--from", f"k8s={ROOT / 'tests/cases/kubernetes/empty-node.json'}")
-
 
 def overwrite(file, position, length=64):
     """Through another process, since closing a file drops every lock that this one has on it."""
@@ -32,9 +31,9 @@ def overwrite(file, position, length=64):
 
 def damage_old_block(data):
     """One that opening the database does not read."""
-    with Database.open(data, Settings()) as database, database.cursor() as cursor:
+    with duckdb.connect(data / FILE_NAME, read_only=True) as cursor:
         [(block,)] = cursor.sql("SELECT max(block_id) FROM pragma_storage_info('daily_totals')").fetchall()
-    return lambda: overwrite(data / FILE_NAME, 12288 + block * 2**18 + 500)
+    overwrite(data / FILE_NAME, 12288 + block * 2**18 + 500)
 
 
 def files(data):
@@ -74,22 +73,21 @@ def test_a_log_that_is_damaged_anywhere_is_named_and_the_rest_of_the_history_is_
     assert before[log.name] in files(crashed).values()
 
 
-@pytest.mark.parametrize("zeros", [0, 4096])
-def test_a_log_that_a_crash_has_cut_short_is_not_damaged(crashed, zeros):
+@pytest.mark.parametrize(("cut", "zeros"), [(3, 0), (20, 0), (17, 4096)])
+def test_a_log_that_a_crash_has_cut_short_is_not_damaged(crashed, cut, zeros):
     log = log_of(crashed / FILE_NAME)
-    log.write_bytes(log.read_bytes()[: -17 - 3] + bytes(zeros))
+    log.write_bytes(log.read_bytes()[:-cut] + bytes(zeros))
     assert hours(crashed, "source", state="free")["late"] == 9
 
 
 @pytest.mark.parametrize(
     ("fault", "evidence"), [("half", "cut short"), ("empty", "does not begin"), ("block", "fails its checksum")]
 )
-def test_a_damaged_database_is_refused_by_all_and_both_remedies_work(prod, crashed, tmp_path, fault, evidence):
+def test_a_damaged_database_is_refused_by_all_and_both_remedies_work(crashed, tmp_path, fault, evidence):
     path, backup = crashed / FILE_NAME, tmp_path / "backup"
     back_up(crashed, Settings(), backup)
     if fault == "block":
-        damage_old_block(prod)()
-        shutil.copy(prod / FILE_NAME, path)
+        damage_old_block(crashed)
     else:
         os.truncate(path, path.stat().st_size // 2 if fault == "half" else 0)
     before = files(crashed)
@@ -116,7 +114,7 @@ def test_a_database_that_a_restore_kept_comes_back_with_its_log(recorded_prod, c
 
 
 def test_a_backup_with_one_bad_block_is_not_restored(prod, tmp_path):
-    damage_old_block(prod)()
+    damage_old_block(prod)
     with pytest.raises(InputError, match=f"nothing was changed: {re.escape(str(prod / FILE_NAME))} is corrupt"):
         restore(tmp_path / "data", Settings(), prod / FILE_NAME)
     assert list(tmp_path.iterdir()) == [prod]
@@ -124,11 +122,17 @@ def test_a_backup_with_one_bad_block_is_not_restored(prod, tmp_path):
 
 def test_damage_under_a_running_stack_is_told_and_a_restore_heals_it(prod, tmp_path):
     back_up(prod, Settings(), tmp_path / "backup")
-    path, day = prod / FILE_NAME, {"start": "2026-03-07", "end": "2026-03-08", "by": "state"}
-    stack = Stack(*SOURCE, data_dir=prod)
-    with stack:
+    path, day = prod / FILE_NAME, {"start": "2026-03-07T00:10Z", "end": "2026-03-07T00:20Z", "by": "node"}
+    with Database.open(prod, Settings()) as database, database.cursor() as cursor:
+        # Blocks that accounting has not read yet, and so does not hold in memory.
+        cursor.execute(
+            """INSERT INTO state_intervals SELECT s.* REPLACE (md5(range::VARCHAR) AS node)
+            FROM (FROM state_intervals ORDER BY started LIMIT 1) s, range(50000)"""
+        )
+    dump = shutil.copy(ROOT / "tests/cases/kubernetes/bound-running.json", tmp_path)
+    with Stack("--from", dump, data_dir=prod) as stack:
         readyz = f"http://127.0.0.1:{re.search(r'accounting on port ([0-9]+)', stack.output)[1]}/readyz"
-        stack.wait_for_counts(free=8)
+        stack.wait_for_counts(allocated=3)
         assert "no damage" in next(check_database(Settings(data_dir=prod))).detail
         for position in range(12288 + 500, path.stat().st_size, 2**18):
             overwrite(path, position)
@@ -136,7 +140,7 @@ def test_damage_under_a_running_stack_is_told_and_a_restore_heals_it(prod, tmp_p
         assert (check.ok, check.detail.startswith(f"{path} is corrupt")) == (False, True)
 
         def refusal():
-            stack.http.get("/v1/report", params=day)
+            stack.http.get("/v1/usage", params=day)
             answer = httpx.get(readyz, trust_env=False)
             return answer.status_code == 503 and "gputally restore" in answer.text
 
@@ -149,7 +153,7 @@ def test_damage_under_a_running_stack_is_told_and_a_restore_heals_it(prod, tmp_p
 
         remedy = shlex.split(re.search(r"`gputally (restore .*?) BACKUP`", str(failure.value))[1])
         assert gputally(*remedy, tmp_path / "backup").returncode == 0
-        stack.start().wait_for_counts(free=8)
+        stack.start().wait_for_counts(allocated=3)
         assert stack.get("/v1/usage", **day, kind="whole")["rows"]
         stack.stop(signal.SIGKILL)
 
@@ -157,4 +161,4 @@ def test_damage_under_a_running_stack_is_told_and_a_restore_heals_it(prod, tmp_p
         with pytest.raises(ChildProcessError, match=r"(?s)exited 2.*cut short") as failure:
             stack.start()
         follow(str(failure.value))
-        stack.start().wait_for_counts(free=8)
+        stack.start().wait_for_counts(allocated=3)
