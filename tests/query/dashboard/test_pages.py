@@ -59,6 +59,23 @@ def test_history_shows_the_hours_that_its_csv_holds(page, demo):
     )
 
 
+def test_history_shows_costs_that_add_up_and_links_to_each_statement(page, demo):
+    page.goto(f"{demo.url}/#/history?start={day(9)}&end={day(2)}")
+    costs = demo.get("/v1/cost", start=day(9), end=day(2))
+    total = f"${costs['held']['cost']:,.2f}"
+    expect(page.locator(".figures div", has=page.get_by_text("Held by jobs"))).to_contain_text(total)
+    for by in ("project", "user", "model"):
+        *parts, last = page.get_by_role("table", name=f"Cost by {by}").locator("td:last-child").all_inner_texts()
+        cents = [int(re.sub(r"\D", "", part)) for part in parts if part != "Unpriced"]
+        assert (last, f"${sum(cents) / 100:,.2f}") == (total, total)
+    expect(page.get_by_role("table", name="Cost by model").get_by_role("row", name="2080")).to_contain_text("Unpriced")
+
+    dearest = costs["by_project"][0]["name"]
+    with page.expect_popup() as opened:
+        page.get_by_role("table", name="Cost by project").get_by_role("link", name=dearest).click()
+    expect(opened.value.locator("h1")).to_have_text(f"GPU statement for project {dearest}")
+
+
 def test_time_before_the_history_began_is_drawn_as_a_gap(page, demo):
     page.goto(f"{demo.url}/#/history?start={day(60)}&end={day(0)}")
     chart = page.get_by_role("img", name="States over time")

@@ -12,6 +12,7 @@ import { answer, card, csvLink, figures, notes, notice, pageHead } from "../../p
 import { legend, stateKey } from "../../parts/states.js";
 import { layerKey, STACKING, timeChart } from "../../parts/time-chart.js";
 import { TIERS } from "../../vocabulary.js";
+import { costCards } from "./cost.js";
 import { heatmapCard } from "./heatmap.js";
 import { holderUsageCard, stateUsageCard } from "./usage.js";
 import { LAST_MONTH, minuteVersion, periodFields, periodOf, rangeButtons, zoom } from "../../parts/period.js";
@@ -155,6 +156,7 @@ export function historyPage({ params }, site) {
         ),
         h("div.stack", stateUsageCard("tier", byTier, query), holderUsageCard("user", usage("user,state"), query)),
       ),
+      byTier.data?.currency && costCards(askToo("cost", "v1/cost", { kind: "" }), { ...query, kind: "" }),
       heatmapCard(params, history, askToo),
       legend(),
     );
