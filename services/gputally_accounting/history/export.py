@@ -12,7 +12,7 @@ from gputally.periods import HOUR, micros
 from gputally_accounting.history.copies import consistent_copy, scratch_near
 from gputally_accounting.history.questions import measures
 from gputally_accounting.history.questions.segments import Statement, plan, rows_within
-from gputally_accounting.history.questions.windows import SourcePast, read_pasts
+from gputally_accounting.history.questions.windows import SourceHistory, read_histories
 from gputally_accounting.store.database import Cursor, Database, quoted
 from gputally_accounting.store.journal import fold
 from gputally_accounting.store.schema import TOPICS
@@ -48,13 +48,13 @@ def export(settings: Settings, folder: Path, file_format: Format, selection: Sel
         database.cursor() as cursor,
     ):
         fold(database, cursor)
-        pasts = [past for past in read_pasts(cursor).values() if selection.source in (None, past.name)]
-        if selection.source and not pasts:
+        histories = [past for past in read_histories(cursor).values() if selection.source in (None, past.name)]
+        if selection.source and not histories:
             raise InputError(f"there is no history of a source named {selection.source!r}")
         mark = "simulated_" * database.simulated
         tables = {
             folder / f"{mark}{name}.{file_format}": statement
-            for name, statement in _tables(pasts, selection, settings.hide_names)
+            for name, statement in _tables(histories, selection, settings.hide_names)
         }
         if taken := next((path for path in tables if path.exists()), None):
             raise InputError(f"{taken} exists already; name an empty directory")
@@ -69,10 +69,10 @@ def export(settings: Settings, folder: Path, file_format: Format, selection: Sel
         return rows
 
 
-def _tables(pasts: list[SourcePast], selection: Selection, hide_names: bool) -> Iterator[tuple[str, Statement]]:
+def _tables(histories: list[SourceHistory], selection: Selection, hide_names: bool) -> Iterator[tuple[str, Statement]]:
     start, end, source = selection
     for topic, columns in TOPICS.items():
-        segments = plan(topic, pasts, [(start, end)], [], micros(utc_now())).segments.get(None)
+        segments = plan(topic, histories, [(start, end)], [], micros(utc_now())).segments.get(None)
         if segments:
             rows = rows_within(topic, None, segments, set(columns))
             values = [f'{measures.dimension(name, hide_names)} AS "{name}"' for name in columns if name != "since"]

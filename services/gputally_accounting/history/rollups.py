@@ -7,7 +7,7 @@ import msgspec
 from gputally.periods import DAY, HOUR, midnights
 from gputally_accounting.history.questions import measures
 from gputally_accounting.history.questions.segments import Segment, plan, rows_within
-from gputally_accounting.history.questions.windows import SourcePast, read_pasts
+from gputally_accounting.history.questions.windows import SourceHistory, read_histories
 from gputally_accounting.store.database import Cursor, Database, transaction
 from gputally_accounting.store.journal import fold
 from gputally_core.spans import Span, joined, without
@@ -20,7 +20,7 @@ def roll_up(database: Database, cursor: Cursor, zone: ZoneInfo, most_days: int =
     """Rolls up the oldest few days of one source. False once there is nothing left to do."""
     with database.upkeep:
         fold(database, cursor)
-        for past in read_pasts(cursor).values():
+        for past in read_histories(cursor).values():
             if days := pending_days(past, zone, most_days):
                 with transaction(cursor):
                     roll_days(cursor, past, days)
@@ -28,7 +28,7 @@ def roll_up(database: Database, cursor: Cursor, zone: ZoneInfo, most_days: int =
         return False
 
 
-def pending_days(past: SourcePast, zone: ZoneInfo, most: int) -> list[Span]:
+def pending_days(past: SourceHistory, zone: ZoneInfo, most: int) -> list[Span]:
     """Adjacent days that are final and not rolled up. After a change of zone, one is cut short to fit the others."""
     first, last = past.extent(0)
     if past.heartbeat is None:
@@ -46,7 +46,7 @@ def pending_days(past: SourcePast, zone: ZoneInfo, most: int) -> list[Span]:
     return []
 
 
-def roll_days(cursor: Cursor, past: SourcePast, days: list[Span]) -> None:
+def roll_days(cursor: Cursor, past: SourceHistory, days: list[Span]) -> None:
     start, end = days[0][0], days[-1][1]
     if past.heartbeat is not None:
         _cut_open_intervals(cursor, past.name, end)
@@ -99,9 +99,9 @@ def thin(database: Database, cursor: Cursor, now: int, keep_days: int) -> int:
                 AND (i.started BETWEEN d.started AND d.ended OR i.ended BETWEEN d.started AND d.ended))
             RETURNING source"""
         ).fetchall()
-        pasts = read_pasts(cursor) if days else {}
+        histories = read_histories(cursor) if days else {}
         for name in {name for (name,) in days}:
-            for start, end in pasts[name].thinned():
+            for start, end in histories[name].thinned():
                 for topic in _THINNED_TOPICS:
                     old = f"source = ? AND started >= {start} AND started < {end}"
                     cursor.execute(f"DELETE FROM {topic}_intervals WHERE {old} AND ended <= {end}", [name])

@@ -10,7 +10,7 @@ from gputally.demand import WaitingJob
 from gputally.facts import NodeFacts
 from gputally.inventory import Observation
 from gputally.periods import zone_named
-from gputally_accounting.history.questions.windows import read_pasts
+from gputally_accounting.history.questions.windows import read_histories
 from gputally_accounting.history.rollups import roll_up
 from gputally_accounting.store import Database, Recorder
 from gputally_accounting.store.database import transaction
@@ -37,7 +37,7 @@ def seed(
     """Records observations, in order of time, unless the database has a past already. It is all or nothing."""
     with Database.open(data_dir, settings) as database, database.cursor() as cursor:
         fold(database, cursor)
-        if read_pasts(cursor):
+        if read_histories(cursor):
             return
         recorder, seen = Recorder(database), dict[str, _Seen]()
         for at, observation in observations:

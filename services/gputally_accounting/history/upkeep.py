@@ -9,8 +9,8 @@ import duckdb
 from gputally.base import utc_now
 from gputally.periods import micros, zone_named
 from gputally_accounting.history.copies import serve_copies
-from gputally_accounting.history.questions.readers import stand_back
-from gputally_accounting.history.questions.windows import read_pasts
+from gputally_accounting.history.questions.readers import lower_priority
+from gputally_accounting.history.questions.windows import read_histories
 from gputally_accounting.history.rollups import roll_up, thin
 from gputally_accounting.store.database import Cursor, Database
 from gputally_runtime.logs import describe, log
@@ -33,7 +33,7 @@ class Upkeep(threading.Thread):
         self._log_bytes, self._log_began = 0, time.monotonic()
 
     def run(self) -> None:
-        stand_back()
+        lower_priority()
         while not (self._stopping.is_set() or self._database.damage):
             try:
                 self._work(self._cursor)
@@ -56,7 +56,7 @@ class Upkeep(threading.Thread):
         if time.monotonic() < self._fold_at:
             return
         self._fold_at = time.monotonic() + _FOLD_SECONDS
-        self.sources = list(read_pasts(cursor))
+        self.sources = list(read_histories(cursor))
         if roll_up(self._database, cursor, zone_named(self._settings.timezone), most_days=4):
             # There may be more. The pause between two lots lets readers in.
             self._fold_at = self._thin_at = 0

@@ -33,7 +33,7 @@ from gputally_query.history.cost.held import holders_question, priced
 from gputally_query.history.cost.prices import PriceList
 from gputally_query.history.databases import DatabaseFinder
 from gputally_query.history.recording import Recording
-from gputally_query.history.report import report_of
+from gputally_query.history.report.sections import report_of
 from gputally_query.history.responses import csv_file, json_with_rows
 from gputally_query.history.scope import HistoryQuery, Scope, next_page, resume
 from gputally_query.history.series import Axis, heatmap_of, history_of, history_questions, history_rows

@@ -264,7 +264,7 @@ def _waiting(report: Report) -> Section:
     if not sections.queue_known:
         return Section("Waiting jobs", "The queue was not recorded.")
     lead = [f"Only jobs that asked for {model} by name are counted."] if model else []
-    if unused := sorted(report.filters.keys() & {"node", "tier", "owner_class", "vendor", "memory_band"}):
+    if unused := sorted(report.filters.keys() & {"node", "tier", "owner_class", "vendor", "memory_band", "profile"}):
         lead += [f"The filter on {listed(unused).replace('_', ' ')} does not apply to waiting jobs."]
     if any(report.history.waiting_partial):
         lead += ["A queue was not recorded for part of the period, so more jobs may have waited."]

@@ -14,7 +14,7 @@ from gputally.periods import HOUR, SECOND, moment_of, zone_named
 from gputally_accounting.history.importing import files, intervals
 from gputally_accounting.history.importing.polls import Polls, time_polls
 from gputally_accounting.history.importing.replacing import replace_imports
-from gputally_accounting.history.questions.windows import read_pasts
+from gputally_accounting.history.questions.windows import read_histories
 from gputally_accounting.history.rollups import roll_up
 from gputally_accounting.store.database import FILE_NAME, Cursor, Database, identify, limits, quoted, transaction
 from gputally_accounting.store.faults import LockedError
@@ -146,7 +146,7 @@ def _store(settings: Settings, source: str, scratch: Path, polls: Polls) -> list
         # Accounting would finish these by itself, so being stopped here loses nothing.
         while roll_up(database, cursor, zone_named(settings.history.timezone)):
             pass
-        live = [window[:2] for window in read_pasts(cursor)[source].live]
+        live = [window[:2] for window in read_histories(cursor)[source].live]
     if shadowed := length(overlap(polls.covered, live)):
         warnings.append(f"{duration(shadowed / SECOND)} of this period was observed live, and that record stands")
     if kept:

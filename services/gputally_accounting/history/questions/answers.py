@@ -6,7 +6,7 @@ from gputally.errors import InputError
 from gputally.history import MOST_ROWS
 from gputally_accounting.history.questions import measures
 from gputally_accounting.history.questions.segments import Plan, Statement, buckets_between, plan, rows_within, scans
-from gputally_accounting.history.questions.windows import SourcePast, read_pasts
+from gputally_accounting.history.questions.windows import SourceHistory, read_histories
 from gputally_accounting.store.database import Cursor
 from gputally_core.spans import overlap, without
 from gputally_runtime.messaging.history_requests import (
@@ -39,7 +39,7 @@ class View:
 
     def __init__(self, cursor: Cursor, now: int, *, hide_names: bool = False, use_rollups: bool = True) -> None:
         self._cursor, self._now, self._hide_names, self._use_rollups = cursor, now, hide_names, use_rollups
-        self._pasts = read_pasts(cursor)
+        self._histories = read_histories(cursor)
 
     def answer(self, question: Question) -> Answer:
         match question:
@@ -47,13 +47,13 @@ class View:
                 return Answer.of(
                     [
                         [name, *past.extent(self._now), past.live[-1].end if past.live else None]
-                        for name, past in self._pasts.items()
+                        for name, past in self._histories.items()
                     ]
                 )
             case Sums():
                 return self._sums(question)
             case Observed():
-                return Answer.of([row for past in self._pasts.values() for row in self._observed(past, question)])
+                return Answer.of([row for past in self._histories.values() for row in self._observed(past, question)])
             case Intervals():
                 return self._intervals(question)
             case Stretches():
@@ -91,12 +91,12 @@ class View:
         parameters = [value for part in parts for value in (*part.parameters, *values)]
         return Answer(self._fetch(Statement(sql, parameters), len(selected), MOST_ROWS), planned.thinned)
 
-    def _observed(self, past: SourcePast, question: Observed) -> list[Row]:
+    def _observed(self, past: SourceHistory, question: Observed) -> list[Row]:
         thinned = past.thinned()
         return [
             [past.name, *span, window.demand_known, kept]
             for window in past.windows(question.start, question.end, self._now)
-            if not window.blind
+            if not window.unrecorded
             for spans in [list(overlap([window[:2]], past.polled)) if window.imported else [window[:2]]]
             for kept, parts in ((True, without(spans, thinned)), (False, overlap(spans, thinned)))
             for span in parts
@@ -155,10 +155,10 @@ class View:
             raise InputError("names are hidden (the `hide_names` setting), so history cannot be narrowed to one user")
         return filters
 
-    def _sources(self, filters: Filters) -> list[SourcePast]:
+    def _sources(self, filters: Filters) -> list[SourceHistory]:
         wanted = filters.get("source")
-        names = self._pasts if wanted is None else wanted if isinstance(wanted, list) else [wanted]
-        return [past for name, past in self._pasts.items() if name in names]
+        names = self._histories if wanted is None else wanted if isinstance(wanted, list) else [wanted]
+        return [past for name, past in self._histories.items() if name in names]
 
     def _fetch(self, statement: Statement, width: int, most: int, *, in_order: bool = False) -> msgspec.Raw:
         """The rows as a JSON array of arrays; `in_order` sorts them by their first column."""

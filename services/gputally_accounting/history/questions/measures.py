@@ -41,7 +41,7 @@ ROLLUPS: dict[str, list[Rollup]] = {
 # An interval's amounts within one segment of time, `length` long, that ends at `hi`.
 _EVENTS = "if(ended <= hi, events, 0)::DOUBLE"
 AMOUNTS: dict[str, dict[str, str]] = {
-    "state": {"unit_us": "units * length", "offered_us": "if(blind, 0, backfill_available) * length"},
+    "state": {"unit_us": "units * length", "offered_us": "if(unrecorded, 0, backfill_available) * length"},
     "holder": {
         "unit_us": "units * length",
         "measured_us": "if(utilisation IS NULL, 0, units) * length",
@@ -71,7 +71,7 @@ _FILTERS = {
     "model": ("model", "upper(model) = upper(?)"),
     "profile": ("profile", "lower(profile) = lower(?)"),
 }
-_WHEN_BLIND = {"state": "'unknown'", "reason": "'stale_source'", "backfill_available": "0"}
+_WHEN_UNRECORDED = {"state": "'unknown'", "reason": "'stale_source'", "backfill_available": "0"}
 
 
 def needed_columns(topic: str, names: list[str]) -> set[str]:
@@ -82,8 +82,8 @@ def needed_columns(topic: str, names: list[str]) -> set[str]:
             columns.add("state")
         elif name != "source" and name not in AMOUNTS[topic]:
             columns.add((_DERIVED.get(name) or _FILTERS.get(name) or (name,))[0])
-    if strangers := columns - TOPICS[topic].keys():
-        raise InputError(f"this database keeps no {min(strangers)!r} for {topic} intervals")
+    if unknown := columns - TOPICS[topic].keys():
+        raise InputError(f"this database keeps no {min(unknown)!r} for {topic} intervals")
     return columns
 
 
@@ -92,9 +92,9 @@ def amount_behind(measure: str) -> str:
 
 
 def stored(topic: str, column: str) -> str:
-    """A column of an interval, as it must be read in a segment of time that may be blind."""
-    if topic == "state" and column in _WHEN_BLIND:
-        return f"if(blind, {_WHEN_BLIND[column]}, {column})"
+    """A column of an interval, as it must be read in a segment of time that may be unrecorded."""
+    if topic == "state" and column in _WHEN_UNRECORDED:
+        return f"if(unrecorded, {_WHEN_UNRECORDED[column]}, {column})"
     return f'"{column}"'
 
 

@@ -21,7 +21,7 @@ from gputally_runtime.settings import Settings
 _MOST_QUEUED = 64
 
 
-def stand_back() -> None:
+def lower_priority() -> None:
     """Gives the calling thread a smaller share of a busy processor. Only Linux sets priority thread by thread."""
     if sys.platform == "linux":
         with suppress(OSError):
@@ -61,7 +61,7 @@ class _Reading:
 class Readers:
     def __init__(self, database: Database, settings: Settings) -> None:
         self._database, self._settings = database, settings
-        self._threads = ThreadPoolExecutor(settings.history.readers, "history-reader", stand_back)
+        self._threads = ThreadPoolExecutor(settings.history.readers, "history-reader", lower_priority)
         self._queued = 0
 
     async def answer(self, request: Request) -> bytes:

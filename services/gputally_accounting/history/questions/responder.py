@@ -24,7 +24,7 @@ class Responder:
     def __init__(self, connection: Client, readers: Readers, hello: Callable[[], Hello]) -> None:
         self._connection, self._readers, self._hello = connection, readers, hello
         self._answering: set[asyncio.Task[None]] = set()
-        self._rests: dict[str, tuple[float, memoryview]] = {}
+        self._unsent: dict[str, tuple[float, memoryview]] = {}
 
     async def run(self) -> None:
         names = (subjects.history(self._hello().database), subjects.history(EVERY_DATABASE, HELLO))
@@ -32,7 +32,7 @@ class Responder:
         try:
             while True:
                 await asyncio.sleep(_KEPT_SECONDS)
-                self._rests = {token: rest for token, rest in self._rests.items() if rest[0] > time.monotonic()}
+                self._unsent = {token: rest for token, rest in self._unsent.items() if rest[0] > time.monotonic()}
         finally:
             for subscription in subscriptions:
                 with suppress(*bus.TROUBLE):
@@ -46,7 +46,7 @@ class Responder:
         if verb == HELLO:
             await self._send(message, msgspec.json.encode(self._hello()))
         elif verb == PAGE:
-            rest = self._rests.pop(message.data.decode(errors="replace"), None)
+            rest = self._unsent.pop(message.data.decode(errors="replace"), None)
             await self._send(message, rest[1] if rest else b"")
         elif verb == ASK:
             task = start_task(self._answer(message))
@@ -66,6 +66,6 @@ class Responder:
         size, headers = min(_PAGE_BYTES, self._connection.max_payload - 1024), None
         if len(body) > size:
             headers = {MORE: secrets.token_hex(12)}
-            self._rests[headers[MORE]] = time.monotonic() + _KEPT_SECONDS, memoryview(body)[size:]
+            self._unsent[headers[MORE]] = time.monotonic() + _KEPT_SECONDS, memoryview(body)[size:]
         with suppress(*bus.TROUBLE):
             await self._connection.publish(message.reply, bytes(body[:size]), headers=headers)

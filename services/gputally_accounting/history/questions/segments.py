@@ -11,7 +11,7 @@ import msgspec
 from gputally.periods import DAY, HOUR
 from gputally_accounting.history.questions import measures
 from gputally_accounting.history.questions.measures import Rollup
-from gputally_accounting.history.questions.windows import SourcePast
+from gputally_accounting.history.questions.windows import SourceHistory
 from gputally_core.spans import Span, joined, overlap, without
 
 _FEW_SEGMENTS = 3
@@ -19,7 +19,7 @@ _MOST_SCANS = 4
 _RETURNS_WITHIN = 7 * DAY
 _SEGMENT = {
     "source": "VARCHAR", "lo": "BIGINT", "hi": "BIGINT", "bucket": "BIGINT", "bucket_end": "BIGINT",
-    "imported": "BOOLEAN", "blind": "BOOLEAN", "cell": "BIGINT",
+    "imported": "BOOLEAN", "unrecorded": "BOOLEAN", "cell": "BIGINT",
 }  # fmt: skip
 
 
@@ -30,7 +30,7 @@ class Segment(NamedTuple):
     bucket: int
     bucket_end: int
     imported: bool = False
-    blind: bool = False
+    unrecorded: bool = False
 
 
 @dataclass
@@ -45,7 +45,7 @@ class Statement(NamedTuple):
     parameters: list[object]
 
 
-def plan(topic: str, pasts: Iterable[SourcePast], buckets: list[Span], rollups: list[Rollup], now: int) -> Plan:
+def plan(topic: str, histories: Iterable[SourceHistory], buckets: list[Span], rollups: list[Rollup], now: int) -> Plan:
     """Whole days come from the first daily rollup, whole hours from the first hourly one, and the rest from intervals.
 
     Where intervals have been thinned, a part of a rollup's hour or day is taken as its share of the whole.
@@ -54,14 +54,14 @@ def plan(topic: str, pasts: Iterable[SourcePast], buckets: list[Span], rollups: 
     hourly = next((rollup for rollup in rollups if rollup.hourly), None)
     finest = hourly or daily
     result = Plan()
-    for past in pasts:
+    for past in histories:
         starts, ends = [day.start for day in past.days], [day.end for day in past.days]
         rolled = joined(zip(starts, ends, strict=True))
         thinned = past.thinned() if topic != "finding" else []
         windows = [
             window
             for window in past.windows(buckets[0][0], buckets[-1][1], now)
-            if not window.blind or topic in ("state", "finding")
+            if not window.unrecorded or topic in ("state", "finding")
         ]
         window_ends = [window.end for window in windows]
         for bucket in buckets:
@@ -84,7 +84,9 @@ def plan(topic: str, pasts: Iterable[SourcePast], buckets: list[Span], rollups: 
                     w = windows[position]
                     if w.start >= end:
                         break
-                    raw.append(Segment(past.name, max(start, w.start), min(end, w.end), *bucket, w.imported, w.blind))
+                    raw.append(
+                        Segment(past.name, max(start, w.start), min(end, w.end), *bucket, w.imported, w.unrecorded)
+                    )
     return result
 
 

@@ -11,7 +11,7 @@ class Window(NamedTuple):
     start: int
     end: int
     imported: bool = False
-    blind: bool = False
+    unrecorded: bool = False
     """No heartbeat vouches for it, so the units are known to exist and nothing more."""
     demand_known: bool = False
 
@@ -23,7 +23,7 @@ class Day(NamedTuple):
 
 
 @dataclass
-class SourcePast:
+class SourceHistory:
     name: str
     live: list[Window] = field(default_factory=list)
     heartbeat: int | None = None
@@ -34,13 +34,13 @@ class SourcePast:
     """Those that are rolled up, in order."""
 
     def windows(self, start: int, end: int, now: int) -> list[Window]:
-        """Live observations outrank an import, which outranks a blind spell. Nothing live lies in the future."""
+        """Live observations outrank an import, which outranks a gap. Nothing live lies in the future."""
         live = [w._replace(start=max(w.start, start), end=min(w.end, end, now)) for w in self.live]
         found = [window for window in live if window.start < window.end]
         for first, last in without([(start, end)], [window[:2] for window in found]):
             imported = list(overlap([(first, last)], [self.imported] if self.imported else []))
             found += [Window(*span, imported=True) for span in imported]
-            found += [Window(*span, blind=True) for span in without([(first, min(last, now))], imported)]
+            found += [Window(*span, unrecorded=True) for span in without([(first, min(last, now))], imported)]
         return sorted(found)
 
     def extent(self, now: int) -> Span:
@@ -52,8 +52,8 @@ class SourcePast:
         return joined((day.start, day.end) for day in self.days if day.thinned)
 
 
-def read_pasts(cursor: Cursor) -> dict[str, SourcePast]:
-    pasts: dict[str, SourcePast] = {}
+def read_histories(cursor: Cursor) -> dict[str, SourceHistory]:
+    histories: dict[str, SourceHistory] = {}
     # One statement, since each costs more than the rows that it reads.
     cursor.execute(
         """SELECT source, started, ended, if(imported, 'polled', 'live'), demand_known, heartbeat FROM coverage
@@ -61,7 +61,7 @@ def read_pasts(cursor: Cursor) -> dict[str, SourcePast]:
         UNION ALL SELECT source, started, ended, 'day', thinned, 0 FROM rolled_days"""
     )
     for name, start, end, sort, flag, heartbeat in sorted(cursor.fetchall()):
-        past = pasts.get(name) or pasts.setdefault(name, SourcePast(name))
+        past = histories.get(name) or histories.setdefault(name, SourceHistory(name))
         if sort == "day":
             past.days.append(Day(start, end, flag))
         elif sort == "live":
@@ -71,4 +71,4 @@ def read_pasts(cursor: Cursor) -> dict[str, SourcePast]:
             past.polled.append((start, end))
         else:
             past.imported = start, end
-    return pasts
+    return histories

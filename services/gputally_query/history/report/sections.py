@@ -3,30 +3,25 @@
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from gputally.base import KINDS, Kind
 from gputally.findings import SEVERITIES
-from gputally.history import IDLE_BELOW, Totals
+from gputally.history import Totals
 from gputally.periods import DAY, HOUR, moment_of, period_before
 from gputally.report import (
     COMPARABLE_PERCENT,
-    Entry,
-    Evictions,
     FindingSummary,
-    Ranking,
     Report,
     Sections,
     Use,
-    Utilisation,
     Waiting,
 )
 from gputally_core.spans import Span
-from gputally_core.wording import listed
 from gputally_query.history.cost.breakdown import cost_questions, costs_of
 from gputally_query.history.cost.prices import PriceList
 from gputally_query.history.recording import Recording, time_in
+from gputally_query.history.report.rankings import Held, holder_rankings, node_rankings
 from gputally_query.history.scope import HistoryQuery, unit_label
 from gputally_query.history.series import Axis, history_of, history_questions
 from gputally_query.history.usage import totals_of
@@ -57,31 +52,6 @@ class _State(NamedTuple):
         return unit_label(self.model, self.memory_gb, self.profile)
 
 
-class _Held(NamedTuple):
-    bucket: int
-    kind: Kind
-    state: str
-    user: str | None
-    project: str | None
-    unit_us: float
-    measured_us: float
-    busy_us: float
-    idle_us: float
-    events: float
-
-
-@dataclass
-class _Item:
-    amount: float = 0
-    whole: float = 0
-    before: float | None = None
-    details: set[str] = field(default_factory=set)
-
-
-_Items = defaultdict[tuple[Kind, str | None, str | None], _Item]
-"""By kind, source and name."""
-
-
 async def report_of(query: HistoryQuery, prices: PriceList, top: int) -> Report:
     start, end, filters = query.start, query.end, query.scope.unit_filters
     before, now = (period_before(start, end, query.scope.zone), start), (start, end)
@@ -94,7 +64,7 @@ async def report_of(query: HistoryQuery, prices: PriceList, top: int) -> Report:
     of_cost = cost_questions(query, prices) if prices.currency or not of_site else []
     state_sums, held_sums, devices, troubles, wanted, waits, findings, observed, *rest = await query.ask(
         Sums("state", both, [*_State._fields[1:-2]], [*_State._fields[-2:]], filters),
-        Sums("holder", both, [*_Held._fields[1:5]], [*_Held._fields[5:]], query.scope.filters),
+        Sums("holder", both, [*Held._fields[1:5]], [*Held._fields[5:]], query.scope.filters),
         Sums("state", this, ["kind", "source", "node", "device", "model"], ["held_us", "known_us"], filters),
         Sums("state", this, ["kind", "source", "node", "state", "reason"], ["unit_us"], troubled),
         Sums("waiting", both, ["kind", "source"], ["unit_us"], queued),
@@ -123,8 +93,8 @@ async def report_of(query: HistoryQuery, prices: PriceList, top: int) -> Report:
             before_recorded=recording.share(before),
             compared=compared,
             **_uses([row for row in states if row.bucket >= first and of_site], start),
-            **_holders([_Held(*row) for row in held_sums.rows if row[0] >= first], start, compared, top),
-            **_nodes(devices.rows, troubles.rows, top, briefly),
+            **holder_rankings([Held(*row) for row in held_sums.rows if row[0] >= first], start, compared, top),
+            **node_rankings(devices.rows, troubles.rows, top, briefly),
             queue_known=queue_known,
             waiting=list(waiting) if queue_known else [],
             findings=_findings(findings.rows),
@@ -181,106 +151,6 @@ def _uses(states: list[_State], start: int) -> dict[str, Any]:
         "by_memory_band": grouped(lambda row: f"{row.memory_band} GB" if row.memory_band else "unknown", by_name=True),
         "by_owner_class": grouped(lambda row: row.owner_class or "none") if any(r.owner_class for r in states) else [],
     }
-
-
-def _holders(held: list[_Held], start: int, had_before: bool, top: int) -> dict[str, Any]:
-    now = [row for row in held if row.bucket == start]
-
-    def ranked(state: str, column: str) -> Ranking:
-        items: _Items = defaultdict(lambda: _Item(before=0 if had_before else None))
-        wholes: dict[Kind, float] = defaultdict(float)
-        for row in (row for row in held if row.state == state):
-            item = items[row.kind, None, getattr(row, column)]
-            if row.bucket == start:
-                item.amount += row.unit_us
-                wholes[row.kind] += row.unit_us
-            else:
-                item.before = (item.before or 0) + row.unit_us
-        for (kind, _, _), item in items.items():
-            item.whole = wholes[kind]
-        return _ranking(items, top, f"{state} hours")
-
-    idle: _Items = defaultdict(_Item)
-    evicted = Counter[str]()
-    for row in now:
-        idle[row.kind, None, row.user].amount += row.idle_us
-        idle[row.kind, None, row.user].whole += row.measured_us
-        evicted[row.user or ""] += round(row.events)
-    utilisation = [
-        Utilisation(
-            kind=kind,
-            held_hours=sum(row.unit_us for row in rows) / HOUR,
-            measured_hours=measured / HOUR,
-            mean_percent=100 * sum(row.busy_us for row in rows) / measured,
-            idle_hours=sum(row.idle_us for row in rows) / HOUR,
-            idle_below_percent=100 * IDLE_BELOW,
-        )
-        for kind in KINDS
-        for rows in [[row for row in now if row.kind == kind]]
-        if (measured := sum(row.measured_us for row in rows))
-    ]
-    before = round(sum(row.events for row in held if row.bucket < start)) if had_before else None
-    return {
-        "users": ranked("allocated", "user"),
-        "projects": ranked("allocated", "project"),
-        "backfill_users": ranked("backfill", "user"),
-        "backfill_projects": ranked("backfill", "project"),
-        "utilisation": utilisation,
-        "held_but_idle": _ranking(idle, top, "their measured hours"),
-        "evictions": Evictions(count=evicted.total(), before=before, by_user=dict((+evicted).most_common(top))),
-    }
-
-
-def _nodes(devices: list[Row], troubles: list[Row], top: int, too_short: list[str]) -> dict[str, Any]:
-    active = {(source, node) for _, _, source, node, _, _, held, _ in devices if held}
-    used = {(source, node, device) for _, _, source, node, device, _, held, _ in devices if held}
-    known_of: dict[tuple[Any, ...], float] = defaultdict(float)
-    nodes: _Items = defaultdict(_Item)
-    gpus: _Items = defaultdict(_Item)
-    for _, kind, source, node, device, model, _, known in devices:
-        known_of[kind, source, node] += known
-        known_of[kind,] += known
-        if known and source not in too_short and (source, node, device) not in used:
-            item = (gpus if (source, node) in active else nodes)[kind, source, node]
-            item.amount += known
-            item.details.add(device if (source, node) in active else model)
-    reasons: _Items = defaultdict(_Item)
-    by_state: dict[str, _Items] = {"unavailable": defaultdict(_Item), "stranded": defaultdict(_Item)}
-    for _, kind, source, node, state, reason, amount in troubles:
-        item = by_state[state][kind, source, node]
-        item.amount, item.whole = item.amount + amount, known_of[kind, source, node]
-        item.details.add(reason or "")
-        if state == "unavailable":
-            item = reasons[kind, None, reason]
-            item.amount, item.whole = item.amount + amount, known_of[kind,]
-            item.details.add(node)
-    return {
-        "too_short_for_inactivity": too_short,
-        "inactive_nodes": _ranking(nodes, top),
-        "inactive_gpus": _ranking(gpus, top),
-        "unavailable_by_reason": _ranking(reasons, top, "known hours"),
-        "unavailable_by_node": _ranking(by_state["unavailable"], top, "the node's known hours"),
-        "stranded_by_node": _ranking(by_state["stranded"], top, "the node's known hours"),
-    }
-
-
-def _ranking(items: _Items, top: int, percent_of: str | None = None) -> Ranking:
-    """Kinds are never compared, so each has its own list: `top` long for the first, and shorter for the rest."""
-    counted = sorted((pair for pair in items.items() if pair[1].amount), key=lambda p: (-p[1].amount, p[0][2] or ""))
-    entries = [
-        Entry(
-            name=name,
-            kind=kind,
-            source=source,
-            gpu_hours=item.amount / HOUR,
-            detail=listed(sorted(item.details), 3),
-            percent=100 * item.amount / item.whole if item.whole else None,
-            before_hours=None if item.before is None else item.before / HOUR,
-        )
-        for position, each in enumerate(sorted({pair[0][0] for pair in counted}, key=KINDS.index))
-        for (kind, source, name), item in [p for p in counted if p[0][0] == each][: -(-top // 4) if position else top]
-    ]
-    return Ranking(entries=entries, total=len(counted), percent_of=percent_of)
 
 
 def _waiting(wanted: list[Row], waits: list[Row], period: Span, recording: Recording) -> Iterator[Waiting]:
