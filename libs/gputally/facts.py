@@ -73,6 +73,7 @@ class Holder(Resources):
     evicting: bool = Field(False, description="It is being preempted")
     since: Time | None = None
     utilisation: float | None = Field(None, description="Measured mean use of each of its GPUs, 0 to 1")
+    idle_since: Time | None = Field(None, description="Set while it holds its GPUs and does not use them")
 
 
 class OtherJob(Resources):

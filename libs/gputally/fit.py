@@ -8,6 +8,9 @@ from gputally import quantities
 from gputally.base import Kind, MayGrow, Message, Time
 from gputally.errors import InputError
 
+MOST_COPIES = 10_000
+"""The most pods, processes or nodes in one job that is judged."""
+
 
 def _checked(quantity: str) -> str:
     quantities.whole(quantity)
@@ -76,6 +79,15 @@ class WhyNot(Message):
     examples: list[str] = Field(default_factory=list, description="A few of those nodes")
 
 
+class Suggestion(Message):
+    """A job near to the one that was asked about, which would start now."""
+
+    message: str
+    source: str
+    shape: JobShape | None = Field(None, description="That job as flags, where flags can say it")
+    copies: int = 1
+
+
 class FitAnswer(Message):
     placements: int = Field(description="Copies that could start at once without evicting anything")
     placements_by_eviction: int = Field(description="Copies that could start if backfill work made way")
@@ -89,3 +101,5 @@ class FitAnswer(Message):
     valid_until: Time | None = Field(None, description="When the first of the sources behind the answer expires")
     simulated: bool = False
     job: str = Field("", description="The job that this answer is about, in words")
+    suggestions: list[Suggestion] = Field(default_factory=list, description="After a no: what would start now")
+    ahead: int | None = Field(None, description="Other jobs that wait for the same GPUs; null if that is not known")

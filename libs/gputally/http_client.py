@@ -6,7 +6,7 @@ It uses the standard library, because importing an HTTP stack would double the t
 import json
 from collections.abc import Mapping
 from http.client import HTTPException
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 from urllib.error import HTTPError, URLError
 from urllib.parse import quote, unquote, urlencode, urlsplit
 from urllib.request import ProxyHandler, Request, build_opener
@@ -21,6 +21,11 @@ from gputally.errors import GputallyError, InputError, NotFoundError, Unreachabl
 from gputally.findings import FindingPage, Severity
 from gputally.fit import FitAnswer, JobShape
 from gputally.hosts import is_loopback, shown_url
+from gputally.jobs import ANY_SOURCE, JobPage, JobState
+
+if TYPE_CHECKING:
+    from gputally.history import Usage
+    from gputally.scheduling import Placement, PlacementRequest
 
 Answer = TypeVar("Answer", bound=BaseModel)
 
@@ -86,12 +91,70 @@ class HttpClient:
     def demand(self, *, source: str | None = None) -> Demand:
         return self.read(Demand, "/v1/demand", {"source": source})
 
-    def fit(self, shape: JobShape, *, source: str | None = None, limit: int = 100) -> FitAnswer:
-        wanted = shape.model_dump(exclude_defaults=True)
-        return self.read(FitAnswer, "/v1/fit", {**wanted, "source": source, "limit": limit})
+    def fit(
+        self,
+        shape: JobShape,
+        *,
+        source: str | None = None,
+        limit: int = 100,
+        copies: int = 1,
+        namespace: str | None = None,
+    ) -> FitAnswer:
+        wanted = {**shape.model_dump(exclude_defaults=True), "copies": copies if copies != 1 else None}
+        return self.read(FitAnswer, "/v1/fit", {**wanted, "namespace": namespace, "source": source, "limit": limit})
+
+    def fit_file(
+        self,
+        text: str,
+        *,
+        namespace: str | None = None,
+        user: str | None = None,
+        source: str | None = None,
+        limit: int = 100,
+    ) -> FitAnswer:
+        body = {"text": text, "namespace": namespace, "user": user, "source": source, "limit": limit}
+        return self.post(FitAnswer, "/v1/fit", body)
+
+    def why(self, job: str, *, source: str | None = None, limit: int = 100) -> FitAnswer:
+        path = f"/v1/jobs/{path_segment(source or ANY_SOURCE)}/{path_segment(job)}"
+        return self.read(FitAnswer, path, {"limit": limit})
+
+    def jobs(
+        self,
+        *,
+        source: str | None = None,
+        state: JobState | None = None,
+        user: str | None = None,
+        project: str | None = None,
+        model: str | None = None,
+        search: str | None = None,
+        limit: int = 100,
+        after: str | None = None,
+    ) -> JobPage:
+        filters = {"source": source, "state": state, "user": user, "project": project, "model": model}
+        return self.read(JobPage, "/v1/jobs", {**filters, "search": search, "limit": limit, "after": after})
+
+    def usage(self, **question: object) -> "Usage":
+        """GPU-hours. The arguments are the parameters of `/v1/usage`, as in `usage(start="7d", by=["project"])`."""
+        from gputally.history import Usage
+
+        return self.read(Usage, "/v1/usage", question)
+
+    def place(self, request: "PlacementRequest") -> "Placement":
+        """A job description that will schedule."""
+        from gputally.scheduling import Placement
+
+        body = request.model_dump(mode="json", exclude_unset=True)
+        return self.post(Placement, "/v1/placement", body)
 
     def read(self, answer: type[Answer], path: str, params: Mapping[str, object] | None = None) -> Answer:
-        body = self.get(path, params)
+        return self._parsed(answer, path, self.get(path, params))
+
+    def post(self, answer: type[Answer], path: str, body: Mapping[str, object]) -> Answer:
+        request = Request(f"{self.url}{path}", json.dumps(body).encode(), {"Content-Type": "application/json"})
+        return self._parsed(answer, path, self._send(request))
+
+    def _parsed(self, answer: type[Answer], path: str, body: bytes) -> Answer:
         try:
             return answer.model_validate_json(body)
         except ValidationError:

@@ -8,6 +8,7 @@ from gputally.base import Kind, State, Tier
 from gputally.demand import Demand
 from gputally.findings import FindingPage, Severity
 from gputally.fit import FitAnswer, JobShape
+from gputally.jobs import JobPage, JobState
 
 LARGEST_PAGE = 1000
 
@@ -47,7 +48,43 @@ class Reader(Protocol):
 
     def demand(self, *, source: str | None = None) -> Demand: ...
 
-    def fit(self, shape: JobShape, *, source: str | None = None, limit: int = 100) -> FitAnswer: ...
+    def fit(
+        self,
+        shape: JobShape,
+        *,
+        source: str | None = None,
+        limit: int = 100,
+        copies: int = 1,
+        namespace: str | None = None,
+    ) -> FitAnswer:
+        """With `copies`, `yes` means that all of them start at once. With `namespace`, its quota is checked too."""
+
+    def fit_file(
+        self,
+        text: str,
+        *,
+        namespace: str | None = None,
+        user: str | None = None,
+        source: str | None = None,
+        limit: int = 100,
+    ) -> FitAnswer:
+        """Judges a manifest, submit file or batch script as it is written."""
+
+    def why(self, job: str, *, source: str | None = None, limit: int = 100) -> FitAnswer:
+        """Why a waiting job waits."""
+
+    def jobs(
+        self,
+        *,
+        source: str | None = None,
+        state: JobState | None = None,
+        user: str | None = None,
+        project: str | None = None,
+        model: str | None = None,
+        search: str | None = None,
+        limit: int = 100,
+        after: str | None = None,
+    ) -> JobPage: ...
 
 
 def all_nodes(reader: Reader, source: str | None = None) -> Iterator[NodeSnapshot]:

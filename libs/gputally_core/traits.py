@@ -22,3 +22,5 @@ class Traits:
     unknown_model_remedy: str = ""
     """`{node}` and `{label}` stand for the node's name and its vendor's product label."""
     fragmentation_remedy: str = ""
+    namespaces: bool = False
+    """A job goes to a namespace, which may have a quota."""

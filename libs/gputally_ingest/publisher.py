@@ -14,12 +14,14 @@ from gputally.digests import DigestSet, digest_of
 from gputally.facts import NodeFacts
 from gputally.hosts import without_credentials
 from gputally.inventory import LONGEST_LIMIT_SECONDS, ResendRequested, SourceReport
+from gputally_core.views.jobs import name_of
 from gputally_core.views.privacy import hidden_id, hide_in_facts, hide_in_job, hide_in_report
 from gputally_ingest.outbox import Outbox
 from gputally_runtime.logs import log
 from gputally_runtime.messaging.sizes import MOST_FACTS_BYTES, cut_facts, cut_job, cut_report
 from gputally_runtime.metrics import ERRORS
 from gputally_runtime.settings import Settings
+from gputally_schedulers.judging import Judge
 
 _REPEAT_FAILURE_SECONDS = 30
 
@@ -46,6 +48,11 @@ class Publisher:
     def __init__(self, source: str, source_type: SourceType, settings: Settings) -> None:
         self.source = source
         self.outbox = Outbox(source)
+        self.judge: Judge | None = None
+        """The follower sets it, once it has read the source."""
+        self.waiting: dict[str, WaitingJob] = {}
+        self.hidden_names: dict[str, str] = {}
+        """With `hide_names`, each waiting job's real name, by the id that outsiders see."""
         self._settings = settings
         self._envelope = f'{{"source":{json.dumps(source)},"source_type":"{source_type}"'
         self._subject = subjects.inventory(source, "")
@@ -58,6 +65,11 @@ class Publisher:
         self._beat: _Beat | None = None
         self._failure: str | None = None
         self._beat_at = self._failed_at = 0.0
+
+    @property
+    def in_touch(self) -> bool:
+        """Whether its last heartbeat still holds."""
+        return self._beat is not None and time.monotonic() - self._beat_at <= self._beat.limit_seconds
 
     def replace(self, nodes: Iterable[NodeFacts], waiting: Iterable[WaitingJob] = ()) -> None:
         """The whole source. Only what has changed is sent, removals first: a node never overlaps its successor."""
@@ -113,7 +125,7 @@ class Publisher:
     def resend(self, request: ResendRequested) -> None:
         """Lists everything again. The heartbeat keeps its own time, so that this vouches for nothing new."""
         if self._epoch < request.min_epoch:
-            if self._failure or not self._beat or time.monotonic() - self._beat_at > self._beat.limit_seconds:
+            if self._failure or not self.in_touch:
                 return  # Only an ingest that is in touch may take the source over.
             self._begin_epoch(request.min_epoch)
         elif len(self.outbox) > len(self._nodes) + len(self._jobs) + 2:
@@ -141,14 +153,18 @@ class Publisher:
             self._change("node_observed", fields)
 
     def _put_job(self, job: WaitingJob) -> str:
+        if self._settings.hide_names:
+            self.hidden_names[hidden_id(job.id)] = name_of(job)
         job = cut_job(hide_in_job(job) if self._settings.hide_names else job)
         if fields := self._changed(job_key(job.id), b"job", _json(job)):
-            self._jobs[job.id] = fields
+            self._jobs[job.id], self.waiting[job.id] = fields, job
             self._change("waiting_observed", fields)
         return job.id
 
     def _remove_job(self, job_id: str) -> None:
         if self._jobs.pop(job_id, None):
+            del self.waiting[job_id]
+            self.hidden_names.pop(job_id, None)
             self._digests.discard(job_key(job_id))
             self._change("waiting_ended", f'"id":{json.dumps(job_id)}'.encode())
 

@@ -14,6 +14,7 @@ from gputally.base import SourceType
 from gputally.errors import GputallyError
 from gputally.inventory import ResendRequested
 from gputally_ingest.publisher import Publisher
+from gputally_ingest.questions import Responder
 from gputally_runtime import service
 from gputally_runtime.backoff import Backoff
 from gputally_runtime.health import Readiness
@@ -58,6 +59,7 @@ async def ingest(
         for publisher in publishers:
             await nats.subscribe(subjects.resend(publisher.source), cb=partial(_resend, publisher))
             tasks.append(start_task(publisher.outbox.deliver(nats)))
+            tasks.append(start_task(Responder(publisher, settings).run(nats)))
         log.info("started", sources=len(publishers))
         await asyncio.Event().wait()
     finally:

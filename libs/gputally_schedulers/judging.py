@@ -7,11 +7,10 @@ from typing import NamedTuple, Protocol
 from pydantic import Field
 
 from gputally.base import Message
-from gputally.fit import FitAnswer, JobShape
+from gputally.fit import MOST_COPIES, FitAnswer, JobShape
 from gputally.inventory import Observation
+from gputally.jobs import Job, JobFilter
 
-MOST_COPIES = 10_000
-"""The most pods, processes or nodes in one job that is judged."""
 _SLICE_SECONDS = 0.001
 
 
@@ -19,8 +18,8 @@ class JobQuestion(Message):
     """It has one of `text`, `shape` and `waiting`."""
 
     text: str | None = Field(None, repr=False, description="A job file. It may hold secrets: never log or store it")
-    shape: JobShape | None = Field(None, description="A job that flags describe")
-    waiting: str | None = Field(None, description="A job that the scheduler has already, by its name or hidden id")
+    shape: JobShape | None = Field(None, description="A job that flags describe. Only its admission is judged")
+    waiting: str | None = Field(None, description="A job that the scheduler has already, by the name that `why` takes")
     copies: int = Field(1, ge=1, le=MOST_COPIES, description="With `shape`: this many must start at once")
     namespace: str | None = None
     user: str | None = None
@@ -28,7 +27,11 @@ class JobQuestion(Message):
 
 
 class Judgement(Message):
-    """One source's answer. `answer.placements` counts whole jobs for a file, and copies for a shape."""
+    """One source's answer.
+
+    For a file, `answer.placements` counts whole jobs. For a shape, it counts the copies that admission and the queue
+    would let in, and `shape` has the defaults that admission adds; the core then tries that shape on the nodes.
+    """
 
     answer: FitAnswer
     shape: JobShape | None = Field(None, description="Its largest part as flags: to find like jobs and other sources")
@@ -60,3 +63,19 @@ class Pace:
         if time.monotonic() > self._due:
             await asyncio.sleep(0)
             self._due = time.monotonic() + _SLICE_SECONDS
+
+
+class WaitingList(Message):
+    """A page of one source's waiting jobs."""
+
+    jobs: dict[str, Job] = Field(description="By a key that gives their order")
+    total: int
+
+
+class Ingests(Protocol):
+    """Puts questions to each source's ingest. One that does not answer raises `UnreachableError`."""
+
+    async def judge(self, source: str, question: JobQuestion) -> Judgement: ...
+
+    async def waiting(self, source: str, wanted: JobFilter) -> WaitingList:
+        """Here `wanted.after` is a key of an earlier list."""

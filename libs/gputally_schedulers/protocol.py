@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from gputally_ingest.service import Follower
     from gputally_runtime.checks import Check
     from gputally_runtime.settings import Settings, SourceSpec
+    from gputally_schedulers.judging import OpenSource
 
 
 class SourceFlag(NamedTuple):
@@ -44,6 +45,10 @@ class Scheduler(Protocol):
     @property
     def flags(self) -> tuple[SourceFlag, ...]: ...
 
+    @property
+    def job_file(self) -> str:
+        """A pattern for a line that shows a job file to be this scheduler's."""
+
     def default_source(self) -> SourceSpec | None:
         """The source that the scheduler's own commands would use on this machine."""
 
@@ -56,8 +61,14 @@ class Scheduler(Protocol):
     def read_objects(self, name: str, objects: Iterable[dict[str, Any]], settings: Settings) -> Observation:
         """Reads objects in the form that a dump has them. The simulated site uses this."""
 
+    def open_source(self, spec: SourceSpec, settings: Settings) -> OpenSource:
+        """As `observe`, and also reads what judging a job needs."""
+
+    def open_objects(self, name: str, objects: Iterable[dict[str, Any]], settings: Settings) -> OpenSource:
+        """As `read_objects`, with a judge."""
+
     def follower(self, spec: SourceSpec, settings: Settings) -> Follower:
-        """Follows a source for ever."""
+        """Follows a source for ever, and gives the publisher its judge."""
 
     def diagnose(self, spec: SourceSpec, settings: Settings) -> list[Check]:
         """Its part of `gputally doctor`."""

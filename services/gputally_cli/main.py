@@ -12,6 +12,8 @@ from gputally.errors import GputallyError
 COMMANDS = {
     "status": ("status", "Show which GPUs can be had now."),
     "fit": ("fit", "Say whether and where a job can start now, or why not."),
+    "why": ("why", "Say why a waiting job waits."),
+    "jobs": ("jobs", "List who holds GPUs and who waits."),
     "explain": ("explain", "Trace each count on a node to the raw facts."),
     "place": ("place", "Write a job description that will schedule."),
     "watch": ("watch", "Print availability changes as they happen."),

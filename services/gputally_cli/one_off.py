@@ -1,9 +1,9 @@
 """Runs the services' readers and rules once, in this process, with no NATS."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from gputally.availability import Availability, NodeDetail, NodePage, stale_finding
 from gputally.base import SourceType, utc_now
@@ -12,6 +12,7 @@ from gputally.errors import GputallyError, InputError, NotFoundError
 from gputally.findings import Finding, FindingPage
 from gputally.fit import FitAnswer, JobShape
 from gputally.inventory import Observation, SourceReport
+from gputally.jobs import JobFile, JobFilter, JobPage
 from gputally_cli.options.sources import SOURCE_FLAGS
 from gputally_cli.output.terminal import warn
 from gputally_core.views import privacy
@@ -24,19 +25,23 @@ from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings import Settings
 from gputally_schedulers.table import SCHEDULERS, traits_of
 
+if TYPE_CHECKING:
+    from gputally_cli.local_jobs import LocalJobs
+    from gputally_schedulers.judging import OpenSource
+
 _HOLDS_FOR = timedelta(minutes=1)
 
 
 class OneOffReading:
     """A `gputally.reader.Reader`. Every answer is as of the moment when the reading ended."""
 
-    def __init__(self, settings: Settings, only: str | None = None) -> None:
+    def __init__(self, settings: Settings, only: str | None = None, *, judging: bool = False) -> None:
         self._settings = settings
         self._site = Site(load_catalogue(settings), traits_of)
-        observations, self.failed = _observe_all(settings, only)
+        self._read, self.failed = _read_all(_readers(settings, judging), only)
         self._now = utc_now()
-        for observation in observations:
-            self._add(observation)
+        for read in self._read.values():
+            self._add(read if isinstance(read, Observation) else read.observation)
         for spec in settings.sources:
             if error := self.failed.get(spec.name):
                 warn(f"{spec.name}: {error}")
@@ -57,8 +62,25 @@ class OneOffReading:
     def demand(self, *, source: str | None = None) -> Demand:
         return self._site.demand(self._now, source=source)
 
-    def fit(self, shape: JobShape, *, source: str | None = None, limit: int = 100) -> FitAnswer:
-        return self._site.fit(self._now, shape, source=source, limit=limit)
+    def fit(self, shape: JobShape, *, source: str | None = None, limit: int = 100, **more: Any) -> FitAnswer:
+        jobs = self._jobs()
+        return jobs.run(jobs.answers.fit(shape, source=source, limit=limit, **more))
+
+    def fit_file(self, text: str, **more: Any) -> FitAnswer:
+        jobs = self._jobs()
+        return jobs.run(jobs.answers.fit_file(JobFile(text=text, **more)))
+
+    def why(self, job: str, *, source: str | None = None, limit: int = 100) -> FitAnswer:
+        jobs = self._jobs()
+        return jobs.run(jobs.answers.why(job, source=source, limit=limit))
+
+    def jobs(self, **filters: Any) -> JobPage:
+        return self._jobs().page(JobFilter(**filters))
+
+    def _jobs(self) -> "LocalJobs":
+        from gputally_cli.local_jobs import LocalJobs
+
+        return LocalJobs(self._site, self._read, self._now, hide_names=self._settings.hide_names)
 
     def _add(self, observation: Observation) -> None:
         report, hidden = observation.report, self._settings.hide_names
@@ -96,14 +118,23 @@ class OneOffReading:
         )
 
 
-def _observe_all(settings: Settings, only: str | None) -> tuple[list[Observation], dict[str, GputallyError]]:
-    readers: dict[str, Callable[[], Observation]]
+Read = TypeVar("Read")
+
+
+def _readers(settings: Settings, judging: bool) -> Mapping[str, Callable[[], "Observation | OpenSource"]]:
     if settings.demo:
         import gputally_demo
 
-        readers = gputally_demo.readers(settings)
-    else:
-        readers = {spec.name: partial(SCHEDULERS[spec.type].observe, spec, settings) for spec in settings.sources}
+        return gputally_demo.readers(settings)
+    schedulers = ((spec, SCHEDULERS[spec.type]) for spec in settings.sources)
+    return {
+        spec.name: partial(each.open_source if judging else each.observe, spec, settings) for spec, each in schedulers
+    }
+
+
+def _read_all(
+    readers: Mapping[str, Callable[[], Read]], only: str | None
+) -> tuple[dict[str, Read], dict[str, GputallyError]]:
     if not readers:
         raise InputError(
             "no source was given, and no scheduler's command is set up on this machine; "
@@ -113,10 +144,10 @@ def _observe_all(settings: Settings, only: str | None) -> tuple[list[Observation
         if only not in readers:
             raise NotFoundError(f"no source is named {only!r}; there are {listed(sorted(readers), 10)}")
         readers = {only: readers[only]}
-    observations, failed = [], {}
+    observations, failed = {}, {}
     for name, future in {name: in_background(read) for name, read in readers.items()}.items():
         try:
-            observations.append(future.result())
+            observations[name] = future.result()
         except JobFileError:
             raise
         except GputallyError as error:

@@ -5,8 +5,8 @@ from gputally_cli.options.sources import SourceFlags
 from gputally_runtime.settings import Settings
 
 
-def open_reader(sources: SourceFlags, settings: Settings | None = None) -> Reader:
-    """Pass `settings` if `sources.settings()` has been called already."""
+def open_reader(sources: SourceFlags, settings: Settings | None = None, *, judging: bool = False) -> Reader:
+    """Pass `settings` if `sources.settings()` has been called already, and `judging` to ask about a real job."""
     settings = settings or sources.settings()
     if settings.url:
         from gputally import HttpClient
@@ -14,7 +14,7 @@ def open_reader(sources: SourceFlags, settings: Settings | None = None) -> Reade
         return HttpClient(settings.url, settings.http.token_text)
     from gputally_cli.one_off import OneOffReading
 
-    return OneOffReading(settings, only=sources.source)
+    return OneOffReading(settings, only=sources.source, judging=judging)
 
 
 def exit_code(reader: Reader) -> int:

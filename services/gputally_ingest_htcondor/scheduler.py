@@ -33,6 +33,7 @@ class Htcondor:
         unknown_model_remedy="Add -properties -extra to GPU_DISCOVERY_EXTRA, so that the startd advertises DeviceName.",
         fragmentation_remedy="Drain a machine (condor_defrag), or have the negotiator fill machines depth first.",
     )
+    job_file = r"(?i)^[ \t]*(?:(?:executable|universe|request_\w+)[ \t]*=|queue\b(?![ \t]*:))"
     settings = HtcondorSettings
     address = PoolAddress
     flags = (SourceFlag("collector", "HOST[:PORT]", "A live HTCondor pool.", _host_of),)

@@ -27,11 +27,13 @@ class Kubernetes:
     traits = Traits(
         "kubernetes",
         "Kubernetes",
+        namespaces=True,
         preempts_by_priority=True,
         not_checked="quotas, queues, admission policies, affinity and volumes",
         unknown_model_remedy="Run the vendor's node labeller, or: kubectl label node {node} {label}=MODEL",
         fragmentation_remedy="Pack small jobs together: see `gputally scheduler preview`.",
     )
+    job_file = r"""^[ \t-]*(?i:apiVersion|kind)[ \t]*:|["'](?:apiVersion|kind)["'][ \t]*:|\{ *(?:apiVersion|kind):"""
     settings = KubernetesSettings
     address = ClusterAddress
     flags = (

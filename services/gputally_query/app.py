@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from fastapi import FastAPI
 
 from gputally_core.views.site import Site
-from gputally_query import dashboard, history, relay, routes
+from gputally_query import dashboard, history, jobs, relay, routes
 from gputally_query.live.events import Events
 from gputally_query.live.subscription import Subscription
 from gputally_query.metrics import SiteCollector
@@ -40,6 +40,6 @@ def build_app(settings: Settings) -> FastAPI:
     )
     app.state.subscription, app.state.events, app.state.scheduler = subscription, events, scheduler
     app.state.registry.register(SiteCollector(subscription, events))
-    for router in (routes.router, relay.router, history.router, dashboard.router):
+    for router in (routes.router, jobs.router, relay.router, history.router, dashboard.router):
         app.include_router(router)
     return app

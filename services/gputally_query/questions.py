@@ -1,17 +1,19 @@
 """The parameters of the routes for current availability."""
 
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from gputally.base import Kind, State, Tier
 from gputally.findings import Severity
-from gputally.fit import JobShape, Name
+from gputally.fit import MOST_COPIES, JobShape, Name
+from gputally.jobs import JobFile, JobFilter
 from gputally.reader import LARGEST_PAGE
 
 LARGEST_PLAIN_PAGE = 5000
 """Nodes without their facts are small enough for a large cluster to come in one page."""
 _AFTER = "The `next` of the page before"
+Wait = Annotated[float, Field(ge=0, le=300, description="Answer at the first `yes`, or after this many seconds")]
 
 
 class Question(BaseModel):
@@ -59,3 +61,14 @@ class FitQuestion(Question, JobShape):
     model_config = ConfigDict(defer_build=False)
 
     limit: int = Field(100, ge=0, le=LARGEST_PLAIN_PAGE, description="The most nodes to list; the counts cover all")
+    copies: int = Field(1, ge=1, le=MOST_COPIES, description="`yes` means that this many start at once, in one source")
+    namespace: Name | None = Field(None, description="Also checks this namespace's quota and limits")
+    wait: Wait = 0
+
+
+class JobsQuestion(Question, JobFilter):
+    model_config = ConfigDict(defer_build=False)
+
+
+class FileQuestion(JobFile):
+    model_config = ConfigDict(defer_build=False)

@@ -9,10 +9,9 @@ from gputally.availability import Availability, NodeDetail, NodePage
 from gputally.base import utc_now
 from gputally.demand import Demand
 from gputally.findings import FindingPage
-from gputally.fit import FitAnswer
 from gputally_core.views.site import Site
 from gputally_query.live.events import EventResponse
-from gputally_query.questions import FindingsQuestion, FitQuestion, GroupsQuestion, NodesQuestion, Question
+from gputally_query.questions import FindingsQuestion, GroupsQuestion, NodesQuestion, Question
 from gputally_runtime.web import json_response
 
 router = APIRouter(tags=["Availability"])
@@ -27,12 +26,6 @@ def _site(request: Request) -> Site:
 async def availability(request: Request, question: Annotated[GroupsQuestion, Query()]) -> Response:
     """The same as `gputally status --json`. The units of a source whose `valid_until` has passed are unknown."""
     return json_response(_site(request).availability(utc_now(), **dict(question)))
-
-
-@router.get("/v1/fit", response_model=FitAnswer, summary="Whether and where a job can start now, or why not")
-async def fit(request: Request, question: Annotated[FitQuestion, Query()]) -> Response:
-    """The same as `gputally fit --json`. Parameters may be spelled as its flags, as in `min-gpu-memory`."""
-    return json_response(_site(request).fit(utc_now(), question, source=question.source, limit=question.limit))
 
 
 @router.get("/v1/nodes", response_model=NodePage, summary="GPU nodes, by source and name")

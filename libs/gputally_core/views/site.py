@@ -3,7 +3,7 @@
 import json
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TypeVar
@@ -84,7 +84,7 @@ class Site:
         kind: Kind | None = None,
         tier: Tier | None = None,
     ) -> Availability:
-        answer = Availability.of(self._chosen(source), now)
+        answer = Availability.of(self.chosen(source), now)
         if not (model or kind or tier):
             return answer
         return answer.model_copy(update={"groups": list(filter(self._group_filter(model, kind, tier), answer.groups))})
@@ -104,7 +104,7 @@ class Site:
         after: str | None = None,
     ) -> NodePage:
         """Without `detail`, nodes come without `facts` and `units`."""
-        chosen = self._chosen(source)
+        chosen = self.chosen(source)
         known = {snapshot.source: self._known(snapshot, now) for snapshot in chosen}
         wanted, text = self._group_filter(model, kind, tier), (search or "").lower()
 
@@ -132,7 +132,7 @@ class Site:
         )
 
     def node(self, now: datetime, source: str, name: str) -> NodeDetail:
-        [snapshot] = self._chosen(source)
+        [snapshot] = self.chosen(source)
         if (node := self._nodes_of(source).by_name.get(name)) is None:
             raise NotFoundError(f"{source} has no GPU node named {name!r}")
         known = self._known(snapshot, now)
@@ -157,14 +157,14 @@ class Site:
         return FindingPage(as_of=now, findings=page, total=len(found), next=following)
 
     def all_findings(self, now: datetime, source: str | None = None) -> Iterator[Finding]:
-        for snapshot in self._chosen(source):
+        for snapshot in self.chosen(source):
             nodes = self._nodes_of(snapshot.source).by_name
             yield from (finding for finding in snapshot.at(now).findings if finding.node not in nodes)
             for node in nodes.values():
                 yield from node.findings
 
     def demand(self, now: datetime, *, source: str | None = None) -> Demand:
-        chosen = self._chosen(source)
+        chosen = self.chosen(source)
         current = {s.source: self.demands[s.source] for s in chosen if s.holds_at(now) and s.source in self.demands}
         return Demand(
             as_of=now,
@@ -176,7 +176,7 @@ class Site:
 
     def fit(self, now: datetime, shape: JobShape, *, source: str | None = None, limit: int = 100) -> FitAnswer:
         shape.check_units()
-        chosen = self._chosen(source)
+        chosen = self.chosen(source)
         candidates = [
             Candidates(
                 s.source,
@@ -187,13 +187,35 @@ class Site:
             )
             for s in chosen
         ]
-        return fit(Wanted.of(shape, self.catalogue), candidates, limit).model_copy(
-            update={
-                "as_of": now,
-                "valid_until": min((s.valid_until for s in chosen if s.holds_at(now)), default=None),
-                "simulated": any(snapshot.simulated for snapshot in chosen),
-            }
-        )
+        return fit(Wanted.of(shape, self.catalogue), candidates, limit).model_copy(update=self.validity(now, chosen))
+
+    def validity(self, now: datetime, sources: list[SourceSnapshot]) -> dict[str, object]:
+        """The fields that say for how long an answer from these sources holds."""
+        return {
+            "as_of": now,
+            "valid_until": min((s.valid_until for s in sources if s.holds_at(now)), default=None),
+            "simulated": any(snapshot.simulated for snapshot in sources),
+        }
+
+    def jobs_ahead(self, now: datetime, shape: JobShape, sources: list[SourceSnapshot]) -> int | None:
+        """How many jobs wait for units that this shape would take. None if a queue that matters is not known."""
+        wanted, ahead = Wanted.of(shape, self.catalogue), 0
+        for source in sources:
+            demand = self.demands.get(source.source) if source.holds_at(now) else None
+            if demand and demand.known and not demand.jobs:
+                continue
+            types = {group.type for layout in self._nodes_of(source.source).index.layouts() for group in layout.groups}
+            same = {(t.model, t.memory_gb, t.kind, t.profile) for t in types if wanted.matches(t)}
+            if same and not (demand and demand.known):
+                return None
+            for group in demand.groups if demand else ():
+                if any((t.model, t.memory_gb, t.kind, t.profile) in same for t in group.accepts or ()):
+                    ahead += group.jobs
+        return ahead
+
+    def known_nodes(self, now: datetime, source: str) -> Iterable[NodeSnapshot] | None:
+        """None while the source is stale."""
+        return self._nodes_of(source).by_name.values() if self._known(self.sources[source], now) else None
 
     def _nodes_of(self, source: str) -> _Nodes:
         return self._nodes.get(source) or self._nodes.setdefault(source, _Nodes())
@@ -201,7 +223,7 @@ class Site:
     def _known(self, snapshot: SourceSnapshot, now: datetime) -> bool:
         return snapshot.holds_at(now) and self._nodes_of(snapshot.source).trusted
 
-    def _chosen(self, source: str | None) -> list[SourceSnapshot]:
+    def chosen(self, source: str | None) -> list[SourceSnapshot]:
         if source is None:
             return [self.sources[name] for name in sorted(self.sources) if not self.sources[name].retired]
         if source not in self.sources:
@@ -225,13 +247,17 @@ def _page(
 ) -> tuple[list[Item], str | None]:
     """Pages by position rather than by offset, so that a change between pages skips and repeats nothing."""
     ordered = sorted(items, key=position)
-    start = bisect_right(ordered, _position_in(after), key=position) if after else 0
+    start = bisect_right(ordered, position_in(after), key=position) if after else 0
     page = ordered[start : start + limit]
     more = page and start + limit < len(ordered)
-    return page, urlsafe_b64encode(json.dumps(position(page[-1])).encode()).decode() if more else None
+    return page, cursor_at(position(page[-1])) if more else None
 
 
-def _position_in(cursor: str) -> Position:
+def cursor_at(position: Position) -> str:
+    return urlsafe_b64encode(json.dumps(position).encode()).decode()
+
+
+def position_in(cursor: str) -> Position:
     try:
         parts = json.loads(urlsafe_b64decode(cursor))
     except (ValueError, RecursionError):

@@ -10,6 +10,7 @@ CLAIMS_STREAM = "GPUTALLY_CLAIMS"
 CLAIMS = f"{subjects.PREFIX}.claim"
 CLAIMANTS = f"{subjects.PREFIX}.claimant"
 """Where a running accounting service answers for each of its sources."""
+ALL_JOB_QUESTIONS = f"{subjects.PREFIX}.jobs.>"
 
 SUBSCRIBER = "subscriber"
 
@@ -47,7 +48,11 @@ OWN_STREAMS = (subjects.INVENTORY_STREAM, _LAST, CLAIMS_STREAM)
 
 
 def _ingest(name: str) -> Permissions:
-    return Permissions(publish=(subjects.ALL_INVENTORY,), subscribe=(subjects.ALL_RESENDS, f"_INBOX_{name}.>"))
+    return Permissions(
+        publish=(subjects.ALL_INVENTORY,),
+        subscribe=(subjects.ALL_RESENDS, ALL_JOB_QUESTIONS, f"_INBOX_{name}.>"),
+        replies=True,
+    )
 
 
 SERVICES: dict[str, Permissions] = {
@@ -72,7 +77,9 @@ SERVICES: dict[str, Permissions] = {
         subscribe=(subjects.ALL_INVENTORY, subjects.ALL_HISTORY, f"{CLAIMANTS}.*", "_INBOX_accounting.>"),
         replies=True,
     ),
-    "query": Permissions(publish=(subjects.ALL_HISTORY, *_READ_LAST_VALUES), subscribe=(*_PUBLIC, "_INBOX_query.>")),
+    "query": Permissions(
+        publish=(subjects.ALL_HISTORY, ALL_JOB_QUESTIONS, *_READ_LAST_VALUES), subscribe=(*_PUBLIC, "_INBOX_query.>")
+    ),
 }
 USERS: dict[str, Permissions] = {
     **SERVICES,
