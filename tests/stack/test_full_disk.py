@@ -3,25 +3,21 @@
 import json
 import os
 import shutil
-import subprocess
 from contextlib import suppress
 from itertools import count
 
 import pytest
 
 from tests.harness import Stack, gputally, node, tool
+from tests.harness.disks import small_disk
 
 pytestmark = pytest.mark.real
 
 
 @pytest.fixture
-def small_disk(tmp_path):
-    (folder := tmp_path / "disk").mkdir()
-    done = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=60m", "tmpfs", folder], capture_output=True, text=True)
-    if done.returncode:
-        pytest.skip(f"a tmpfs cannot be mounted: {done.stderr.strip()}")
-    yield folder
-    subprocess.run(["umount", "--lazy", folder], check=True)
+def disk(tmp_path):
+    with small_disk(tmp_path / "disk", "size=60m") as folder:
+        yield folder
 
 
 def fill(file):
@@ -36,7 +32,7 @@ def failures(*arguments):
 
 
 @pytest.mark.parametrize("suite", ["bookworm", "sid"])
-def test_it_says_that_the_disk_is_full_and_heals_once_there_is_room(small_disk, tmp_path, suite):
+def test_it_says_that_the_disk_is_full_and_heals_once_there_is_room(disk, tmp_path, suite):
     dump, sizes = tmp_path / "cluster.json", count(1)
 
     def change():
@@ -46,11 +42,11 @@ def test_it_says_that_the_disk_is_full_and_heals_once_there_is_room(small_disk, 
         shutil.move(tmp_path / "draft", dump)
         return 10 * gpus
 
-    free, data = change(), small_disk / "data"
+    free, data = change(), disk / "data"
     path = f"{os.path.dirname(tool('nats-server', suite))}:{os.environ['PATH']}"
     with Stack("--from", dump, data_dir=data, env={"PATH": path}) as stack:
         stack.wait_for_counts(free=free)
-        fill(small_disk / "filler")
+        fill(disk / "filler")
         free = change()
         stack.wait_until(lambda: "holding events until NATS stores them" in stack.output, "ingest to complain")
         if suite == "bookworm":
@@ -61,7 +57,7 @@ def test_it_says_that_the_disk_is_full_and_heals_once_there_is_room(small_disk, 
         assert any(f"the disk of {data} is full" in failure for failure in found)
         assert "it is killed" not in stack.output
 
-        (small_disk / "filler").unlink()
+        (disk / "filler").unlink()
         stack.wait_for_counts(free=free)
         stack.wait_until(lambda: stack.http.get("/readyz").is_success and stack.get("/v1/usage")["rows"], "history")
         assert "nats-server hangs, so it is killed" in stack.output

@@ -12,6 +12,7 @@ from nats.js.errors import APIError
 from gputally import jetstream, subjects
 from gputally.errors import UnreachableError
 from gputally_accounting.history.questions.responder import Responder
+from gputally_accounting.messaging.streams import empty_damaged
 from gputally_query.history.databases import DatabaseFinder
 from gputally_query.live.last_values import last_values
 from gputally_runtime.messaging.history_requests import Hello
@@ -127,6 +128,11 @@ async def test_subscribers_get_only_so_many_consumers_and_the_services_work_on(b
     assert [value async for value in last_values(await bus.connect("query"))] == [(SOURCE, b"last")]
     made = await jetstream.create_consumer(accounting, INVENTORY, "a", {"durable_name": "a", "filter_subject": EVENT})
     assert made["num_pending"] == 1
+
+
+async def test_accounting_may_empty_a_damaged_stream(bus):
+    await empty_damaged(bus.clients[0], INVENTORY)
+    assert [messages for _, messages, _ in await bus.streams()] == [1, 0]
 
 
 async def test_history_requests_that_overlap_are_all_answered(bus):

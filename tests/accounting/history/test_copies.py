@@ -24,6 +24,7 @@ from tests.accounting.history.asking import FAR_AHEAD, hours
 from tests.accounting.history.sampled_files import Machine, poll_of, write
 from tests.accounting.history.sites import at
 from tests.harness import GPUTALLY, ROOT, Process, environment, wait_until
+from tests.harness.disks import small_disk
 
 EVERYTHING = Selection(0, micros(FAR_AHEAD))
 PROD = {"prod": 1440}
@@ -67,12 +68,8 @@ def hours_in(backup, *by, **filters):
 @pytest.fixture
 def disk(tmp_path):
     """A file system of 16 MB."""
-    (folder := tmp_path / "disk").mkdir()
-    done = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m,nr_inodes=64", "tmpfs", folder], capture_output=True)
-    if done.returncode:
-        pytest.skip(f"mounting a small disk needs root: {done.stderr.decode().strip()}")
-    yield folder
-    subprocess.run(["umount", "--lazy", folder], check=True)
+    with small_disk(tmp_path / "disk", "size=16m,nr_inodes=64") as folder:
+        yield folder
 
 
 def fill(disk):

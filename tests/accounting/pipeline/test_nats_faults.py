@@ -1,6 +1,7 @@
 """A NATS that is damaged, has tight limits, or refuses a user."""
 
 import asyncio
+import resource
 import signal
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from gputally import jetstream, subjects
 from gputally.inventory import SourceReport
 from gputally_cli.doctor.broker import check_nats
+from gputally_runtime.messaging.acknowledgements import NOT_STORING
 from gputally_runtime.messaging.permissions import OWN_STREAMS
 from gputally_runtime.tasks import stop
 from tests.accounting.pipeline.books import node
@@ -92,3 +94,24 @@ async def test_an_ingest_that_nats_refuses_is_not_ready_and_doctor_says_why(tmp_
             await eventually(lambda: ingest.obstacle() is None)
             assert (await doctor(pipeline.settings(nats=user)))["JetStream"].ok
             assert not await jetstream.subjects_in(pipeline.client, subjects.INVENTORY_STREAM, "*.*.*.doctor.*")
+
+
+@pytest.mark.real
+async def test_no_service_is_ready_while_jetstream_answers_but_stores_nothing(tmp_path):
+    """As NATS 2.15 does after one failed write."""
+    with NatsServer(tmp_path, suite="sid") as server:
+        async with Pipeline(server, tmp_path) as pipeline, running_query(server.url) as query:
+            await pipeline.accounting(accounting={"refresh_seconds": 1})
+            publisher = await pipeline.publisher(node("a"))
+            await query.reaches(8)
+            asked = [query.app.state.subscription.not_ready, *(each.obstacle for each in pipeline.readiness.values())]
+            resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (1, 1))
+
+            def all_say(obstacle):
+                publisher.heartbeat(SourceReport(), 600)
+                return [ask() for ask in asked] == [obstacle] * 3
+
+            await eventually(lambda: all_say(NOT_STORING), interval=0.5)
+            await asyncio.to_thread(server.kill)
+            await asyncio.to_thread(server.start)
+            await eventually(lambda: all_say(None), interval=0.5)
