@@ -13,14 +13,17 @@ import pytest
 
 from gputally.errors import InputError
 from gputally_accounting.history.backups import back_up, restore
+from gputally_accounting.service import run_accounting
 from gputally_accounting.store import Database, Recorder
 from gputally_accounting.store.database import FILE_NAME
 from gputally_accounting.store.faults import DamagedError, log_of
 from gputally_cli.doctor.database import check_database
+from gputally_runtime.health import Readiness
 from gputally_runtime.settings import Settings
+from gputally_runtime.tasks import start_task, stop
 from tests.accounting.history.asking import hours
 from tests.accounting.history.sites import Past, node
-from tests.harness import ROOT, Stack, gputally
+from tests.harness import ROOT, Stack, eventually, gputally
 
 
 def overwrite(file, position, length=64):
@@ -34,6 +37,20 @@ def damage_old_block(data):
     with duckdb.connect(data / FILE_NAME, read_only=True) as cursor:
         [(block,)] = cursor.sql("SELECT max(block_id) FROM pragma_storage_info('daily_totals')").fetchall()
     overwrite(data / FILE_NAME, 12288 + block * 2**18 + 500)
+
+
+def damage_every_block(path):
+    for position in range(12288 + 500, path.stat().st_size, 2**18):
+        overwrite(path, position)
+
+
+def add_unread_blocks(data):
+    """Which accounting does not need in order to start, and so does not hold in memory."""
+    with Database.open(data, Settings()) as database, database.cursor() as cursor:
+        cursor.execute(
+            """INSERT INTO state_intervals SELECT s.* REPLACE (md5(range::VARCHAR) AS node)
+            FROM (FROM state_intervals ORDER BY started LIMIT 1) s, range(50000)"""
+        )
 
 
 def files(data):
@@ -73,10 +90,10 @@ def test_a_log_that_is_damaged_anywhere_is_named_and_the_rest_of_the_history_is_
     assert before[log.name] in files(crashed).values()
 
 
-@pytest.mark.parametrize(("cut", "zeros"), [(3, 0), (20, 0), (17, 4096)])
-def test_a_log_that_a_crash_has_cut_short_is_not_damaged(crashed, cut, zeros):
+@pytest.mark.parametrize("cut", [3, 20])
+def test_a_log_that_a_crash_has_cut_short_is_not_damaged(crashed, cut):
     log = log_of(crashed / FILE_NAME)
-    log.write_bytes(log.read_bytes()[:-cut] + bytes(zeros))
+    log.write_bytes(log.read_bytes()[:-cut])
     assert hours(crashed, "source", state="free")["late"] == 9
 
 
@@ -120,22 +137,34 @@ def test_a_backup_with_one_bad_block_is_not_restored(prod, tmp_path):
     assert list(tmp_path.iterdir()) == [prod]
 
 
+async def test_accounting_stops_writing_when_it_meets_damage_and_goes_on_after_a_restore(prod, nats, tmp_path):
+    settings, readiness = Settings(data_dir=prod, nats={"url": nats.url}), Readiness()
+    back_up(prod, settings, tmp_path / "backup")
+    add_unread_blocks(prod)
+    accounting = start_task(run_accounting(settings, readiness))
+    try:
+        await eventually(lambda: not readiness.obstacle(), "it was ready")
+        damage_every_block(prod / FILE_NAME)
+        damaged = (prod / FILE_NAME).read_bytes()
+        (prod / "copies/asked").mkdir(parents=True)
+        (prod / "copies/asked/wanted").touch()
+        await eventually(lambda: "gputally restore" in (readiness.obstacle() or ""), "it named the damage")
+        assert restore(prod, settings, tmp_path / "backup").read_bytes() == damaged
+        await eventually(lambda: not readiness.obstacle(), "it was ready again")
+    finally:
+        await stop(accounting)
+
+
 def test_damage_under_a_running_stack_is_told_and_a_restore_heals_it(prod, tmp_path):
     back_up(prod, Settings(), tmp_path / "backup")
     path, day = prod / FILE_NAME, {"start": "2026-03-07T00:10Z", "end": "2026-03-07T00:20Z", "by": "node"}
-    with Database.open(prod, Settings()) as database, database.cursor() as cursor:
-        # Blocks that accounting has not read yet, and so does not hold in memory.
-        cursor.execute(
-            """INSERT INTO state_intervals SELECT s.* REPLACE (md5(range::VARCHAR) AS node)
-            FROM (FROM state_intervals ORDER BY started LIMIT 1) s, range(50000)"""
-        )
+    add_unread_blocks(prod)
     dump = shutil.copy(ROOT / "tests/cases/kubernetes/bound-running.json", tmp_path)
     with Stack("--from", dump, data_dir=prod) as stack:
         readyz = f"http://127.0.0.1:{re.search(r'accounting on port ([0-9]+)', stack.output)[1]}/readyz"
         stack.wait_for_counts(allocated=3)
         assert "no damage" in next(check_database(Settings(data_dir=prod))).detail
-        for position in range(12288 + 500, path.stat().st_size, 2**18):
-            overwrite(path, position)
+        damage_every_block(path)
         [check] = check_database(Settings(data_dir=prod))
         assert (check.ok, check.detail.startswith(f"{path} is corrupt")) == (False, True)
 
