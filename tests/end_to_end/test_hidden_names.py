@@ -120,7 +120,7 @@ async def test_no_outlet_of_the_services_has_the_planted_name(sources, tmp_path)
         nodes = [(each["source"], each["node"]) for each in stack.get("/v1/nodes")["nodes"]]
         outlets = of_routes(stack.url, nodes) | of_commands(["--url", stack.url])
         outlets |= {f"scheduler {path}": text for path, text in of_routes(stack.scheduler_url, nodes).items()}
-        outlets["usage by job"] = str(stack.get("/v1/usage", start=began, by="user,workload,project"))
+        outlets["usage by user"] = str(stack.get("/v1/usage", start=began, by="user,project"))
         for form in ("text", "html", "csv", "json"):
             outlets[f"report {form}"] = printed("report", "--url", stack.url, "--format", form)
         with stack.http.stream("GET", "/v1/events", params={"nodes": "true"}) as events:

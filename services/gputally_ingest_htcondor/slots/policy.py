@@ -64,7 +64,7 @@ class Policies:
         self._project = site.job_project_attribute.lower()
         self._prevent = site.prevent_jobs_attribute.lower()
         self._machines_own = {self._prevent, site.owners_attribute.lower(), site.backfill_attribute.lower(), "start"}
-        self._known: dict[tuple[str, bool, int], Policy] = {}
+        self._known: dict[tuple[str, bool, bool, int], Policy] = {}
 
     def of(self, ad: Attributes, now: float, *, backfill: bool, partitionable: bool) -> Policy:
         job = self._backfill_job if backfill else self._job
@@ -75,7 +75,7 @@ class Policies:
             inputs = reached.my
             if not inputs.keys().isdisjoint((*RESOURCES, "numdynamicslots")):
                 inputs["gpus"] = ad.get("gpus")
-            key = repr(inputs), backfill, int(now) * reached.timed
+            key = repr(inputs), backfill, partitionable, int(now) * reached.timed
             if (policy := self._known.get(key)) is None:
                 if len(self._known) > _MOST_REMEMBERED:
                     self._known.clear()
@@ -131,7 +131,8 @@ def _is_only_room(limits: str) -> bool:
     own = {name for scope, name in parts.references if scope == "my"}
     others = {name for scope, name in parts.references if scope != "my"}
     usual = ("request", "_condor_request", "catalog", "mappingmethod")
-    return own == set(RESOURCES) and parts.numbers <= {"0", "1"} and all(name.startswith(usual) for name in others)
+    constants = parts.numbers <= {"0", "1"} and "false" not in limits.lower()
+    return own == set(RESOURCES) and constants and all(name.startswith(usual) for name in others)
 
 
 @lru_cache(maxsize=256)
@@ -154,7 +155,9 @@ def _cost(slot: Attributes, job: Attributes, now: float) -> Amounts | None:
 
 
 def _condition(slot: Attributes, any_job: Conditions) -> str | None:
-    if Conditions(slot | {_LIMITS: True}, None, any_job.now, any_job.job_names).outcomes("MY.Requirements") != {True}:
+    # The counts already say whether a job has room, unless the site has its own rule for that.
+    limits = {} if _RESOURCE.search(source_of(slot.get(_LIMITS))) else {_LIMITS: True}
+    if Conditions(slot | limits, None, any_job.now, any_job.job_names).outcomes("MY.Requirements") != {True}:
         return text(expression(slot.get("start")) or expression(slot["requirements"]))
     sources = (source_of(slot[name]) for name in CONSUMPTION[:2] if name in slot)
     return next((text(source) for source in sources if not _ROUNDING.fullmatch(source)), None)
