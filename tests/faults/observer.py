@@ -21,6 +21,8 @@ def seconds(text: str) -> float:
 
 
 class Observer(threading.Thread):
+    limit_seconds = LIMIT_SECONDS
+
     def __init__(self, urls: list[str], workload: Workload):
         super().__init__(daemon=True)
         self.wrongs: list[str] = []
@@ -75,7 +77,8 @@ class Observer(threading.Thread):
             if body["gone"]:
                 del nodes[body["node"]]
         elif body["status"] != "stale":
-            assert seconds(body["valid_until"]) <= time.time() + LIMIT_SECONDS + CLOCK_TOLERANCE, body["valid_until"]
+            left = seconds(body["valid_until"]) - time.time()
+            assert left <= self.limit_seconds + CLOCK_TOLERANCE, body["valid_until"]
             if "nodes_digest" in body:
                 self._check_fresh(body, nodes)
 
