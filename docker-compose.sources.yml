@@ -3,7 +3,7 @@
 # It reads ./site, or $SITE_DIR, which user 10001 must be able to read:
 #   gputally.yaml   the sources and other settings; start from deploy/gputally.example.yaml
 #   kubernetes/     kubeconfigs, seen as /etc/gputally/kubernetes
-#   htcondor/       IDTOKEN files, where the pool needs them
+#   htcondor/       IDTOKEN files, where the pool needs them; owned by user 10001, with mode 600
 # The other name gives it other volumes, so that simulated and real history never meet.
 name: gputally
 

@@ -71,9 +71,10 @@ services:
       test:
         - CMD-SHELL
         - |
-          wget -q -T 4 -Y off -O /dev/null http://127.0.0.1:8222/healthz && rm -f /tmp/failures && exit 0
+          ask() { wget -q -T 4 -Y off -O /dev/null "http://127.0.0.1:8222/$$1"; }
+          ask healthz && ask 'jsz?streams=1' && rm -f /tmp/failures && exit 0
           netstat -ltn | grep -q ':4222 ' && echo >>/tmp/failures && [ $$(wc -l </tmp/failures) -ge 3 ] &&
-            echo 'Restarting NATS: /healthz failed three times. Is its disk full?' >/proc/1/fd/2 &&
+            echo 'Restarting NATS: JetStream failed three checks. Is its disk full?' >/proc/1/fd/2 &&
             killall -KILL nats-server
           exit 1
       interval: 5s

@@ -46,7 +46,7 @@ ingestKubernetes:
     limits: {memory: 1Gi}
 
 ingestHtcondor:
-  # A Secret of IDTOKEN files, mounted at /etc/gputally/htcondor.
+  # A Secret of IDTOKEN files. They are read when the pod starts, so restart it after changing one.
   credentialsSecret: ""
   resources:
     requests: {cpu: 100m, memory: 256Mi}

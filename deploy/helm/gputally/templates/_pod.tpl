@@ -26,7 +26,7 @@ securityContext:
 
 {{/*
 The pod of one service. Takes a dict of root, service and resources; and optionally component (if not the service),
-env (a dict), credentials (a Secret's name) and credentialsPath.
+env (a dict), credentials (a Secret's name), credentialsPath, and privateCopy (a folder in /tmp to copy them to).
 */}}
 {{- define "gputally.pod" -}}
 {{- $root := .root -}}
@@ -36,6 +36,7 @@ env (a dict), credentials (a Secret's name) and credentialsPath.
 {{- $usesNats := ne .service "scheduler-config" -}}
 {{- $authentication := $usesNats | ternary (empty $nats.url | ternary "password" $nats.authentication) "none" -}}
 {{- $tls := and $usesNats $nats.url $nats.tls.secret -}}
+{{- $image := printf "%s:%s" $values.image.repository ($values.image.tag | default $root.Chart.AppVersion) -}}
 {{- $readsCluster := and (eq .service "ingest-kubernetes") (include "gputally.readsLocalCluster" $root) -}}
 metadata:
   labels:
@@ -60,9 +61,22 @@ spec:
         matchLabels:
           {{- include "gputally.selector" (list $root $component) | nindent 10 }}
   {{- end }}
+  {{- if and .credentials .privateCopy }}
+  # HTCondor ignores a token unless its reader owns it and nobody else can read it, which a Secret's files never meet.
+  initContainers:
+    - name: copy-tokens
+      image: {{ quote $image }}
+      imagePullPolicy: {{ $values.image.pullPolicy }}
+      command: [sh, -c, {{ printf "install -D -m 600 -t %s %s/*" .privateCopy .credentialsPath | quote }}]
+      resources: {{ toJson .resources }}
+      {{- include "gputally.confined" . | nindent 6 }}
+      volumeMounts:
+        - {name: tmp, mountPath: /tmp}
+        - {name: credentials, mountPath: {{ .credentialsPath }}, readOnly: true}
+  {{- end }}
   containers:
     - name: {{ .service }}
-      image: {{ printf "%s:%s" $values.image.repository ($values.image.tag | default $root.Chart.AppVersion) | quote }}
+      image: {{ quote $image }}
       imagePullPolicy: {{ $values.image.pullPolicy }}
       args: [serve, {{ .service }}, --port, "8080"]
       ports: [{name: http, containerPort: 8080}]

@@ -13,7 +13,7 @@
 ---
 {{- with .Values.ingestHtcondor }}
 {{ include "gputally.deployment" (dict "root" $ "service" "ingest-htcondor" "resources" .resources
-  "credentials" .credentialsSecret "credentialsPath" "/etc/gputally/htcondor"
-  "env" (dict "_CONDOR_SEC_TOKEN_DIRECTORY" "/etc/gputally/htcondor")) }}
+  "credentials" .credentialsSecret "credentialsPath" "/etc/gputally/htcondor" "privateCopy" "/tmp/tokens"
+  "env" (dict "_CONDOR_SEC_TOKEN_DIRECTORY" "/tmp/tokens")) }}
 {{- end }}
 {{- end }}
