@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections import defaultdict
 
 import httpx
 import nats
@@ -92,7 +93,7 @@ def of_routes(url, nodes):
     with httpx.Client(base_url=url, timeout=60, trust_env=False) as http:
         for route, methods in http.get("/openapi.json").json()["paths"].items():
             for source, name in nodes if "get" in methods and route != "/v1/events" else ():
-                path = route.format(source=source, node=name)
+                path = route.format_map(defaultdict(lambda: "2", source=source, node=name))
                 found[path] = found.get(path) or http.get(path).text
     return found
 

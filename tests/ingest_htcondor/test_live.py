@@ -129,10 +129,10 @@ def test_absent_ads_and_text_that_is_not_utf8_are_read(collector):
 
 
 async def test_only_a_changed_machine_is_published(collector):
-    collector.advertise([slot(host="a"), slot(host="b")])
+    collector.advertise([slot(host="a", Disk=10**8), slot(host="b")])
     async with watching(QUICK, collector=collector.address) as told:
         await eventually(lambda: counts(told) == {"free": 8})
-        collector.advertise([slot(host="a", Disk=5), slot(host="b", Cpus=3)])
+        collector.advertise([slot(host="a", Disk=10**8 + 5), slot(host="b", Cpus=3)])
         await eventually(lambda: counts(told) == {"free": 7, "stranded": 1})
         await more_polls(told)
         assert told.puts == ["b"]

@@ -16,7 +16,7 @@ from gputally_ingest_htcondor.classads.syntax import DEEPEST, parts_of, source_o
 Outcome = bool | Special
 Outcomes = frozenset[Outcome]
 ANYTHING: Outcomes = frozenset({True, False, *Special})
-_CONSTANTS = {"true": True, "false": False, "undefined": Special.UNDEFINED}
+_CONSTANTS: dict[str, Outcome] = {"true": True, "false": False, "undefined": Special.UNDEFINED}
 _NAME = re.compile(r"(?:MY\.)?(\w+)", re.IGNORECASE)
 _IDENTITY = {"is": True, "=?=": True, "isnt": False, "=!=": False}
 

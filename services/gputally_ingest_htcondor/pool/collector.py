@@ -139,7 +139,7 @@ class Collector:
     def _read_ads(self, texts: list[bytes], changed: dict[int, Attributes], parents: list[bytes]) -> int:
         """Gives the number of ads that could not be read."""
         clock, known = time.time(), self._ads
-        more = {_slot_key(ad := decoded(raw)): (hash(raw), ad) for raw in parents}
+        more = {_slot_key(parent := decoded(raw)): (hash(raw), parent) for raw in parents}
         revised = {key for key, (digest, _) in more.items() if self._parent_hashes.get(key, digest) != digest}
         self._parent_hashes = {key: digest for key, (digest, _) in more.items()}
         self._ads = {}
