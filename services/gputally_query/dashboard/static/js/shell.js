@@ -88,7 +88,7 @@ function banners(site) {
       ),
     live.link === "live" &&
       !live.fed &&
-      banner("unfed", "error", h("b", "The server has lost its connection to NATS. "), "Nothing here is being updated."),
+      banner("unfed", "error", h("b", "The server cannot reach NATS. "), "Nothing here is being updated."),
     stale.length > 0 &&
       banner(
         "stale",

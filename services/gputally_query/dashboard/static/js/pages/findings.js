@@ -35,11 +35,11 @@ function summary(site) {
 
 function show({ findings, total, next }, params, site) {
   if (!findings.length && FILTERS.some((name) => params[name]))
-    return notice("No finding matches", "The problem may have gone away since the link was made.", clearFilters(FILTERS));
+    return notice("No finding matches", "The problem may have gone away.", clearFilters(FILTERS));
   if (!findings.length)
     return notice(
       site.sources.length ? "Nothing is wrong" : "No source has reported yet",
-      "A finding appears here when a source reports figures that do not agree, stops reporting, or has GPUs that nobody can use.",
+      "A finding appears when a source stops reporting, gives figures that disagree, or has GPUs that nobody can use.",
     );
   const turn = (text, after, disabled) => {
     const onclick = () => {

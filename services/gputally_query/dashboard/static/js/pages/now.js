@@ -109,7 +109,7 @@ function waitingCard(site, params) {
     h("ul.rows", shapes.slice(0, MOST_SHAPES).map(line)),
     shapes.length + unknown.length === 0 && h("p.body.muted", "No GPU job is waiting."),
     others > 0 && h("footer", `And ${plural(others, "more job")}.`),
-    unknown.length > 0 && h("footer.name", `More jobs may be waiting in ${list(unknown)}: the whole queue could not be read.`),
+    unknown.length > 0 && h("footer.name", `The queue of ${list(unknown)} is not fully known.`),
   );
 }
 

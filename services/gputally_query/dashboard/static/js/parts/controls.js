@@ -102,11 +102,12 @@ export function filter(name, everything, options) {
 
 /** Filters among `source`, `model`, `kind` and `tier`, offering what the site has. */
 export function siteFilters(site, names) {
+  const tiers = distinct([...TIERS, ...site.groups.flatMap((group) => group.tier ?? [])]);
   const options = {
     source: site.sources.map(({ name }) => [name, name]),
     model: distinct(site.groups.map((group) => group.model)).map((model) => [model, modelName(model)]),
     kind: kindsAmong([...KINDS, ...site.groups.map((group) => group.kind)]).map((kind) => [kind, kindTitle(kind)]),
-    tier: distinct([...TIERS, ...site.groups.flatMap((group) => group.tier ?? [])]).map((tier) => [tier, capital(tier)]),
+    tier: tiers.map((tier) => [tier, capital(tier)]),
   };
   return names.map((name) => filter(name, `All ${name}s`, options[name]));
 }

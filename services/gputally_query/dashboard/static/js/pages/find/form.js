@@ -20,6 +20,8 @@ const RARER = [
 ];
 const FIELDS = ["gpus", "model", "min_gpu_memory", "kind", "profile", "cpu", "memory", ...RARER];
 
+const vendorName = (vendor) => (["nvidia", "amd"].includes(vendor) ? vendor.toUpperCase() : capital(vendor));
+
 export function shapeOf(params) {
   const given = Object.fromEntries(FIELDS.filter((name) => params[name]).map((name) => [name, params[name]]));
   return { gpus: "1", ...given, toleration: (params.toleration ?? "").split(/[\s,]+/).filter(Boolean) };
@@ -64,7 +66,7 @@ export function shapeForm(site, params) {
       hint: "KEY or KEY=VALUE, separated by commas",
     }),
     textField("priority", { placeholder: "0" }),
-    choice("vendor", "vendor", (vendor) => (["nvidia", "amd"].includes(vendor) ? vendor.toUpperCase() : capital(vendor))),
+    choice("vendor", "vendor", vendorName),
     textField("machine_type"),
     textField("min_capability", { placeholder: "such as 8.0", inputmode: "decimal" }),
     textField("resource", { placeholder: "nvidia.com/gpu" }),

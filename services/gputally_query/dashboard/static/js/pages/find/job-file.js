@@ -76,8 +76,8 @@ export function jobFileCard(site, params, shape, fit) {
   const inView = capabilities.data.sources.filter(({ source }) => !params.source || source === params.source);
   const sources = inView.filter(({ formats }) => formats.length);
   if (!inView.length) return null;
-  if (!sources.length)
-    return card({ title: TITLE }, notice(`gputally writes no job files for ${list(inView.map(({ source }) => source))}`));
+  const names = list(inView.map(({ source }) => source));
+  if (!sources.length) return card({ title: TITLE }, notice(`gputally writes no job files for ${names}`));
   // Which format to show is not known before the first answer.
   return (fit.data || fit.drawn.view) && jobFile(site, params, shape, fit, sources);
 }

@@ -150,7 +150,8 @@ function usualCard({ gpus, model, min_gpu_memory, kind, profile, vendor, project
     timezone: TIME_ZONE,
   });
   const history = ask("usual", url, { version: Math.floor(now() / (5 * MINUTE)) });
-  return card({ title: "When such GPUs are usually free" }, answer(history, "The history could not be loaded", showUsual));
+  const title = "When such GPUs are usually free";
+  return card({ title }, answer(history, "The history could not be loaded", showUsual));
 }
 
 export function findPage({ params }, site) {

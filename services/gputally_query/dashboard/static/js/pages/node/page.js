@@ -19,7 +19,17 @@ import {
 } from "../../core/format.js";
 import { link } from "../../core/route.js";
 import { hasExpired } from "../../core/site.js";
-import { added, complete, expired, freeText, grouped, reasonText, STATES, typeKey, typeName } from "../../core/units.js";
+import {
+  added,
+  complete,
+  expired,
+  freeText,
+  grouped,
+  reasonText,
+  STATES,
+  typeKey,
+  typeName,
+} from "../../core/units.js";
 import { findingItem } from "../../parts/finding.js";
 import { card, facts, failure, loading, notice, pageHead, prose, table } from "../../parts/layout.js";
 import { legend, stateBar, stateCounts, stateName, swatch } from "../../parts/states.js";

@@ -79,7 +79,7 @@ function results(site, params) {
       summary,
       content: card(
         {},
-        notice("No node matches", "You can search for a name, model, state, reason, finding, user or project.", clearFilters(FILTERS)),
+        notice("No node matches", "Search for a name, model, state, reason, user or project.", clearFilters(FILTERS)),
       ),
     };
   return {

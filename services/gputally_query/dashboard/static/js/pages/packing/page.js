@@ -93,7 +93,7 @@ function showPreview(preview, site) {
       h("h2", "Fragmentation"),
       h(
         "p.muted.small",
-        "For each job size: how many jobs fit, and how many idle GPUs they cannot use. An arrow shows the figure if packed.",
+        "How many jobs of each size fit, and how many idle GPUs are left over. An arrow shows the figure if packed.",
       ),
     ),
     h(
