@@ -35,6 +35,8 @@ x-settings: &settings
   GPUTALLY_DEMO: "true"
   GPUTALLY_NATS_URL: nats://nats:4222
   GPUTALLY_NATS_PASSWORD_FILE: /credentials/password
+  # Where `gputally doctor` finds the container's own service.
+  GPUTALLY_HEALTH_PORT: "8080"
   # Containers reach each other, but ports are published only on the host's loopback, and foreign names are refused.
   GPUTALLY_HTTP_HOST: 0.0.0.0
   GPUTALLY_HTTP_PUBLIC: "true"

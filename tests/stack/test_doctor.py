@@ -78,3 +78,14 @@ def test_real_sources_pass_and_an_account_without_rights_is_told_which(cluster, 
     assert {name.partition(":")[0] for name in failed(checks)} == {"weak"}
     assert "--resource=pods" in checks["weak: pods"]["remedy"]
     assert {"lab", "pool"} <= {name.partition(":")[0] for name in checks}
+
+
+@pytest.mark.parametrize(
+    ("user", "checked"),
+    [("ingest-kubernetes", {"prod"}), ("accounting", {"disk"}), ("query", set()), ("other", {"prod", "disk"})],
+)
+def test_in_a_services_container_only_what_that_service_uses_is_checked(user, checked, dump, tmp_path):
+    sources = json.dumps([{"name": "prod", "type": "kubernetes", "files": [str(dump)]}])
+    env = {"GPUTALLY_NATS_USER": user, "GPUTALLY_SOURCES": sources, "GPUTALLY_HEALTH_PORT": free_port()}
+    _, checks = doctor("--nats-port", free_port(), "--data-dir", tmp_path, env=env)
+    assert {name.partition(":")[0] for name in checks} & {"prod", "disk"} == checked

@@ -12,8 +12,9 @@ from gputally_cli.doctor import machine
 from gputally_cli.options.sources import SOURCE_FLAGS, SourceFlags, source_options
 from gputally_cli.output.terminal import say_wrapped, styled, warn
 from gputally_runtime.checks import Check
+from gputally_runtime.messaging.permissions import SERVICES
 from gputally_runtime.settings import Settings
-from gputally_schedulers.table import SCHEDULERS
+from gputally_schedulers.table import INGEST_SERVICES, SCHEDULERS
 
 
 @click.command()
@@ -27,11 +28,12 @@ def command(
 ) -> int:
     """Check each source's reachability and permissions, NATS, the disk and the clock, and say how to fix what fails.
 
-    Give it what you give `run`; or --url, to check a running stack from outside. Exits 1 if a check fails.
+    Give it what you give `run`; or --url, to check a running stack from outside. In a service's container it
+    checks what that service uses. Exits 1 if a check fails.
     """
     settings = sources.settings({"data_dir": data_dir, "nats.port": nats_port, "nats.url": nats_url})
     checks = []
-    for check in _checks(settings, sources.source):
+    for check in _checks(settings, sources.source, _own_service(settings, sources)):
         checks.append(check)
         if not as_json:
             _show(check)
@@ -43,17 +45,30 @@ def command(
     return 1 if failed else 0
 
 
-def _checks(settings: Settings, only: str | None) -> Iterator[Check]:
+def _own_service(settings: Settings, sources: SourceFlags) -> str | None:
+    """In compose and Helm, the NATS user is named after the container's service."""
+    return settings.nats.user if settings.nats.user in SERVICES and not sources.names_sources else None
+
+
+def _checks(settings: Settings, only: str | None, service: str | None) -> Iterator[Check]:
     if settings.url:
         from gputally_cli.doctor.running import check_stack
 
         yield from check_stack(settings, only)
         return
     from gputally_cli.doctor.broker import check_nats
+    from gputally_cli.doctor.own_service import check_ready
 
-    yield from _sources(settings, only)
+    # A service's container has only that service's credentials and volumes.
+    if not service:
+        yield from _sources(settings, only)
+    elif own := [spec for spec in settings.sources if spec.type == INGEST_SERVICES.get(service)]:
+        yield from _sources(settings.model_copy(update={"sources": own}), only)
     yield from check_nats(settings)
-    yield from machine.check_storage(settings)
+    if service in (None, "accounting"):
+        yield from machine.check_storage(settings)
+    if service and settings.health_port:
+        yield from check_ready(service, settings.health_port)
     yield machine.check_clock(settings)
     yield machine.check_exposure(settings)
 
