@@ -55,6 +55,12 @@ def _query(settings: Settings) -> None:
     serve(settings)
 
 
+def _notifier(settings: Settings) -> None:
+    from gputally_notifier.service import serve
+
+    serve(settings)
+
+
 def _scheduler_config(settings: Settings) -> None:
     from gputally_scheduler_config.service import serve
 
@@ -66,4 +72,5 @@ SERVICES: dict[str, Callable[[Settings], None]] = {
     "accounting": _accounting,
     "query": _query,
     "scheduler-config": _scheduler_config,
+    "notifier": _notifier,
 }

@@ -39,6 +39,7 @@ class Plan:
 
         types = {source.type for source in settings.sources}
         workers = ["accounting", *(name for name, reads in INGEST_SERVICES.items() if settings.demo or reads in types)]
+        workers += ["notifier"] if settings.notify else []
         if first := settings.health_port:
             if first + len(workers) > 65536:
                 raise InputError(f"setting health_port: `run` needs {len(workers)} ports from {first} up")
@@ -117,6 +118,7 @@ class Plan:
         changes = {
             "nats": NatsSettings() if name == "scheduler-config" else nats,
             "http": settings.http.model_copy(update={"allowed_hosts": hosts and [*hosts, address.url_host]}),
+            "notify": settings.notify if name == "notifier" else [],
             "health_port": address.port if name in self._health else None,
             "data_dir": settings.data_path.absolute(),
             "url": self._query.url() + settings.http.path_prefix.rstrip("/"),

@@ -87,7 +87,9 @@ class Site:
         answer = Availability.of(self.chosen(source), now)
         if not (model or kind or tier):
             return answer
-        return answer.model_copy(update={"groups": list(filter(self._group_filter(model, kind, tier), answer.groups))})
+        return answer.model_copy(
+            update={"groups": list(filter(group_filter(self.catalogue, model, kind, tier), answer.groups))}
+        )
 
     def nodes(
         self,
@@ -106,7 +108,7 @@ class Site:
         """Without `detail`, nodes come without `facts` and `units`."""
         chosen = self.chosen(source)
         known = {snapshot.source: self._known(snapshot, now) for snapshot in chosen}
-        wanted, text = self._group_filter(model, kind, tier), (search or "").lower()
+        wanted, text = group_filter(self.catalogue, model, kind, tier), (search or "").lower()
 
         def passes(node: NodeSnapshot) -> bool:
             if text not in node.node.lower():
@@ -232,14 +234,17 @@ class Site:
             )
         return [self.sources[source]]
 
-    def _group_filter(self, model: str | None, kind: Kind | None, tier: Tier | None) -> Callable[[Group], bool]:
-        names = self.catalogue.split(model) if model else []
-        models = {(self.catalogue.identify(name).model, self.catalogue.named_memory(name)) for name in names}
-        return lambda group: (
-            (not models or not models.isdisjoint(((group.model, None), (group.model, group.memory_gb))))
-            and kind in (None, group.kind)
-            and tier in (None, group.tier)
-        )
+
+def group_filter(
+    catalogue: Catalogue, model: str | None, kind: Kind | None, tier: Tier | None
+) -> Callable[[Group], bool]:
+    names = catalogue.split(model) if model else []
+    models = {(catalogue.identify(name).model, catalogue.named_memory(name)) for name in names}
+    return lambda group: (
+        (not models or not models.isdisjoint(((group.model, None), (group.model, group.memory_gb))))
+        and kind in (None, group.kind)
+        and tier in (None, group.tier)
+    )
 
 
 def _page(

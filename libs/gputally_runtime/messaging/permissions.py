@@ -77,6 +77,8 @@ SERVICES: dict[str, Permissions] = {
         subscribe=(subjects.ALL_INVENTORY, subjects.ALL_HISTORY, f"{CLAIMANTS}.*", "_INBOX_accounting.>"),
         replies=True,
     ),
+    # It only listens, but NATS would take an empty list to allow everything.
+    "notifier": Permissions(publish=("$JS.API.INFO",), subscribe=(subjects.ALL_SOURCES, subjects.ALL_FINDINGS)),
     "query": Permissions(
         publish=(subjects.ALL_HISTORY, ALL_JOB_QUESTIONS, *_READ_LAST_VALUES), subscribe=(*_PUBLIC, "_INBOX_query.>")
     ),

@@ -12,6 +12,7 @@ from gputally_runtime.settings.dumps import DumpSettings
 from gputally_runtime.settings.history import HistorySettings
 from gputally_runtime.settings.http import HttpSettings
 from gputally_runtime.settings.nats import NatsSettings
+from gputally_runtime.settings.notify import NotifyTarget
 from gputally_runtime.settings.prices import PriceSettings
 from gputally_runtime.settings.run import RunSettings
 from gputally_runtime.settings.sources import SourceSpec
@@ -51,6 +52,9 @@ class Settings(_SchedulerSections):
     hide_names: bool = Field(False, description="Hide the names of users and workloads on every outlet")
     log_level: Literal["debug", "info", "warning", "error"] = Field("info", description="The least that is logged")
     log_format: Literal["text", "json"] = Field("text", description="How logs are written to standard error")
+    notify: list[NotifyTarget] = Field(
+        [], description="Who is told about findings: see [notifications](notifications.md)"
+    )
     rules: Rules = Field(default_factory=Rules)
     dumps: DumpSettings = Field(default_factory=DumpSettings)
     nats: NatsSettings = Field(default_factory=NatsSettings)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import asdict, replace
+from itertools import chain
 
 import click
 
@@ -22,9 +23,10 @@ from gputally_schedulers.table import INGEST_SERVICES, SCHEDULERS
 @click.option("--data-dir", metavar="DIR", help="The data directory, as given to `run`.")
 @click.option("--nats-port", type=PORT, metavar="N", help="The port of the NATS that `run` starts.")
 @click.option("--nats-url", metavar="URL", help="An outside NATS.")
+@click.option("--notify", is_flag=True, help="Send a test message to each target of the notifier.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def command(
-    sources: SourceFlags, data_dir: str | None, nats_port: int | None, nats_url: str | None, as_json: bool
+    sources: SourceFlags, data_dir: str | None, nats_port: int | None, nats_url: str | None, notify: bool, as_json: bool
 ) -> int:
     """Check each source's reachability and permissions, NATS, the disk and the clock, and say how to fix what fails.
 
@@ -33,7 +35,7 @@ def command(
     """
     settings = sources.settings({"data_dir": data_dir, "nats.port": nats_port, "nats.url": nats_url})
     checks = []
-    for check in _checks(settings, sources.source, _own_service(settings, sources)):
+    for check in chain(_checks(settings, sources.source, _own_service(settings, sources)), _targets(settings, notify)):
         checks.append(check)
         if not as_json:
             _show(check)
@@ -91,6 +93,13 @@ def _sources(settings: Settings, only: str | None) -> Iterator[Check]:
                 yield replace(check, name=f"{spec.name}: {check.name.removeprefix(f'{spec.name}: ')}")
         except GputallyError as error:
             yield Check(spec.name, False, str(error), "Fix this source's entry in the flags or the config file.")
+
+
+def _targets(settings: Settings, send: bool) -> Iterator[Check]:
+    if settings.notify or send:
+        from gputally_notifier.targets import diagnose
+
+        yield from diagnose(settings, send=send)
 
 
 def _show(check: Check) -> None:

@@ -1,14 +1,18 @@
 import asyncio
+from collections.abc import Callable
 from contextlib import aclosing
 from typing import Any
 
 import click
 
-from gputally.availability import Availability
+from gputally.availability import Availability, Group
 from gputally.errors import InputError
 from gputally.following import follow
+from gputally_cli.options.shape import model_option
 from gputally_cli.output.change_lines import say_changes
 from gputally_cli.output.terminal import warn
+from gputally_core.views.site import group_filter
+from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings.loading import load_settings
 
 
@@ -16,9 +20,12 @@ from gputally_runtime.settings.loading import load_settings
 @click.option("--nats-url", metavar="URL", help="The NATS to listen on.  [default: nats://127.0.0.1:4222]")
 @click.option("--url", metavar="URL", help="Follow a query service over HTTP instead.")
 @click.option("--source", metavar="NAME", help="Only this source.")
+@model_option("Only changes of this model, without findings.")
 @click.option("--config", metavar="FILE", help="A YAML or TOML file of settings.")
 @click.option("--json", "as_json", is_flag=True, help="Print one line of JSON for each change, as /v1/availability.")
-def command(nats_url: str | None, url: str | None, source: str | None, config: str | None, as_json: bool) -> None:
+def command(
+    nats_url: str | None, url: str | None, source: str | None, model: str | None, config: str | None, as_json: bool
+) -> None:
     """Print availability as it stands, then each change as it happens, until Ctrl-C.
 
     It says when a source expires, even if nothing arrives, and reconnects by itself. Times are in UTC.
@@ -35,10 +42,13 @@ def command(nats_url: str | None, url: str | None, source: str | None, config: s
         address, options = settings.nats_url, credentials(settings.nats)
     if address.startswith("http") != bool(url):
         raise InputError("--url takes a query service's http:// URL, and --nats-url a nats:// or tls:// one")
-    asyncio.run(_watch(address, options, source, as_json))
+    of_model = group_filter(load_catalogue(settings), model, None, None) if model else None
+    asyncio.run(_watch(address, options, source, of_model, as_json))
 
 
-async def _watch(address: str, options: dict[str, Any], source: str | None, as_json: bool) -> None:
+async def _watch(
+    address: str, options: dict[str, Any], source: str | None, of_model: Callable[[Group], bool] | None, as_json: bool
+) -> None:
     def on_connection(connected: bool) -> None:
         warn("connected again" if connected else "the connection is lost; trying again")
 
@@ -46,6 +56,10 @@ async def _watch(address: str, options: dict[str, Any], source: str | None, as_j
     async with aclosing(follow(address, on_connection=on_connection, **options)) as updates:
         async for whole in updates:
             now = _only(whole, source) if source else whole
+            if of_model:
+                now = now.model_copy(update={"groups": list(filter(of_model, now.groups)), "findings": []})
+                if before is None and now.sources and not now.groups:
+                    warn("no source has GPUs of that model; waiting")
             if before is None and not now.sources:
                 warn(f"{f'no source named {source!r}' if source else 'no source'} has reported yet; waiting")
             if not as_json:

@@ -34,5 +34,5 @@ labels:
 {{- end -}}
 
 {{- define "gputally.natsUsers" -}}
-ingest-kubernetes ingest-htcondor accounting query subscriber
+ingest-kubernetes ingest-htcondor accounting notifier query subscriber
 {{- end -}}

@@ -1,0 +1,1 @@
+"""Follows findings on NATS, and tells people about them through Apprise."""
