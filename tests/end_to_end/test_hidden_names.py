@@ -3,6 +3,7 @@
 import json
 import time
 from collections import defaultdict
+from itertools import islice
 
 import httpx
 import nats
@@ -124,12 +125,21 @@ async def test_no_outlet_of_the_services_has_the_planted_name(sources, tmp_path)
         outlets["usage by user"] = str(stack.get("/v1/usage", start=began, by="user,project"))
         for form in ("text", "html", "csv", "json"):
             outlets[f"report {form}"] = printed("report", "--url", stack.url, "--format", form)
-        with stack.http.stream("GET", "/v1/events", params={"nodes": "true"}) as events:
-            outlets["events"] = next(line for line in events.iter_lines() if "long-start" in line and "slots" in line)
         connection = await nats.connect(stack.nats_url)
         try:
             subscription = await connection.subscribe("gputally.v1.>")
-            outlets["NATS"] = (await subscription.next_msg(60)).data.decode()
+            await connection.flush()
+            with stack.http.stream("GET", "/v1/events", params={"nodes": "true"}) as events:
+                (tmp_path / "next").write_text(json.dumps([ad | {"Memory": 200} for ad in pool_ads()]))
+                (tmp_path / "next").rename(tmp_path / "pool.json")
+                outlets["events"] = outlets["NATS"] = ""
+                for line in islice(events.iter_lines(), 100):
+                    outlets["events"] += line
+                    if "event: nodes" in outlets["events"] and not line:
+                        break
+            assert "event: nodes" in outlets["events"]
+            while "long-start" not in outlets["NATS"] or subscription.pending_msgs:
+                outlets["NATS"] += (await subscription.next_msg(60)).data.decode()
         finally:
             await connection.close()
         assert stack.stop() == 0
