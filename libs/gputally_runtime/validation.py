@@ -21,10 +21,10 @@ _WORDS = {
     "list_type": "give a list",
     "too_long": "give at most {max_length:,}",
     "literal_error": "choose {expected}",
-    "greater_than_equal": "enter {ge:,.15g} or more",
-    "greater_than": "enter more than {gt:,.15g}",
-    "less_than_equal": "enter {le:,.15g} or less",
-    "less_than": "enter less than {lt:,.15g}",
+    "greater_than_equal": "enter {ge:.15g} or more",
+    "greater_than": "enter more than {gt:.15g}",
+    "less_than_equal": "enter {le:.15g} or less",
+    "less_than": "enter less than {lt:.15g}",
 }
 
 

@@ -38,6 +38,13 @@ def test_the_file_names_its_cluster_and_a_full_one_is_still_chosen(both, model, 
     assert (answer.job, documents(answer)[0]["kind"]) == (f"1 {model}", "Pod")
 
 
+@pytest.mark.parametrize(("disk_mb", "fits"), [(70_000, True), (900_000, False)])
+def test_disk_is_held_against_the_slots(both, disk_mb, fits):
+    answer = place(both, format="htcondor", resources={"disk_mb": disk_mb})
+    assert (answer.fits_now, "disk is left" in said(answer)) == (fits, not fits)
+    assert f"request_disk = {disk_mb}MB" in answer.text
+
+
 def test_a_list_of_models_selects_either():
     spec = documents(place(site(mixed_nodes()), model="A100-40GB,H100"))[0]["spec"]
     [term] = spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]

@@ -1,6 +1,7 @@
 """The service under `gputally run`, against the commands on the same dump."""
 
 import json
+import re
 from urllib.parse import quote
 
 import httpx
@@ -49,10 +50,14 @@ def service(stack):
 def test_the_service_and_the_command_generate_the_same(service, dump, what, parameters):
     done = gputally("scheduler", what, "--from", dump, *(f"--{name}={value}" for name, value in parameters))
     answer = service.get(f"{ROUTE}/{what}", params=parameters)
-    assert (answer.headers["content-type"], answer.text) == ("application/yaml; charset=utf-8", done.stdout)
+    assert answer.headers["content-type"] == "application/yaml; charset=utf-8"
+    # The comments name the request's fields in one, and flags in the other.
+    assert re.sub("(?m)^#.*\n", "", answer.text) == re.sub("(?m)^#.*\n", "", done.stdout)
     in_json = service.get(f"{ROUTE}/{what}", params=[*parameters, ("format", "json")]).json()
     assert done.stdout.endswith(in_json["text"])
-    assert done.stderr == "".join(f"gputally: {note}\n" for note in in_json["notes"])
+    for said, note in zip(done.stderr.splitlines(), in_json["notes"], strict=True):
+        assert said.startswith(f"gputally: {note.partition('`')[0]}")
+        assert not re.search(r"`[a-z_]+(=\w+)?`", said)
 
 
 def test_the_preview_is_the_same_from_the_service_and_through_the_query_service(service, stack):
