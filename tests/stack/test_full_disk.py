@@ -8,7 +8,7 @@ from itertools import count
 
 import pytest
 
-from tests.harness import Stack, gputally, node, tool
+from tests.harness import Stack, gputally, node, pod, tool
 from tests.harness.disks import small_disk
 
 pytestmark = pytest.mark.real
@@ -38,9 +38,10 @@ def test_it_says_that_the_disk_is_full_and_heals_once_there_is_room(disk, tmp_pa
     def change():
         gpus = next(sizes)
         items = [node(f"node-{number}", gpus=gpus) for number in range(10)]
+        items.append(pod("job", 1, node="node-0") | {"status": {"phase": "Running"}})
         (tmp_path / "draft").write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
         shutil.move(tmp_path / "draft", dump)
-        return 10 * gpus
+        return 10 * gpus - 1
 
     free, data = change(), disk / "data"
     path = f"{os.path.dirname(tool('nats-server', suite))}:{os.environ['PATH']}"
