@@ -1,5 +1,6 @@
 """Which job files and packing configuration each scheduler has."""
 
+from gputally.availability import Source
 from gputally.capabilities import Capabilities, JobFormat, SourceCapabilities
 from gputally.reader import Reader
 
@@ -13,6 +14,11 @@ _FORMATS = {
     "htcondor": [JobFormat(name="htcondor", title="HTCondor", fields=["image", "name", "command"])],
 }
 _PACKED = {"kubernetes"}
+
+
+def format_names(source: Source) -> list[str]:
+    """Empty for a scheduler whose job files are not known here."""
+    return [each.name for each in _FORMATS.get(source.type, [])]
 
 
 def capabilities(reader: Reader) -> Capabilities:

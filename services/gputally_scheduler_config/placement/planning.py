@@ -12,6 +12,7 @@ from gputally_core.fit.matching import Wanted
 from gputally_core.wording import listed
 from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings import Settings
+from gputally_scheduler_config.capabilities import format_names
 from gputally_scheduler_config.documents import printable
 from gputally_scheduler_config.inventory import Inventory, read_source
 from gputally_scheduler_config.placement import snakemake
@@ -38,7 +39,7 @@ class Plan:
 def plan(reader: Reader, request: PlacementRequest, settings: Settings) -> Plan:
     availability = reader.availability(source=request.source)
     format, sources = _sources_for(request, availability)
-    others = [source for source in availability.sources if source not in sources]
+    others = [source for source in availability.sources if source not in sources and format_names(source)]
     job = read_job(request, format)
     hints = []
     if others and job.gpus and (other := _better_scheduler(reader, job, sources, others)):
@@ -105,12 +106,15 @@ def plan(reader: Reader, request: PlacementRequest, settings: Settings) -> Plan:
 def _sources_for(request: PlacementRequest, availability: Availability) -> tuple[Format, list[Source]]:
     if not availability.sources:
         raise InputError("no source is known, so there is nothing to place a job on")
-    only_pools = all(source.type == "htcondor" for source in availability.sources)
+    known = [source for source in availability.sources if format_names(source)]
+    if not known:
+        raise InputError(f"gputally writes no job files for {listed(source.name for source in availability.sources)}")
+    only_pools = all(source.type == "htcondor" for source in known)
     format: Format = "htcondor" if only_pools and "format" not in request.model_fields_set else request.format
-    sources = [source for source in availability.sources if (source.type == "htcondor") == (format == "htcondor")]
+    sources = [source for source in known if format in format_names(source)]
     if not sources:
         needs, other = ("an HTCondor pool", "pod") if format == "htcondor" else ("a Kubernetes cluster", "htcondor")
-        given = listed(source.name for source in availability.sources)
+        given = listed(source.name for source in known)
         raise InputError(f"the format {format} needs {needs}; for {given}, use `format={other}`")
     return format, sources
 
