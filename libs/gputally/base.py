@@ -47,6 +47,8 @@ AnyStatus = Annotated[SourceStatus, MayGrow("degraded")]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 TIERS: tuple[Tier, ...] = get_args(Tier)
 STATES: tuple[State, ...] = get_args(State)
+FIRST_SOURCE_TYPES = ("kubernetes", "htcondor")
+"""The only ones that the client of release 0.1 can read."""
 UNKNOWN_MODEL = "unknown"
 
 STATE_MEANINGS: dict[State, str] = {

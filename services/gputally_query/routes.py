@@ -11,6 +11,7 @@ from gputally.demand import Demand
 from gputally.findings import FindingPage
 from gputally_core.views.site import Site
 from gputally_query.live.events import EventResponse
+from gputally_query.live.first_client import for_first_client, may_be_first_client
 from gputally_query.questions import FindingsQuestion, GroupsQuestion, NodesQuestion, Question
 from gputally_runtime.web import json_response
 
@@ -25,12 +26,14 @@ def _site(request: Request) -> Site:
 @router.get("/v1/availability", response_model=Availability, summary="Units by source, type, tier and state")
 async def availability(request: Request, question: Annotated[GroupsQuestion, Query()]) -> Response:
     """The same as `gputally status --json`. The units of a source whose `valid_until` has passed are unknown."""
-    return json_response(_site(request).availability(utc_now(), **dict(question)))
+    answer = _site(request).availability(utc_now(), **dict(question))
+    return json_response(for_first_client(answer) if may_be_first_client(request) else answer)
 
 
 @router.get("/v1/nodes", response_model=NodePage, summary="GPU nodes, by source and name")
 async def nodes(request: Request, question: Annotated[NodesQuestion, Query()]) -> Response:
-    return json_response(_site(request).nodes(utc_now(), **dict(question)))
+    answer = _site(request).nodes(utc_now(), **dict(question))
+    return json_response(for_first_client(answer) if may_be_first_client(request) else answer)
 
 
 @router.get("/v1/nodes/{source:path}/{node}", response_model=NodeDetail, summary="One node, and how its counts arise")

@@ -36,9 +36,9 @@ def facts(name, gpus=8, held=0, model="H100", memory_gb=80, **more):
 class Announcer:
     """One source's messages, in accounting's order: nodes, then the snapshot that covers them."""
 
-    def __init__(self, url, source="prod", epoch=1):
+    def __init__(self, url, source="prod", epoch=1, type="kubernetes"):
         self.url, self.source, self.epoch, self.sequence = url, source, epoch, 0
-        self.ledger = Ledger(source, traits_of("kubernetes"), Settings().rules, load_catalogue(Settings()))
+        self.ledger = Ledger(source, traits_of(type), Settings().rules, load_catalogue(Settings()))
         self.connection = None
 
     async def connect(self):

@@ -31,6 +31,16 @@ async def test_watch_prints_how_things_stand_then_changes_then_expiry(nats, prod
     assert [json.loads(line)["groups"][0]["free"] for line in lines.output.splitlines()] == [5, 5, 0]
 
 
+async def test_watch_can_follow_one_model(nats, prod):
+    await prod.show(facts("a", held=8), facts("b", model="L40S", memory_gb=48))
+    with Process([GPUTALLY, "watch", "--nats-url", nats.url, "--model", "h100-80gb"], env=environment()) as watch:
+        await eventually(lambda: "0 free of 8" in watch.output)
+        await prod.show(facts("b", held=1, model="L40S", memory_gb=48))
+        await prod.show(facts("a", held=6))
+        await eventually(lambda: "2 free of 8" in watch.output)
+    assert "L40S" not in watch.output
+
+
 def test_watch_exits_2_if_nats_cannot_be_reached():
     url = f"nats://127.0.0.1:{free_port()}"
     done = gputally("watch", "--nats-url", url)

@@ -13,6 +13,7 @@ from starlette.types import Receive, Scope, Send
 from gputally.availability import NodeSnapshot
 from gputally.base import Message, Time, utc_now
 from gputally_query.live.cache import Changes
+from gputally_query.live.first_client import for_first_client, may_be_first_client
 from gputally_query.live.subscription import Subscription
 from gputally_runtime.metrics import LATENCY
 from gputally_runtime.tasks import start_task
@@ -52,8 +53,9 @@ def _frame(name: str, body: Message) -> bytes:
 
 
 class _Stream:
-    def __init__(self, wants_nodes: bool, first: dict[str, bytes]) -> None:
+    def __init__(self, wants_nodes: bool, first: dict[str, bytes], first_client: bool) -> None:
         self.wants_nodes = wants_nodes
+        self.first_client = first_client
         self.unsent = first
         self.unsent_nodes: list[bytes] = []
         """All streams share these frames, so a backlog costs each of them next to nothing."""
@@ -106,10 +108,11 @@ class Events:
             # A change after a quiet spell leaves at once. Under load the pause bounds the CPU that streams take.
             await asyncio.sleep(min(max(0.1, 0.002 * len(self.streams)), 1))
 
-    def open(self, wants_nodes: bool) -> _Stream:
+    def open(self, wants_nodes: bool, first_client: bool = False) -> _Stream:
         if len(self.streams) >= self._most_streams:
             raise Refusal(429, f"{self._most_streams} event streams are open already (http.max_event_streams)")
-        stream = _Stream(wants_nodes, self._frames(Changes(availability=True, demand=True), tick=True))
+        frames = self._frames(Changes(availability=True, demand=True), True, first_client)
+        stream = _Stream(wants_nodes, frames, first_client)
         self.streams.add(stream)
         return stream
 
@@ -119,20 +122,22 @@ class Events:
             stream.end()
 
     def _broadcast(self, changes: Changes, tick: bool) -> None:
-        frames, resync, nodes = self._frames(changes, tick), _frame("resync", Notice(as_of=utc_now())), b""
+        frames = {old: self._frames(changes, tick, old) for old in {stream.first_client for stream in self.streams}}
+        resync, nodes = _frame("resync", Notice(as_of=utc_now())), b""
         if changes.all_nodes or len(changes.nodes) > _MOST_NODES:
             nodes = resync
         elif changes.nodes and any(stream.wants_nodes for stream in self.streams):
             nodes = self._node_frame(changes)
         for stream in self.streams:
-            stream.offer(frames, nodes, resync)
+            stream.offer(frames[stream.first_client], nodes, resync)
 
-    def _frames(self, changes: Changes, tick: bool) -> dict[str, bytes]:
+    def _frames(self, changes: Changes, tick: bool, first_client: bool) -> dict[str, bytes]:
         site, now = self._subscription.site, utc_now()
         bodies: dict[str, Message] = {}
         if changes.availability:
             whole = site.availability(now)
-            bodies["availability"] = whole.model_copy(update={"findings": whole.findings[:_WORST_FINDINGS]})
+            whole = whole.model_copy(update={"findings": whole.findings[:_WORST_FINDINGS]})
+            bodies["availability"] = for_first_client(whole) if first_client else whole
         if changes.demand:
             bodies["demand"] = site.demand(now)
         if changes.findings:
@@ -163,7 +168,7 @@ class EventResponse(Response):
         self.init_headers({"X-Accel-Buffering": "no", "Cache-Control": "no-store, no-transform"})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        stream = self._events.open(self._wants_nodes)
+        stream = self._events.open(self._wants_nodes, may_be_first_client(HTTPConnection(scope)))
 
         async def notice_departure() -> None:
             while (await receive())["type"] != "http.disconnect":
