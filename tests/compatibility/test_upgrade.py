@@ -123,6 +123,8 @@ def left(release, tmp_path_factory):
         stack.child("accounting").send_signal(signal.SIGSTOP)
         save_cluster(cluster, pod("second", 4, node="node-a"))
         left.unread = wait_for_heartbeat(stack, b"second"), wait_for_heartbeat(stack, b"second")
+        # After its last heartbeat, nothing vouches for the source.
+        wait_for_heartbeat(stack, b"second")
         stack.stop(signal.SIGKILL)
     return left
 
