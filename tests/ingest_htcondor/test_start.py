@@ -86,8 +86,9 @@ STARTS = [
         )
     ),
     *((start, UNKNOWN) for start in ('userMap("map", "a") =?= "b"', 'eval("Shut")', "random(2) == 1", "ourOwn()")),
-    ("NumDynamicSlots < 3", {"free": 3, "stranded": 1}),
-    ("GPUs - TARGET.RequestGPUs >= 2", {"free": 2, "stranded": 2}),
+    ("MY.GPUs > 1", RESERVED),
+    ("DynamicSlot =?= true || NumDynamicSlots < 3", {"free": 3, "stranded": 1}),
+    ('SlotType == "Dynamic" || GPUs - TARGET.RequestGPUs >= 2', {"free": 2, "stranded": 2}),
 ]
 ROUNDED = {
     "ConsumptionCpus": expr("quantize(target.RequestCpus,{ 1 })"),
@@ -104,7 +105,10 @@ POLICIES = [
     ({"Requirements": expr("InService && START")}, CLOSED),
     ({"Requirements": expr('START && TARGET.Owner == "bo"')}, RESERVED),
     ({"WithinResourceLimits": expr(f"{LIMITS} && MY.Shut")}, CLOSED),
-    ({"WithinResourceLimits": expr("MY.Memory - TARGET.RequestMemory > 16000")}, {"free": 2, "stranded": 2}),
+    (
+        {"WithinResourceLimits": expr("DynamicSlot =?= true || MY.Memory - TARGET.RequestMemory > 16000")},
+        {"free": 2, "stranded": 2},
+    ),
     (HEALTH | {"Ecc": False}, CLOSED),
     (HEALTH | {"Ecc": True}, FREE),
     (HEALTH | {"Cpus": 0}, {"stranded": 4}),

@@ -100,13 +100,14 @@ class Policies:
         if (cost := _cost(slot, job, now)) is None:
             return Policy("none")
         policy = Policy(cost=cost, consumes=CONSUMPTION[0] in slot, condition=_condition(slot, any_job))
-        if True in outcomes:
+
+        def starts(job: Attributes) -> bool:
+            ads = (slot, _dynamic_slot(slot, cost)) if partitionable else (slot,)
+            return all(Conditions(ad, job, now).outcomes("MY.Requirements") == {True} for ad in ads)
+
+        if starts(job):
             return policy._replace(jobs=_jobs_in_turn(slot, job, now) if partitionable and "gpus" in slot else None)
-        projects = [
-            project
-            for project in _words_in(slot)[:_MOST_PROJECTS]
-            if Conditions(slot, job | {self._project: project}, now).outcomes("MY.Requirements") == {True}
-        ]
+        projects = [project for project in _words_in(slot)[:_MOST_PROJECTS] if starts(job | {self._project: project})]
         missing = () if projects else tuple(sorted(of_start - self._backfill_job.keys()))
         return policy._replace(takes="some", projects=tuple(projects), missing=missing)
 
@@ -154,6 +155,12 @@ def _cost(slot: Attributes, job: Attributes, now: float) -> Amounts | None:
     return Amounts(*amounts)
 
 
+def _dynamic_slot(slot: Attributes, cost: Amounts) -> Attributes:
+    """The slot that is made for a job. It must take the job too, and has only what the job was given."""
+    own = {"slottype": "Dynamic", "dynamicslot": True, "partitionableslot": None, "numdynamicslots": None}
+    return slot | own | dict(zip(RESOURCES, cost, strict=True))
+
+
 def _condition(slot: Attributes, any_job: Conditions) -> str | None:
     # The counts already say whether a job has room, unless the site has its own rule for that.
     limits = {} if _RESOURCE.search(source_of(slot.get(_LIMITS))) else {_LIMITS: True}
@@ -164,7 +171,7 @@ def _condition(slot: Attributes, any_job: Conditions) -> str | None:
 
 
 def _jobs_in_turn(slot: Attributes, job: Attributes, now: float) -> int | None:
-    """Each job that starts changes the slot's ad, and an expression such as `NumDynamicSlots < 2` then says no."""
+    """Each job that starts changes the slot's ad, and an expression that reads its amounts may then say no."""
     for started in range(1, min(int(number(slot["gpus"]) or 0), _MOST_JOBS)):
         if (cost := _cost(slot, job, now)) is None:
             return started - 1
