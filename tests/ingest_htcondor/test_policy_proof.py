@@ -39,7 +39,8 @@ STARTS = [
     '!stringListMember(Owner, "mallory,eve")',
     "ifThenElse(isString(Probe), TARGET.RequestGPUs > 1, RequestMemory < 1000)",
     "time() > 5 && TARGET.RequestGPUs > 0",
-    "MY.GPUs > 1",
+    # Not `GPUs > 1` alone: its job would be matched and refused for ever, and the round would not end.
+    "DynamicSlot =?= true || MY.GPUs > 1",
 ]
 
 
