@@ -120,7 +120,8 @@ def _as_page(report: Report, usage: Usage | None) -> str:
 def _as_csv(usage: Usage) -> str:
     names = ["kind", *(name for name in usage.by if name != "kind"), "gpu_hours"]
     names += ["cost", "unpriced_hours"] if usage.currency else []
-    return csv_text([names, *([getattr(row, name) for name in names] for row in usage.rows)])
+    rows = (row.model_dump(mode="json", include={*names}) for row in usage.rows)
+    return csv_text([names, *([row[name] for name in names] for row in rows)])
 
 
 def _as_json(usage: Usage, report: Report) -> Mapping[str, object]:
