@@ -16,7 +16,7 @@ _NOT_HELD: dict[str | None, tuple[str, State]] = {
     "unavailable": ("Unavailable", "unavailable"),
     "unknown": ("No data", "unknown"),
 }
-_IDLE, _UNPRICED_HOURS = "Held but idle", "Unpriced hours"
+_IDLE, _UNPRICED_HOURS = "Cost while idle", "Unpriced hours"
 
 
 def money(amount: Decimal | None, costs: Costs) -> str:
@@ -33,7 +33,7 @@ def cost_sentences(costs: Costs) -> Iterator[str]:
         idle = f" Of that, {money(held.idle_cost, costs)} was for GPUs held but idle." if held.idle_cost else ""
         yield f"The GPUs that jobs held cost {money(held.cost, costs)} {costs.currency}.{idle}"
     if costs.currency and held.unpriced_hours:
-        yield f"No rate applies to {hours_of_each_kind(held.unpriced_hours)} that jobs held. They are in no cost."
+        yield f"No rate applies to {hours_of_each_kind(held.unpriced_hours)} that jobs held. The cost leaves them out."
 
 
 def site_costs(costs: Costs) -> Iterator[Section]:
@@ -85,7 +85,7 @@ def charges(costs: Costs, zone: ZoneInfo) -> Section:
 
 
 def _table(title: str, noun: str, lines: Sequence[tuple[CostLine, str, State | None]], costs: Costs) -> Section:
-    """A line without a state is the total. Each kind of unit has its own column of hours."""
+    """A line without a state is the total. Each kind of unit has a column of hours, and bars need the room."""
     total, cost = lines[-1][0], f"Cost, {costs.currency}"
     largest = max(line.cost or 0 for line, _, state in lines if state)
     rows = [
@@ -97,7 +97,9 @@ def _table(title: str, noun: str, lines: Sequence[tuple[CostLine, str, State | N
                 NOTHING if line.idle_cost is None else money(line.idle_cost, costs),
                 money(line.cost, costs) if line.hours else NOTHING,
             ],
-            ({state: float((line.cost or 0) / largest)} if state else {}) if largest else None,
+            ({state: float((line.cost or 0) / largest)} if state else {})
+            if largest and len(total.hours) == 1
+            else None,
             total=not state,
         )
         for line, name, state in lines
@@ -109,7 +111,7 @@ def _table(title: str, noun: str, lines: Sequence[tuple[CostLine, str, State | N
     if total.idle_cost is None:
         section = section.without(_IDLE)
     else:
-        section.foot = "Held but idle is a part of the cost. It is known only where use was measured."
+        section.foot = "Cost while idle is the part for GPUs that were held but idle, where use was measured."
     return section if costs.currency else section.without(cost)
 
 

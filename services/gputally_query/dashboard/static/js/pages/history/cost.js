@@ -27,7 +27,7 @@ function totalsCard(costs, query) {
   const href = apiUrl("v1/cost", { ...query, format: "focus" });
   const actions = h("a.button.little", { href, download: true, "aria-label": "Download cost as FOCUS" }, icon("download"), "FOCUS");
   return card(
-    { title: "Cost", note: "Of all kinds of GPU. Hours with no rate are unpriced, and are in no sum.", actions },
+    { title: "Cost", note: "Of all kinds of GPU. Hours with no rate are unpriced, and the cost leaves them out.", actions },
     figures(
       ["Held by jobs", Object.keys(held.hours).length ? money(held.cost) : "–", unpriced(held)],
       held.idle_cost !== null && ["Of that, held but idle", money(held.idle_cost), "Where use was measured"],
@@ -65,11 +65,11 @@ function splitCard(by, costs, query) {
 export function costCards(asked, query) {
   return answer(asked, "The cost could not be loaded", (costs) =>
     h(
-      "div.stack",
+      "div.stack.costs",
       totalsCard(costs, query),
       costs.by_model.length > 0 &&
         h(
-          "div.thirds",
+          "div.cost-tables",
           ["project", "user", "model"].map((by) => splitCard(by, costs, query)),
         ),
     ),
