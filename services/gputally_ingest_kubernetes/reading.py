@@ -16,20 +16,44 @@ from gputally_ingest_kubernetes.facts.observation import ClusterObserver
 from gputally_ingest_kubernetes.facts.saved import SavedObjects
 from gputally_ingest_kubernetes.records.kinds import NODE
 from gputally_runtime.settings import Settings, SourceSpec
+from gputally_schedulers.judging import OpenSource
 
 
 def read_objects(name: str, objects: Iterable[dict[str, Any]], settings: Settings) -> Observation:
-    with _without_collections():
-        return SavedObjects(name, settings).read(objects)
+    return _read_saved(ClusterObserver(name, settings), objects)
+
+
+def open_objects(name: str, objects: Iterable[dict[str, Any]], settings: Settings) -> OpenSource:
+    observer = ClusterObserver(name, settings)
+    return _opened(observer, _read_saved(observer, objects), settings)
 
 
 def observe(spec: SourceSpec, settings: Settings) -> Observation:
+    return _read(ClusterObserver(spec.name, settings), spec, settings)
+
+
+def open_source(spec: SourceSpec, settings: Settings) -> OpenSource:
+    observer = ClusterObserver(spec.name, settings)
+    return _opened(observer, _read(observer, spec, settings), settings)
+
+
+def _opened(observer: ClusterObserver, observation: Observation, settings: Settings) -> OpenSource:
+    from gputally_ingest_kubernetes.judging.judge import ClusterJudge
+
+    return OpenSource(observation, ClusterJudge(observer, settings))
+
+
+def _read_saved(observer: ClusterObserver, objects: Iterable[dict[str, Any]]) -> Observation:
+    with _without_collections():
+        return SavedObjects(observer).read(objects)
+
+
+def _read(observer: ClusterObserver, spec: SourceSpec, settings: Settings) -> Observation:
     if spec.files:
-        return read_objects(spec.name, dumps.objects_of(spec.files, "kubernetes"), settings)
+        return _read_saved(observer, dumps.objects_of(spec.files, "kubernetes"))
     from gputally_ingest_kubernetes.api.client import connect
     from gputally_ingest_kubernetes.api.listing import list_all
 
-    observer = ClusterObserver(spec.name, settings)
     with connect(spec, settings.kubernetes.timeout_seconds) as api, _without_collections():
         observer.identify(identify(api))
         for name, path in observer.identity.paths.items():

@@ -17,7 +17,8 @@ from gputally_ingest_kubernetes.api.freshness import Freshness
 from gputally_ingest_kubernetes.api.identity import Identity
 from gputally_ingest_kubernetes.api.watching import Changed, Confirmed, Discovery, Failed, Listed, Update, Watcher
 from gputally_ingest_kubernetes.facts.observation import ClusterObserver
-from gputally_ingest_kubernetes.reading import observe
+from gputally_ingest_kubernetes.judging.judge import ClusterJudge
+from gputally_ingest_kubernetes.reading import open_source
 from gputally_ingest_kubernetes.records.kinds import NODE
 from gputally_runtime.logs import log
 from gputally_runtime.settings import Settings, SourceSpec
@@ -25,7 +26,7 @@ from gputally_runtime.settings import Settings, SourceSpec
 
 def follower(spec: SourceSpec, settings: Settings) -> Follower:
     if spec.files:
-        return follow_dumps(spec, settings, lambda: observe(spec, settings))
+        return follow_dumps(spec, settings, lambda: open_source(spec, settings))
     return _ClusterFollower(spec, settings).follow
 
 
@@ -66,10 +67,13 @@ class _ClusterFollower:
                 watcher = Watcher(api, kind, discovery, settings, updates.put, stopped)
                 threading.Thread(target=watcher.run, name=f"{self._spec.name} {kind.plural}", daemon=True).start()
             forwarder = _Forwarder(observer, publisher, settings.limit_seconds, self._fingerprint)
+            judge = ClusterJudge(observer, self._settings)
             while True:
                 forwarder.forward(await updates.take())
                 self._fingerprint = forwarder.published_fingerprint
+                publisher.judge = judge if forwarder.started else None
         finally:
+            publisher.judge = None
             stopped.set()
             api.close()
 
@@ -82,7 +86,7 @@ class _Forwarder:
         self._publisher = publisher
         self._limit = limit
         self._freshness = Freshness(list(observer.kinds.by_name), limit)
-        self._started = False
+        self.started = False
         self._report: SourceReport | None = None
         self._known_until = 0.0
         self.published_fingerprint = fingerprint
@@ -96,12 +100,12 @@ class _Forwarder:
                 only_changes = False
                 self._note(update)
         if only_changes:
-            if self._started:
+            if self.started:
                 self._send_changes()
             return
         self._mark_unreadable()
         known_until = self._freshness.known_until()
-        if self._started:
+        if self.started:
             self._send_changes()
         elif known_until is not None:
             self._start()
@@ -141,7 +145,7 @@ class _Forwarder:
             # Said first, so that the new cluster's nodes never pass for changes to the old one.
             self._publisher.heartbeat(observation.report, 1e-6)
         self._publisher.replace(observation.nodes, observation.waiting)
-        self._started, self.published_fingerprint = True, fingerprint or self.published_fingerprint
+        self.started, self.published_fingerprint = True, fingerprint or self.published_fingerprint
         del observation
         # Otherwise each full collection would walk every pod, and hold up the changes that arrive meanwhile.
         gc.freeze()

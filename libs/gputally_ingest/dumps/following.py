@@ -13,6 +13,7 @@ from gputally.inventory import LONGEST_LIMIT_SECONDS, Observation, SourceReport
 from gputally_ingest.dumps.text import is_pipe
 from gputally_runtime.checks import Check
 from gputally_runtime.settings import Settings, SourceSpec
+from gputally_schedulers.judging import OpenSource
 
 if TYPE_CHECKING:
     from gputally_ingest.publisher import Publisher
@@ -20,9 +21,10 @@ if TYPE_CHECKING:
 
 _HEARTBEAT_SECONDS = 5.0
 _Stamp = tuple[float, int, int, int] | None
+_Reader = Callable[[], Observation | OpenSource]
 
 
-def follow_dumps(spec: SourceSpec, settings: Settings, read: Callable[[], Observation]) -> "Follower":
+def follow_dumps(spec: SourceSpec, settings: Settings, read: _Reader) -> "Follower":
     """The figures hold until the oldest file is `dumps.stale_seconds` old, so a restart cannot revive them."""
 
     async def follow(publisher: "Publisher") -> None:
@@ -44,9 +46,7 @@ def check_age(spec: SourceSpec, settings: Settings) -> Check:
 
 
 class _Watch:
-    def __init__(
-        self, spec: SourceSpec, stale_seconds: float, read: Callable[[], Observation], publisher: "Publisher"
-    ) -> None:
+    def __init__(self, spec: SourceSpec, stale_seconds: float, read: _Reader, publisher: "Publisher") -> None:
         self._spec = spec
         self._stale_seconds = stale_seconds
         self._read = read
@@ -70,12 +70,13 @@ class _Watch:
 
     async def _read_again(self, stamps: list[_Stamp]) -> None:
         try:
-            observation = await asyncio.to_thread(self._read)
+            read = await asyncio.to_thread(self._read)
         except GputallyError as error:
             self._stamps, self._fault, self._next_word = stamps, str(error), 0
             return
         if self._stamp_files() != stamps:
             return  # Still being written: what was read may be a well-formed beginning.
+        observation, self._publisher.judge = read if isinstance(read, OpenSource) else (read, None)
         now = time.time()
         self._oldest = min(
             (min(stamp[0], now) if stamp else now, path) for stamp, path in zip(stamps, self._spec.files, strict=True)

@@ -16,7 +16,6 @@ from gputally_ingest_kubernetes.facts.observation import ClusterObserver
 from gputally_ingest_kubernetes.objects.malformed import list_at, mapping_at, text_at, value_at
 from gputally_ingest_kubernetes.records.kinds import CLAIM, CLASS, NODE, POD, SLICE, Kind, Read
 from gputally_ingest_kubernetes.records.types import PodRecord, Record, moment
-from gputally_runtime.settings import Settings
 
 _ENCODER = msgspec.json.Encoder(enc_hook=str)
 _SNAKE_CASE = {
@@ -27,8 +26,8 @@ _CORE_GROUPS = ("", "resource.k8s.io")
 
 
 class SavedObjects:
-    def __init__(self, source: str, settings: Settings) -> None:
-        self._observer = ClusterObserver(source, settings)
+    def __init__(self, observer: ClusterObserver) -> None:
+        self._observer = observer
         self._seen: set[str] = set()
         self._versions: dict[tuple[str, str], int] = {}
         self._api_versions: set[str] = set()
