@@ -33,4 +33,5 @@ services:
     volumes: [*config, "${SITE_DIR:-./site}/htcondor:/etc/gputally/htcondor:ro"]
   accounting: *configured
   query: *configured
+  notifier: *configured
   scheduler-config: *configured

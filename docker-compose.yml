@@ -56,6 +56,7 @@ services:
       - ingest-htcondor-password:/nats/users/ingest-htcondor
       - accounting-password:/nats/users/accounting
       - query-password:/nats/users/query
+      - notifier-password:/nats/users/notifier
 
   nats:
     <<: *confined
@@ -129,9 +130,22 @@ services:
       query: {condition: service_started}
     ports: ["127.0.0.1:${SCHEDULER_PORT:-8081}:8080"]
 
+  # It does nothing until there is a target: docs/notifications.md.
+  notifier:
+    <<: *service
+    command: [serve, notifier, --port, "8080"]
+    environment:
+      <<: *settings
+      GPUTALLY_NATS_USER: notifier
+      GPUTALLY_DATA_DIR: /data
+      GPUTALLY_NOTIFY:
+    volumes: ["notifier-password:/credentials:ro", "notifier:/data"]
+
 volumes:
   nats:
   history:
+  notifier:
+  notifier-password:
   ingest-kubernetes-password:
   ingest-htcondor-password:
   accounting-password:

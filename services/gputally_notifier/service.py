@@ -40,7 +40,8 @@ def serve(settings: Settings) -> None:
 async def notify(settings: Settings, readiness: Readiness) -> None:
     if not (targets := targets_of(settings)):
         log.warning("no target is set under `notify`, so there is nothing to do")
-        return
+        readiness.obstacle = lambda: None
+        await asyncio.Event().wait()
     notifier = _Notifier(settings, targets)
     readiness.obstacle = notifier.obstacle
     await together(notifier.listen(), notifier.look(), *map(notifier.deliver, notifier.schedules))

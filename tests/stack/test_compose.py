@@ -13,7 +13,7 @@ from tests.harness.tools import output_of
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(900)]
 
-SERVICES = {"ingest-kubernetes", "ingest-htcondor", "accounting", "query", "scheduler-config"}
+SERVICES = {"ingest-kubernetes", "ingest-htcondor", "accounting", "query", "scheduler-config", "notifier"}
 DOCKERFILE = (ROOT / "Dockerfile").read_text()
 
 
@@ -40,9 +40,11 @@ def test_a_service_sees_only_its_own_password_and_its_settings_are_valid():
     services = configuration()["services"]
     for name in SERVICES:
         service = services[name]
-        secrets = [volume["source"] for volume in service.get("volumes", []) if volume["source"] != "history"]
+        secrets = [volume["source"] for volume in service.get("volumes", []) if volume["target"] != "/data"]
         assert secrets == ([] if name == "scheduler-config" else [f"{name}-password"])
-        settings = load_settings(environ=service["environment"])
+        settings = load_settings(
+            environ={key: value for key, value in service["environment"].items() if value is not None}
+        )
         require_protection(settings.http)
         assert settings.http.allowed_hosts
 

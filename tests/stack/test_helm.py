@@ -14,7 +14,7 @@ from gputally_ingest_kubernetes.api.permissions import RULES
 from gputally_runtime.messaging.permissions import USERS
 from gputally_runtime.settings.loading import load_settings
 from gputally_stack import nats_config
-from tests.harness import ROOT, environment, node, pod, tool, wait_until
+from tests.harness import ROOT, environment, free_port, node, pod, tool, wait_until
 from tests.stack.containers import Containers
 
 CHART = ROOT / "deploy/helm/gputally"
@@ -39,6 +39,7 @@ EVERYTHING = {
         "databases": [{"name": "east", "sources": ["kubernetes"]}, {"name": "west", "sources": ['camp"us: {x}']}],
         "storage": {"className": "fast"},
     },
+    "notifier": {"targets": [{"url": 'json://hooks.example.org/s3"cret', "severity": "error"}]},
     "ingestHtcondor": {"credentialsSecret": "tokens"},
     "ingress": {"enabled": True, "host": "gpus.example.org", "tlsSecret": "web", "className": "nginx"},
     "extraEnv": [{"name": "GPUTALLY_LOG_FORMAT", "value": "json"}],
@@ -100,6 +101,11 @@ def test_values_become_valid_settings_and_an_outside_nats_replaces_the_bundled_o
     assert "gputally-nats" not in pods_of(things)
     config = tmp_path / "gputally.yaml"
     config.write_text(named(things, "ConfigMap", "gputally-settings")["data"]["gputally.yaml"])
+    assert "s3" not in config.read_text()
+    targets = base64.b64decode(named(things, "Secret", "gputally-targets")["data"]["notify"]).decode()
+    [target] = load_settings(environ={"GPUTALLY_NOTIFY": targets}).notify
+    assert target.url.get_secret_value() == 'json://hooks.example.org/s3"cret'
+    assert [name for name, spec in pods_of(things).items() if "gputally-targets" in str(spec)] == ["gputally-notifier"]
     spec = pods_of(things)["gputally-accounting-west"]
     settings = load_settings(config, environ={v["name"]: v.get("value", "x") for v in spec["containers"][0]["env"]})
     assert [source.name for source in settings.sources] == ["kubernetes", 'camp"us: {x}']
@@ -113,6 +119,15 @@ def test_values_become_valid_settings_and_an_outside_nats_replaces_the_bundled_o
     assert {str(file.parent) for file in files} <= mounted
     [credentials] = [volume["secret"] for volume in spec["volumes"] if volume["name"] == "nats"]
     assert credentials["items"] == [{"key": "accounting.creds", "path": "user.creds"}]
+
+
+@pytest.mark.real
+def test_a_secret_made_for_the_first_release_still_has_every_key():
+    things = rendered({"existingSecret": "ours", "sources": EVERYTHING["sources"]})
+    variables = [variable for spec in pods_of(things).values() for variable in spec["containers"][0]["env"]]
+    keys = {variable["valueFrom"]["secretKeyRef"]["key"] for variable in variables if "valueFrom" in variable}
+    users = ("ingest-kubernetes", "ingest-htcondor", "accounting", "query", "subscriber")
+    assert keys == {"http-token", *(f"nats-{user}" for user in users)}
 
 
 @pytest.mark.real
@@ -130,6 +145,7 @@ def test_the_documented_values_render():
         ({"querry": {"replicas": 3}}, "querry"),
         ({"demo": True, "sources": EVERYTHING["sources"]}, "cannot run beside real sources"),
         ({"nats": {"url": "nats://outside"}}, "needs its passwords in existingSecret"),
+        ({"settings": {"notify": ["json://hooks.example.org"]}}, "under `notifier.targets`"),
         ({"nats": {"streamReplicas": 3}}, "the bundled NATS is one server"),
         ({"accounting": {"databases": [{"name": "a"}, {"name": "b"}]}}, "must list its sources"),
         ({"accounting": {"databases": [{"name": n, "sources": ["x"]} for n in "ab"]}}, "source x is in two"),
@@ -184,7 +200,7 @@ def passes(containers, name, container, probe):
 def test_an_installed_release_keeps_its_secrets_and_counts_gpus_under_its_own_service_account(cluster, tmp_path):
     def upgrade():
         arguments = ["upgrade", "--install", "--namespace", "gpus", "--create-namespace", "gputally"]
-        done = helm(*arguments, cluster=cluster)
+        done = helm(*arguments, values={"notifier": {"targets": [f"json://127.0.0.1:{free_port()}"]}}, cluster=cluster)
         assert done.returncode == 0, done.stderr
         kinds = "secrets,configmaps,deployments,statefulsets"
         return json.loads(cluster.kubectl("get", kinds, "--namespace", "gpus", "-o", "json"))["items"]
@@ -192,7 +208,7 @@ def test_an_installed_release_keeps_its_secrets_and_counts_gpus_under_its_own_se
     secrets = named(upgrade(), "Secret", "gputally-secrets")["data"]
     things = upgrade()
     assert named(things, "Secret", "gputally-secrets")["data"] == secrets
-    assert len(set(secrets.values())) == 6
+    assert len(set(secrets.values())) == len(USERS) + 1
 
     pods = pods_of(things)
     kubeconfig = cluster.kubeconfig_for(pods["gputally-ingest-kubernetes"]["serviceAccountName"], "gpus")

@@ -29,9 +29,9 @@ catalogue: ""
 extraEnv: []
 
 # A Secret of your own, instead of the generated one: for Argo CD, or anything else that uses `helm template`.
-# Its keys are http-token and, for NATS with passwords, nats-ingest-kubernetes, nats-ingest-htcondor,
-# nats-accounting, nats-query and nats-subscriber. For the bundled NATS, a password is letters and digits only,
-# and starts with a letter.
+# Its keys are http-token and, for NATS with passwords, nats-subscriber and nats-SERVICE for each service that runs:
+# nats-accounting, nats-query, nats-ingest-kubernetes and so on. For the bundled NATS, a password is letters and
+# digits only, and starts with a letter.
 existingSecret: ""
 
 http:
@@ -74,6 +74,17 @@ schedulerConfig:
     requests: {cpu: 50m, memory: 128Mi}
     limits: {memory: 1Gi}
 
+# It runs when it has a target.
+notifier:
+  # As in the `notify` setting. They go into a Secret that only the notifier reads.
+  targets: []
+  # Or a Secret of your own, whose key `notify` holds that list as JSON.
+  targetsSecret: ""
+  storage: {size: 100Mi, className: ""}
+  resources:
+    requests: {cpu: 10m, memory: 128Mi}
+    limits: {memory: 512Mi}
+
 ingress:
   enabled: false
   className: ""
@@ -84,8 +95,8 @@ ingress:
 nats:
   # An outside NATS, or several with commas. Without it, one server is bundled.
   url: ""
-  # For an outside NATS. `password` takes them from existingSecret. `credentials` takes the keys
-  # ingest-kubernetes.creds, ingest-htcondor.creds, accounting.creds and query.creds from credentialsSecret.
+  # For an outside NATS. `password` takes them from existingSecret. `credentials` takes a key
+  # SERVICE.creds for each service from credentialsSecret: accounting.creds, query.creds and so on.
   authentication: password
   credentialsSecret: ""
   tls:

@@ -12,6 +12,14 @@
 {{ .Values.existingSecret | default (printf "%s-secrets" (include "gputally.name" .)) }}
 {{- end -}}
 
+{{/* Empty if there is no target. */}}
+{{- define "gputally.targetsSecret" -}}
+{{- with .Values.notifier -}}
+{{- if and .targets .targetsSecret }}{{ fail "give notifier.targets or notifier.targetsSecret, not both" }}{{ end -}}
+{{ if .targets }}{{ include "gputally.name" $ }}-targets{{ else }}{{ .targetsSecret }}{{ end }}
+{{- end -}}
+{{- end -}}
+
 {{/* These two take (list $ COMPONENT). */}}
 {{- define "gputally.selector" -}}
 app.kubernetes.io/name: gputally
@@ -35,4 +43,17 @@ labels:
 
 {{- define "gputally.natsUsers" -}}
 ingest-kubernetes ingest-htcondor accounting notifier query subscriber
+{{- end -}}
+
+{{/* The NATS users that this release needs, as a JSON list. */}}
+{{- define "gputally.usersInUse" -}}
+{{- $users := list "accounting" "query" "subscriber" -}}
+{{- if include "gputally.targetsSecret" . }}{{ $users = append $users "notifier" }}{{ end -}}
+{{- if .Values.demo }}{{ $users = concat $users (list "ingest-kubernetes" "ingest-htcondor") }}{{ end -}}
+{{- if .Values.localCluster.enabled }}{{ $users = append $users "ingest-kubernetes" }}{{ end -}}
+{{- range .Values.sources -}}
+{{- $type := .type | default (empty .collector | ternary "kubernetes" "htcondor") -}}
+{{- $users = append $users (print "ingest-" $type) -}}
+{{- end -}}
+{{ toJson $users }}
 {{- end -}}

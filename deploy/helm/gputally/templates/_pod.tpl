@@ -43,6 +43,9 @@ metadata:
     {{- include "gputally.selector" (list $root $component) | nindent 4 }}
   annotations:
     checksum/settings: {{ print (include "gputally.settings" $root) $values.catalogue | sha256sum | quote }}
+    {{- if eq .service "notifier" }}
+    checksum/targets: {{ toJson $values.notifier.targets | sha256sum | quote }}
+    {{- end }}
     {{- with $values.podAnnotations }}
     {{- toYaml . | nindent 4 }}
     {{- end }}
@@ -111,6 +114,10 @@ spec:
         - {name: GPUTALLY_NATS_TLS_KEY_FILE, value: /etc/gputally/tls/tls.key}
         {{- end }}
         {{- end }}
+        {{- if eq .service "notifier" }}
+        - name: GPUTALLY_NOTIFY
+          valueFrom: {secretKeyRef: {name: {{ include "gputally.targetsSecret" $root | quote }}, key: notify}}
+        {{- end }}
         {{- range $name, $value := .env }}
         - {name: {{ $name }}, value: {{ quote $value }}}
         {{- end }}
@@ -120,7 +127,7 @@ spec:
       volumeMounts:
         - {name: tmp, mountPath: /tmp}
         - {name: settings, mountPath: /etc/gputally/settings, readOnly: true}
-        {{- if eq .service "accounting" }}
+        {{- if has .service (list "accounting" "notifier") }}
         - {name: data, mountPath: /data}
         {{- end }}
         {{- if .credentials }}

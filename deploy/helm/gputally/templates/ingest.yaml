@@ -1,15 +1,11 @@
-{{- $clusters := or .Values.demo .Values.localCluster.enabled }}
-{{- $pools := .Values.demo }}
-{{- range .Values.sources }}
-{{- if or .collector (eq (toString .type) "htcondor") }}{{ $pools = true }}{{ else }}{{ $clusters = true }}{{ end }}
-{{- end }}
-{{- if $clusters }}
+{{- $users := include "gputally.usersInUse" . | fromJsonArray }}
+{{- if has "ingest-kubernetes" $users }}
 {{- with .Values.ingestKubernetes }}
 {{ include "gputally.deployment" (dict "root" $ "service" "ingest-kubernetes" "resources" .resources
   "credentials" .credentialsSecret "credentialsPath" "/etc/gputally/kubernetes") }}
 {{- end }}
 {{- end }}
-{{- if $pools }}
+{{- if has "ingest-htcondor" $users }}
 ---
 {{- with .Values.ingestHtcondor }}
 {{ include "gputally.deployment" (dict "root" $ "service" "ingest-htcondor" "resources" .resources

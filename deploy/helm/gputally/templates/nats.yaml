@@ -46,9 +46,11 @@ spec:
           livenessProbe: {httpGet: {path: /healthz, port: monitor}, timeoutSeconds: 5, failureThreshold: 9}
           readinessProbe: {httpGet: {path: /healthz, port: monitor}, timeoutSeconds: 5}
           env:
+            {{- /* A user with no service gets accounting's password, so that existingSecret needs no key for it. */}}
+            {{- $inUse := include "gputally.usersInUse" . | fromJsonArray }}
             {{- range include "gputally.natsUsers" . | splitList " " }}
             - name: NATS_PASSWORD_{{ replace "-" "_" . | upper }}
-              valueFrom: {secretKeyRef: {name: {{ include "gputally.secret" $ | quote }}, key: nats-{{ . }}}}
+              valueFrom: {secretKeyRef: {name: {{ include "gputally.secret" $ | quote }}, key: nats-{{ has . $inUse | ternary . "accounting" }}}}
             {{- end }}
           volumeMounts:
             - {name: config, mountPath: /etc/nats, readOnly: true}

@@ -1,6 +1,7 @@
 {{- define "gputally.settings" -}}
 {{- if and .Values.demo .Values.sources }}{{ fail "the demo cannot run beside real sources" }}{{ end -}}
 {{- if .Values.settings.sources }}{{ fail "give sources under `sources`, not under `settings`" }}{{ end -}}
+{{- if .Values.settings.notify }}{{ fail "targets are secrets: give them under `notifier.targets`, not under `settings`" }}{{ end -}}
 {{- $sources := .Values.sources -}}
 {{- if include "gputally.readsLocalCluster" . -}}
 {{- $sources = prepend $sources (dict "name" .Values.localCluster.name "in_cluster" true) -}}
