@@ -3,38 +3,12 @@
 import email
 import email.policy
 import json
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from aiosmtpd.controller import Controller
 
 from tests.harness import Stack, free_port, gputally, node
-
-SECRET = "s3cret-path"
-
-
-@contextmanager
-def webhook():
-    """Its list holds what it took. It refuses while `status` is not 200."""
-
-    class Hook(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            (server.taken if server.status == 200 else server.refused).append(body)
-            self.send_response(server.status)
-            self.end_headers()
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hook) as server:
-        server.taken, server.refused, server.status = [], [], 200
-        server.url = f"json://127.0.0.1:{server.server_port}/{SECRET}"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server
-        server.shutdown()
+from tests.notifier.webhook import SECRET, webhook
 
 
 @pytest.fixture
