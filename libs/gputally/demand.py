@@ -17,6 +17,7 @@ class WaitingJob(Message):
     workload: str = ""
     user: str | None = None
     project: str | None = None
+    never: str | None = Field(None, description="Why it can never start, where its shape alone does not show that")
 
 
 class DemandGroup(Message):

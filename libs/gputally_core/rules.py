@@ -52,6 +52,9 @@ class Rules(Section):
     missing_gpus_seconds: float = Field(
         7 * 86400, gt=0, description="A node that has had fewer GPUs for this long no longer raises `gpus_missing`"
     )
+    long_wait_seconds: float = Field(
+        900, gt=0, description="A job that has waited this long beside free matching GPUs raises `waiting_beside_free`"
+    )
     machines: list[MachineRule] = Field(
         [], description="Nodes to exclude or give an owner class: `{pattern, source, reason, exclude, owner_class}`"
     )

@@ -40,7 +40,7 @@ def test_every_reason_has_a_sentence_and_a_row():
 
 
 def test_every_finding_code_is_listed():
-    codes = set(re.findall(r'(?:\bcode ?= ?|lacking\(|code, message = \(\s*)"(\w+)"', source("libs", "services")))
+    codes = set(re.findall(r'(?:\bcode ?= ?|lacking\(|_Problem\()"(\w+)"', source("libs", "services")))
     assert {"overcommitted", "dra_unreadable", "unschedulable_demand"} <= codes <= named_under("Findings")
 
 

@@ -11,6 +11,8 @@ from gputally_core import wording
 from gputally_core.catalogue import product_names
 from gputally_core.catalogue.models import Catalogue
 
+_PLAIN_RESOURCES = {"nvidia.com/gpu": "NVIDIA GPUs", "amd.com/gpu": "AMD GPUs"}
+
 
 class Matchable(Protocol):
     """A `Device`, or anything else that describes units as one does."""
@@ -126,7 +128,8 @@ class Wanted:
     def _type_name(self) -> str:
         kind = self.kind if self.kind != "whole" and not self.profile else None
         size = self.profile or (f"{self.memory_gb} GB" if self.memory_gb else None)
-        name = self.model or self.shape.resource or (None if self.profile else "GPUs")
+        resource = _PLAIN_RESOURCES.get(self.shape.resource or "", self.shape.resource)
+        name = self.model or resource or (None if self.profile else "GPUs")
         return " ".join(filter(None, (kind, self.shape.vendor, name, size)))
 
     def units(self, count: int) -> str:

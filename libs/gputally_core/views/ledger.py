@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from gputally.availability import Group, GroupKey, NodeSnapshot, SourceSnapshot, stale_finding
 from gputally.base import STATES
@@ -41,7 +41,7 @@ class Ledger:
         self.nodes: dict[str, NodeSnapshot] = {}
         self.simulated = False
         self._rules = rules
-        self._queue = Queue(source, catalogue)
+        self._queue = Queue(source, catalogue, timedelta(seconds=rules.long_wait_seconds))
         self._index = FitIndex()
         self._digests = DigestSet()
         self._sums: dict[GroupKey, _Sum] = {}
@@ -98,7 +98,7 @@ class Ledger:
 
     def demand_findings(self, now: datetime, *, degraded: bool = False) -> list[Finding]:
         """This tries each waiting shape on the nodes, so call it on a heartbeat rather than on each change."""
-        found = self._queue.findings(Candidates(self.source, self.traits, True, self._index, degraded))
+        found = self._queue.findings(Candidates(self.source, self.traits, True, self._index, degraded), now)
         return [finding.model_copy(update={"since": now}) for finding in found]
 
     def snapshot(

@@ -9,6 +9,7 @@ from gputally.findings import Finding
 from gputally.inventory import SourceReport
 
 HIDDEN = "(hidden)"
+_NAMELESS_NEVER = "no node meets its requirements"
 _NAME_KEYS = ("users", "workloads")
 _QUOTED_EVIDENCE = {"jobs_prevented": "reason", "start_attribute_missing": "attributes", "malformed_object": "faults"}
 """Findings whose message ends in text from the source, after a colon, and the evidence that repeats it."""
@@ -40,9 +41,8 @@ def hide_in_facts(facts: NodeFacts) -> NodeFacts:
 def hide_in_job(job: WaitingJob) -> WaitingJob:
     """Its id changes too: remove it by `hidden_id`."""
     reason = job.reason if re.fullmatch(NAMELESS_REASON, job.reason or "") else HIDDEN
-    return job.model_copy(
-        update={"id": hidden_id(job.id), "workload": HIDDEN, "user": job.user and HIDDEN, "reason": reason}
-    )
+    names = {"id": hidden_id(job.id), "workload": HIDDEN, "user": job.user and HIDDEN}
+    return job.model_copy(update={**names, "reason": reason, "never": job.never and _NAMELESS_NEVER})
 
 
 def hide_in_report(report: SourceReport) -> SourceReport:

@@ -1,8 +1,10 @@
 """Waiting jobs, summed by shape, and the findings about those that wait in vain."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from gputally.base import UnitType
 from gputally.demand import DemandGroup, WaitingJob
@@ -14,20 +16,26 @@ from gputally_core.fit.candidates import Miss
 from gputally_core.fit.index import FitIndex
 from gputally_core.fit.layouts import DeviceType
 from gputally_core.fit.matching import Wanted
-from gputally_core.wording import counted
+from gputally_core.views.jobs import name_of
+from gputally_core.wording import counted, duration
 
 MOST_SHAPES = 100
 _MOST_REASONS = 3
 _LONGEST_REASON = 500
+_SHARE_WITH_ROOM = 0.2
+"""Of a long wait. GPUs that have only just come free are no fault: the scheduler has yet to hand them out."""
 _AGES = (("under_10m", 600), ("under_1h", 3600), ("under_1d", 86400))
 
 
 class Queue:
     """One source's waiting jobs."""
 
-    def __init__(self, source: str, catalogue: Catalogue) -> None:
+    def __init__(self, source: str, catalogue: Catalogue, long_wait: timedelta) -> None:
         self._source = source
         self._catalogue = catalogue
+        self._long_wait = long_wait
+        self._full_at: dict[str, datetime] = {}
+        """When each shape was last seen to fit nowhere."""
         self._by_shape: dict[str, dict[str, WaitingJob]] = {}
         self._gpus: Counter[str] = Counter()
         self.jobs: dict[str, WaitingJob] = {}
@@ -60,37 +68,57 @@ class Queue:
         types = {(layout.instance_type, group.type) for layout in layouts for group in layout.groups}
         return [self._group(jobs, now, types) for _, jobs in self._largest()]
 
-    def findings(self, candidates: Candidates) -> Iterator[Finding]:
+    def findings(self, candidates: Candidates, now: datetime) -> Iterator[Finding]:
+        self._full_at = {shape: at for shape, at in self._full_at.items() if shape in self._by_shape}
         for shape, jobs in self._largest():
             # A waiting job takes whatever kind of unit its scheduler hands it.
             wanted = Wanted.of(jobs[0].shape, self._catalogue, any_kind=True)
-            count = sum(job.jobs for job in jobs)
-            waits = f"{counted(count, 'job')} {'waits' if count == 1 else 'wait'} for {wanted.description}"
-            if never := why_never(wanted, candidates):
-                code, message = (
-                    "unschedulable_demand",
-                    f"{waits}, but {never}",
+            for problem in self._problems(shape, wanted, jobs, candidates, now):
+                count = sum(job.jobs for job in problem.jobs)
+                waits = f"{counted(count, 'job')} {'waits' if count == 1 else 'wait'} for {wanted.description}"
+                yield Finding(
+                    code=problem.code,
+                    severity="warning",
+                    source=self._source,
+                    about=digest_of(shape),
+                    message=waits + problem.cause,
+                    remedy=problem.remedy,
+                    evidence={
+                        "shape": jobs[0].shape.model_dump(mode="json", exclude_defaults=True),
+                        "jobs": count,
+                        "workloads": list(dict.fromkeys(map(name_of, problem.jobs)))[:5],
+                    },
                 )
-                remedy = "Ask for less on one node or for another model, unless an autoscaler can add such a node."
-            elif (spread := _scattered(wanted, candidates)) is not None:
-                code = "fragmented_demand"
-                message = f"{waits} while {spread[0]} are free, but at most {spread[1]} on one node"
-                remedy = candidates.traits.fragmentation_remedy
-            else:
-                continue
-            yield Finding(
-                code=code,
-                severity="warning",
-                source=self._source,
-                about=digest_of(shape),
-                message=message,
-                remedy=remedy,
-                evidence={
-                    "shape": jobs[0].shape.model_dump(mode="json", exclude_defaults=True),
-                    "jobs": count,
-                    "workloads": [job.workload or job.id for job in jobs[:5]],
-                },
-            )
+
+    def _problems(
+        self, shape: str, wanted: Wanted, jobs: list[WaitingJob], candidates: Candidates, now: datetime
+    ) -> Iterator["_Problem"]:
+        if never := why_never(wanted, candidates):
+            remedy = "Ask for less on one node or for another model, unless an autoscaler can add such a node."
+            yield _Problem("unschedulable_demand", jobs, f", but {never}", remedy)
+            return
+        if hopeless := [job for job in jobs if job.never]:
+            cause = f", but {(hopeless[0].never or '')[:_LONGEST_REASON].rstrip('.')}"
+            yield _Problem("unschedulable_demand", hopeless, cause, _ask_why(hopeless[0]))
+        if not (jobs := [job for job in jobs if not job.never]):
+            return
+        # They are looked at early, so that it is known for how long there has been room when their wait turns long.
+        grace = self._long_wait * _SHARE_WITH_ROOM
+        waits = [(now - job.since, job) for job in jobs if job.since and now - job.since >= self._long_wait - grace]
+        if wanted.shape.gpus == 1 and not waits:
+            return
+        found = survey(wanted, [candidates])
+        if not found.placements:
+            self._full_at[shape] = now
+            spread = found.misses.get(Miss("fragmented"))
+            if spread and not found.hits and spread.idle >= wanted.shape.gpus > 1:
+                cause = f" while {spread.idle} are free, but at most {spread.most} on one node"
+                yield _Problem("fragmented_demand", jobs, cause, candidates.traits.fragmentation_remedy)
+        elif now - self._full_at.get(shape, now - grace) >= grace and (
+            late := [job for waited, job in waits if waited >= self._long_wait]
+        ):
+            cause = f", for over {duration(self._long_wait.total_seconds())}, although such GPUs are free"
+            yield _Problem("waiting_beside_free", late, cause, _ask_why(late[0]))
 
     def _largest(self) -> Iterator[tuple[str, list[WaitingJob]]]:
         for shape in sorted(self._gpus, key=lambda shape: (-self._gpus[shape], shape))[:MOST_SHAPES]:
@@ -125,10 +153,13 @@ class Queue:
         )
 
 
-def _scattered(wanted: Wanted, candidates: Candidates) -> tuple[int, int] | None:
-    """The free units and the most on one node, if there are enough for the job but not together."""
-    if wanted.shape.gpus == 1:
-        return None
-    found = survey(wanted, [candidates])
-    spread = found.misses.get(Miss("fragmented"))
-    return (spread.idle, spread.most) if spread and not found.hits and spread.idle >= wanted.shape.gpus else None
+class _Problem(NamedTuple):
+    code: str
+    jobs: list[WaitingJob]
+    cause: str
+    """The end of a sentence that begins "2 jobs wait for 4 H100"."""
+    remedy: str
+
+
+def _ask_why(job: WaitingJob) -> str:
+    return f"Find out what stops it: `gputally why {shlex.quote(name_of(job))}`."
