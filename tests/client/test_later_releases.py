@@ -9,9 +9,10 @@ from typing import Literal, get_args, get_origin
 import gputally
 from gputally.base import MayGrow, Message, utc_now
 from gputally.history import Period
+from gputally.jobs import JobFilter
 from gputally.scheduling import MutatorOptions, PackingOptions
 
-REQUESTS = (Period, gputally.JobShape, PackingOptions, MutatorOptions)
+REQUESTS = (Period, gputally.JobShape, JobFilter, PackingOptions, MutatorOptions)
 
 
 def is_closed(annotation):

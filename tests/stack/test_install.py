@@ -15,6 +15,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from gputally import __version__
 from tests.harness import ROOT, Stack, environment, wait_until
 from tests.harness.process import living
 from tests.harness.tools import output_of
@@ -33,7 +34,7 @@ def test_every_dependency_is_pinned_to_a_version_that_the_project_accepts():
     for requirement in map(Requirement, project["dependencies"] + project["optional-dependencies"]["dev"]):
         version = pins.get(canonicalize_name(requirement.name))
         assert version and version in requirement.specifier, f"{requirement}: run `make constraints`"
-    assert f"appVersion: {project['version']}\n" in (ROOT / "deploy/helm/gputally/Chart.yaml").read_text()
+    assert f"appVersion: {__version__}\n" in (ROOT / "deploy/helm/gputally/Chart.yaml").read_text()
 
 
 @pytest.mark.real

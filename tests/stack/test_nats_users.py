@@ -229,4 +229,4 @@ async def test_off_loopback_a_subscriber_needs_its_password_and_no_other_will_do
 def test_passwords_are_generated_once_and_differ_between_sites(tmp_path):
     here, there = (nats_config.write(tmp_path / name, anonymous=True) for name in ("here", "there"))
     assert nats_config.write(tmp_path / "here", anonymous=True) == here
-    assert len({*here.values(), *there.values()}) == 10
+    assert len({*here.values(), *there.values()}) == 2 * len(here) > 0
