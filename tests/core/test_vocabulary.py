@@ -22,6 +22,7 @@ ATTRIBUTES = {
     "drained",
     "slotbrokenreason",
     "activity",
+    "none",
 }
 
 
