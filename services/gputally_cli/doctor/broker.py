@@ -89,7 +89,7 @@ async def _jetstream(nats: bus.Bus, settings: Settings) -> AsyncIterator[Check]:
     try:
         if user in INGEST_SERVICES:
             yield await _publishing(nats)
-        else:
+        elif user != "notifier":  # which uses no stream
             async for check in _streams(nats, user):
                 yield check
     except bus.TROUBLE as error:
