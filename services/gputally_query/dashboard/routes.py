@@ -10,6 +10,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 
 from gputally.base import KINDS, STATE_MEANINGS, TIERS
 from gputally.findings import SEVERITIES
+from gputally.jobs import LARGEST_JOB_FILE
 from gputally_schedulers.table import SCHEDULERS
 
 CONTENT_SECURITY_POLICY = (
@@ -37,6 +38,7 @@ def _vocabulary() -> bytes:
         "STATE_MEANINGS": STATE_MEANINGS,
         "KINDS": KINDS,
         "TIERS": TIERS,
+        "LARGEST_JOB_FILE": LARGEST_JOB_FILE,
         "SEVERITIES": SEVERITIES,
         "SCHEDULER_TITLES": {name: scheduler.traits.title for name, scheduler in SCHEDULERS.items()},
     }

@@ -10,6 +10,7 @@ import { apiPage } from "./pages/api.js";
 import { findPage } from "./pages/find/page.js";
 import { findingsPage } from "./pages/findings.js";
 import { historyPage } from "./pages/history/page.js";
+import { jobsPage } from "./pages/jobs.js";
 import { keepingFocus } from "./pages/nodes/map-blocks.js";
 import { nodePage } from "./pages/node/page.js";
 import { nodesPage } from "./pages/nodes/page.js";
@@ -23,6 +24,7 @@ import { shell } from "./shell.js";
 const PAGES = new Map([
   ["now", ["Now", nowPage]],
   ["find", ["Find GPUs", findPage]],
+  ["jobs", ["Jobs", jobsPage]],
   ["nodes", ["Nodes", nodesPage]],
   ["history", ["History", historyPage]],
   ["findings", ["Findings", findingsPage]],

@@ -10,6 +10,7 @@ import { icon } from "./parts/icons.js";
 const TABS = [
   ["now", "Now"],
   ["find", ["Find", h("span.wide-only", " GPUs")]],
+  ["jobs", "Jobs"],
   ["nodes", "Nodes"],
   ["history", "History"],
   ["findings", "Findings"],

@@ -106,7 +106,7 @@ function setProp(element, name, value, old) {
   } else if (name === "checked") element.checked = Boolean(value);
   else if (name === "value") {
     const beingTyped = element.tagName === "INPUT" && element === document.activeElement && element.value !== old;
-    if (!beingTyped) element.value = value ?? "";
+    if (!beingTyped && (element.tagName !== "TEXTAREA" || element.value !== value)) element.value = value ?? "";
   } else if (value === undefined || value === null || value === false) element.removeAttribute(name);
   else element.setAttribute(name, value === true ? "" : value);
 }

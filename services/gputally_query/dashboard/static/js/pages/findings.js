@@ -3,10 +3,9 @@
 import { apiUrl } from "../core/api.js";
 import { ask } from "../core/ask.js";
 import { h } from "../core/dom.js";
-import { capital, list, number, plural, sum, words } from "../core/format.js";
+import { capital, list, plural, sum, words } from "../core/format.js";
 import { live } from "../core/live.js";
-import { setParams } from "../core/route.js";
-import { chosen, clearFilters, distinct, filter, segments, siteFilters } from "../parts/controls.js";
+import { chosen, clearFilters, distinct, filter, pager, segments, siteFilters } from "../parts/controls.js";
 import { findingItem } from "../parts/finding.js";
 import { answer, card, notice, pageHead } from "../parts/layout.js";
 
@@ -41,24 +40,12 @@ function show({ findings, total, next }, params, site) {
       site.sources.length ? "Nothing is wrong" : "No source has reported yet",
       "A finding appears when a source stops reporting, gives figures that disagree, or has GPUs that nobody can use.",
     );
-  const turn = (text, after, disabled) => {
-    const onclick = () => {
-      setParams({ after });
-      scrollTo(0, 0);
-    };
-    return h("button.button.little", { type: "button", disabled, onclick }, text);
-  };
-  const pager = h(
-    "footer.spread",
-    `${number(findings.length)} of ${number(total)}`,
-    h("span.row", turn("First", "", !params.after), turn("Next", next, !next)),
-  );
   return [
     h(
       "ul.rows.all-findings",
       findings.map((finding) => findingItem(finding, site.stale.has(finding.source))),
     ),
-    (next || params.after) && pager,
+    pager(findings.length, total, next),
   ];
 }
 

@@ -21,6 +21,7 @@ import {
 } from "../core/units.js";
 import { clearFilters, distinct, siteFilters } from "../parts/controls.js";
 import { findingLine } from "../parts/finding.js";
+import { findLink } from "../parts/fit-answer.js";
 import { card, notice, pageHead, prose, statusTag, table } from "../parts/layout.js";
 import { legend, stateBar, stateCounts } from "../parts/states.js";
 import { SCHEDULER_TITLES } from "../vocabulary.js";
@@ -93,19 +94,20 @@ function waitingCard(site, params) {
   const unknown = site.unknownQueues.filter(inView);
   const line = (job) => {
     const [reason] = Object.entries(job.reasons).sort((a, b) => b[1] - a[1])[0] ?? [];
-    const shape = { ...job.shape, toleration: job.shape.toleration.join(", "), source: job.source };
     const longest =
       job.oldest && `, ${job.jobs > 1 ? "the oldest " : ""}for ${duration(now() - Date.parse(job.oldest))}`;
     return h(
       "li",
       { key: job.source + JSON.stringify(job.shape) },
-      h("a.name", { href: link("find", shape), title: reason }, job.description),
+      h("a.name", { href: findLink(job.shape, { source: job.source }), title: reason }, job.description),
       h("p.muted.small.name", `${plural(job.jobs, "job")} in ${job.source}`, longest),
     );
   };
   const others = sum(shapes.slice(MOST_SHAPES), (job) => job.jobs);
+  const href = link("jobs", { state: "waiting", source: params.source, model: params.model });
+  const all = h("a.small", { href }, `${plural(sum(shapes, (job) => job.jobs), "job")}, and why`);
   return card(
-    { title: "Waiting jobs", actions: shapes.length > 0 && h("p", number(sum(shapes, (job) => job.jobs))) },
+    { title: "Waiting jobs", actions: shapes.length > 0 && all },
     h("ul.rows", shapes.slice(0, MOST_SHAPES).map(line)),
     shapes.length + unknown.length === 0 && h("p.body.muted", "No GPU job is waiting."),
     others > 0 && h("footer", `And ${plural(others, "more job")}.`),

@@ -1,7 +1,7 @@
 // Form controls. Those that take a parameter's name keep their value in the URL.
 
 import { h } from "../core/dom.js";
-import { byName, capital } from "../core/format.js";
+import { byName, capital, number } from "../core/format.js";
 import { currentRoute, setParams } from "../core/route.js";
 import { kindsAmong, kindTitle, modelName } from "../core/units.js";
 import { KINDS, TIERS } from "../vocabulary.js";
@@ -115,4 +115,17 @@ export function siteFilters(site, names) {
 export function clearFilters(names) {
   const onclick = () => setParams(Object.fromEntries(names.map((name) => [name, ""])));
   return h("button.button", { type: "button", onclick }, "Clear filters");
+}
+
+/** The foot of a list that comes in pages, by `after` and `next`. Nothing if it has only one. */
+export function pager(shown, total, next) {
+  const turn = (text, after, disabled) => {
+    const onclick = () => {
+      setParams({ after });
+      scrollTo(0, 0);
+    };
+    return h("button.button.little", { type: "button", disabled, onclick }, text);
+  };
+  const buttons = h("span.row", turn("First", "", !param("after")), turn("Next", next, !next));
+  return (next || param("after")) && h("footer.spread", `${number(shown)} of ${number(total)}`, buttons);
 }

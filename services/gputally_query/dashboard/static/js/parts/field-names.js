@@ -3,6 +3,8 @@
 const LABELS = new Map(
   Object.entries({
     gpus: "How many",
+    copies: "Copies at once",
+    user: "User",
     kind: "Kind",
     model: "Model",
     min_gpu_memory: "GPU memory",

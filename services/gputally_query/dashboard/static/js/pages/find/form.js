@@ -54,6 +54,8 @@ export function shapeForm(site, params) {
     (kind === "partition" || params.profile) && choice("profile", "profile", String, { full: true }),
     textField("cpu", { placeholder: "such as 8" }),
     textField("memory", { placeholder: "such as 64GB" }),
+    textField("copies", { placeholder: "1", inputmode: "numeric" }),
+    textField("namespace", { placeholder: "for its quota" }),
     field(labelOf("source"), select("source", options("Any source", sources)), { full: true }),
   );
   const rarer = moreFields(

@@ -11,6 +11,7 @@ import { icon } from "../../parts/icons.js";
 import { answer, card, notes, notice } from "../../parts/layout.js";
 
 const TITLE = "Job file";
+const IN_THE_FORM = ["copies", "namespace"];
 
 function control(name) {
   if (name === "bin_pack") return checkbox(name);
@@ -62,7 +63,8 @@ function jobFile(site, params, shape, fit, sources) {
   const overtaken = full && placement.data?.fits_now === true && placement.data.source === own.source;
 
   const choices = [...formats.values()].map(({ name, title }) => [name, title]);
-  const fields = moreFields("Image, command, name and more", format.fields, format.fields.map(control));
+  const more = format.fields.filter((name) => !IN_THE_FORM.includes(name));
+  const fields = moreFields("Image, command, name and more", more, more.map(control));
   return card(
     { title: TITLE, actions: segments("format", "Format", choices, format.name) },
     h("div.body", fields),
