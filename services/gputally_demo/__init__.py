@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 from gputally.base import SourceType, utc_now
 from gputally.inventory import Observation
 from gputally_demo.simulation import SOURCES, SimulatedSource
-from gputally_demo.workload import HOUR, during
+from gputally_demo.workload import during
 from gputally_runtime.settings import Settings
+from gputally_schedulers.judging import OpenSource
 
 if TYPE_CHECKING:
     from gputally_ingest.publisher import Publisher
@@ -23,8 +24,8 @@ _RECENT, _STEPS_PER_OLD_LOOK = timedelta(days=3), 5
 _LOOK_SECONDS, _LIMIT_SECONDS = 2, 30
 
 
-def readers(settings: Settings) -> dict[str, Callable[[], Observation]]:
-    return {name: partial(SimulatedSource(name, settings).observe, utc_now()) for name in SOURCES}
+def readers(settings: Settings) -> dict[str, Callable[[], OpenSource]]:
+    return {name: partial(SimulatedSource(name, settings).open, utc_now()) for name in SOURCES}
 
 
 def followers(source_type: SourceType, settings: Settings) -> dict[str, "Follower"]:
@@ -33,7 +34,7 @@ def followers(source_type: SourceType, settings: Settings) -> dict[str, "Followe
 
 def past(settings: Settings, start: datetime, end: datetime) -> Iterator[tuple[datetime, Observation]]:
     """Each source every `PAST_STEP`, but for a few outages. A node that has not changed is the same object again."""
-    sources = {name: SimulatedSource(name, settings, quick_seconds=10 * HOUR) for name in SOURCES}
+    sources = {name: SimulatedSource(name, settings, past=True) for name in SOURCES}
     seen: dict[str, Observation] = {}
     for step in range(-((start - end) // PAST_STEP)):
         now = start + step * PAST_STEP
@@ -45,6 +46,7 @@ def past(settings: Settings, start: datetime, end: datetime) -> Iterator[tuple[d
 
 
 async def _follow(source: SimulatedSource, publisher: "Publisher") -> None:
+    publisher.judge = source
     while True:
         seen = source.observe(utc_now())
         publisher.replace(seen.nodes, seen.waiting)

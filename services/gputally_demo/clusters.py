@@ -1,20 +1,22 @@
 """The simulated clusters, as the objects that an API server would list."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from gputally_demo.workload import HOUR, Job, Waiter, during, jobs_on, waiting_in
 
 Object = dict[str, Any]
-_NVIDIA = "nvidia.com/gpu"
+NVIDIA = "nvidia.com/gpu"
+H100_PRODUCT = "NVIDIA-H100-80GB-HBM3"
+STUDENTS, STUDENT_GPUS = "students", 2
 
 
 class Node(NamedTuple):
     name: str
     units: int
     labels: Mapping[str, str]
-    resource: str = _NVIDIA
+    resource: str = NVIDIA
     load: float = 0.7
     quick: bool = False
     """Its jobs come and go within a minute, so that there is always something to watch."""
@@ -22,6 +24,7 @@ class Node(NamedTuple):
     fault: str | None = None
     used: int | None = None
     """It always has one job, of this size. Small ones on several nodes give packing something to gain."""
+    used_by: str | None = None
 
 
 def _discovered(product: str, memory_mib: int, cards: int, **more: str) -> dict[str, str]:
@@ -29,7 +32,7 @@ def _discovered(product: str, memory_mib: int, cards: int, **more: str) -> dict[
     return {f"nvidia.com/gpu.{key.replace('_', '-')}": value for key, value in labels.items()}
 
 
-_H100 = _discovered("NVIDIA-H100-80GB-HBM3", 81559, 8)
+_H100 = _discovered(H100_PRODUCT, 81559, 8)
 _A100 = _discovered("NVIDIA-A100-SXM4-80GB", 81920, 8)
 _MIG = {**_discovered("NVIDIA-A100-SXM4-80GB", 81920, 2), "nvidia.com/mig.strategy": "mixed"}
 _T4 = _discovered("Tesla-T4-SHARED", 15360, 2, replicas="4", sharing_strategy="time-slicing")
@@ -44,7 +47,8 @@ CLUSTERS = {
         *(Node(f"a100-{n:02}", 8, _A100, load=0.55, quick=n == 1) for n in range(1, 4)),
         Node("a100-04", 8, _A100, load=0.4, fault="cpu_hog"),
         Node("a100-05", 8, _A100, fault="maintenance"),
-        *(Node(f"a100-{n:02}", 8, _A100, used=2) for n in (6, 7, 8)),
+        *(Node(f"a100-{n:02}", 8, _A100, used=2) for n in (6, 7)),
+        Node("a100-08", 8, _A100, used=STUDENT_GPUS, used_by=STUDENTS),
         Node("mig-01", 14, _MIG, "nvidia.com/mig-1g.10gb", load=0.5),
     ),
     "demo-cloud": (
@@ -73,8 +77,8 @@ def states(source: str, now: float, quick_seconds: float) -> Iterator[NodeState]
         else:
             jobs = jobs_on(node.name, node.units, now, load=node.load, lasts=lasts, backfill=0.15)
         cordoned = node.fault == "maintenance" and during(node.name, now, 4, 60)
-        if node.dedicated_to:
-            jobs = tuple(job._replace(project=node.dedicated_to, user=f"{node.dedicated_to}-user1") for job in jobs)
+        if project := node.dedicated_to or node.used_by:
+            jobs = tuple(job._replace(project=project, user=f"{project}-user1") for job in jobs)
         yield NodeState(node, jobs[:1] if cordoned else jobs, cordoned)
 
 
@@ -82,26 +86,35 @@ def waiters(source: str, now: float) -> tuple[Waiter, ...]:
     return tuple(waiting_in(source, _QUEUES[source], now))
 
 
+def room(nodes: Iterable[NodeState]) -> int:
+    """The most GPUs that a waiting job could have on one node."""
+    usual = (
+        s for s in nodes if s.node.resource == NVIDIA and not (s.node.quick or s.node.dedicated_to or s.node.fault)
+    )
+    return max(state.node.units - sum(job.gpus for job in state.jobs) for state in usual)
+
+
 def objects(nodes: list[NodeState], waiting: tuple[Waiter, ...], now: float) -> Iterator[Object]:
     yield {"apiVersion": "v1", "kind": "PodList", "items": []}
     for state in nodes:
         yield _node(state)
         for job in state.jobs:
-            pod = _pod(
+            pod = pod_of(
                 job, job.started, {state.node.resource: job.gpus, "cpu": 6 * job.gpus, "memory": f"{48 * job.gpus}Gi"}
             )
             yield _running(pod, state.node, priority=-100 if job.backfill else 0)
         if state.node.fault == "cpu_hog":
             spare = _cpus(state.node) - 6 * sum(job.gpus for job in state.jobs)
             hog = Waiter("preprocess", "climate", "climate-user1", 0, 0)
-            yield _running(_pod(hog, now, {"cpu": spare}), state.node, priority=0)
+            yield _running(pod_of(hog, now, {"cpu": spare}), state.node, priority=0)
     for waiter in waiting:
-        pod = _pod(waiter, waiter.since, {_NVIDIA: waiter.gpus, "cpu": 8, "memory": "64Gi"})
-        reason = {"reason": "Unschedulable", "message": f"No node is available: Insufficient {_NVIDIA}."}
-        yield {
-            **pod,
-            "status": {"phase": "Pending", "conditions": [{"type": "PodScheduled", "status": "False", **reason}]},
-        }
+        pod = pod_of(waiter, waiter.since, {NVIDIA: waiter.gpus, "cpu": 8, "memory": "64Gi"})
+        yield unscheduled(pod, f"No node is available: Insufficient {NVIDIA}.")
+
+
+def unscheduled(pod: Object, message: str) -> Object:
+    condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message}
+    return {**pod, "status": {"phase": "Pending", "conditions": [condition]}}
 
 
 def _cpus(node: Node) -> int:
@@ -134,7 +147,7 @@ def _node(state: NodeState) -> Object:
     }
 
 
-def _pod(job: Job | Waiter, created: float, requests: Mapping[str, object]) -> Object:
+def pod_of(job: Job | Waiter, created: float, requests: Mapping[str, object]) -> Object:
     amounts = {name: str(amount) for name, amount in requests.items()}
     return {
         "apiVersion": "v1",
@@ -146,7 +159,10 @@ def _pod(job: Job | Waiter, created: float, requests: Mapping[str, object]) -> O
             "labels": {"user": job.user},
             "creationTimestamp": f"{datetime.fromtimestamp(created, UTC):%Y-%m-%dT%H:%M:%SZ}",
         },
-        "spec": {"containers": [{"name": "main", "resources": {"requests": amounts, "limits": amounts}}]},
+        "spec": {
+            "containers": [{"name": "main", "resources": {"requests": amounts, "limits": amounts}}],
+            "tolerations": [{"key": name, "operator": "Exists"} for name in (NVIDIA, "amd.com/gpu")],
+        },
     }
 
 

@@ -1,6 +1,6 @@
 """The simulated HTCondor pool, as the ads that `condor_status -json` and `condor_q -json` would print."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from gputally.digests import digest_of
@@ -54,6 +54,12 @@ def states(source: str, now: float, quick_seconds: float) -> Iterator[MachineSta
 
 def waiters(source: str, now: float) -> tuple[Waiter, ...]:
     return tuple(waiting_in(source, (4, 8), now))
+
+
+def room(machines: Iterable[MachineState]) -> int:
+    """The most GPUs that a waiting job could have on one machine."""
+    usual = (state for state in machines if not (state.node.quick or state.node.owners or state.draining))
+    return max(state.node.gpus - sum(job.gpus for job in state.jobs if not job.backfill) for state in usual)
 
 
 def objects(machines: list[MachineState], waiting: tuple[Waiter, ...], now: float) -> Iterator[Ad]:
