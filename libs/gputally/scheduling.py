@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import ConfigDict, Field, StrictBool, StrictFloat, StrictInt, StrictStr
 
 from gputally.base import AnyStatus, AnyTier, Count, MayGrow, Message, Time, UnitType
-from gputally.fit import FitAnswer, JobShape, Name
+from gputally.fit import MOST_COPIES, FitAnswer, JobShape, Name
 
 SCHEDULER_NAME = "bp-scheduler"
 
@@ -115,6 +115,7 @@ class PlacementRequest(JobShape):
     )
     name: Name | None = Field(None, description="The pod's, job's or rule's name")
     namespace: Name | None = None
+    copies: int = Field(1, ge=1, le=MOST_COPIES, description="How many must run at once, each with these GPUs")
     bin_pack: bool = Field(False, description=f"Name {SCHEDULER_NAME} as the pod's scheduler")
     priority_class: Name | None = Field(None, description="The PriorityClass that gives a pod its `priority`")
 

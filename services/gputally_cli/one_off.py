@@ -125,7 +125,7 @@ def _readers(settings: Settings, judging: bool) -> Mapping[str, Callable[[], "Ob
     if settings.demo:
         import gputally_demo
 
-        return gputally_demo.readers(settings)
+        return gputally_demo.readers(settings, judging)
     schedulers = ((spec, SCHEDULERS[spec.type]) for spec in settings.sources)
     return {
         spec.name: partial(each.open_source if judging else each.observe, spec, settings) for spec, each in schedulers

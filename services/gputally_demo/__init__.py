@@ -24,8 +24,9 @@ _RECENT, _STEPS_PER_OLD_LOOK = timedelta(days=3), 5
 _LOOK_SECONDS, _LIMIT_SECONDS = 2, 30
 
 
-def readers(settings: Settings) -> dict[str, Callable[[], OpenSource]]:
-    return {name: partial(SimulatedSource(name, settings).open, utc_now()) for name in SOURCES}
+def readers(settings: Settings, judging: bool) -> dict[str, Callable[[], Observation | OpenSource]]:
+    read = SimulatedSource.open if judging else SimulatedSource.observe
+    return {name: partial(read, SimulatedSource(name, settings), utc_now()) for name in SOURCES}
 
 
 def followers(source_type: SourceType, settings: Settings) -> dict[str, "Follower"]:

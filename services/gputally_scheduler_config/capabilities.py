@@ -7,11 +7,11 @@ from gputally.reader import Reader
 _POD_FIELDS = ["image", "name", "namespace", "priority_class", "bin_pack"]
 _FORMATS = {
     "kubernetes": [
-        JobFormat(name="pod", title="Pod", fields=[*_POD_FIELDS, "command"]),
-        JobFormat(name="job", title="Job", fields=[*_POD_FIELDS, "command"]),
+        JobFormat(name="pod", title="Pod", fields=[*_POD_FIELDS, "command", "copies"]),
+        JobFormat(name="job", title="Job", fields=[*_POD_FIELDS, "command", "copies"]),
         JobFormat(name="snakemake", title="Snakemake", fields=_POD_FIELDS),
     ],
-    "htcondor": [JobFormat(name="htcondor", title="HTCondor", fields=["image", "name", "command"])],
+    "htcondor": [JobFormat(name="htcondor", title="HTCondor", fields=["image", "name", "command", "copies"])],
 }
 _PACKED = {"kubernetes"}
 

@@ -1,10 +1,11 @@
 import re
+from dataclasses import replace
 from typing import Any, get_args
 
 import click
 
 from gputally.errors import InputError
-from gputally.fit import JobShape
+from gputally.fit import MOST_COPIES, JobShape
 from gputally.scheduling import SCHEDULER_NAME, Format, PlacementRequest
 from gputally_cli.live_cluster import connect_to, live_clusters
 from gputally_cli.options.flags import as_flags, from_flags
@@ -32,7 +33,8 @@ from gputally_scheduler_config.placement.planning import plan
 )
 @click.option("--image", metavar="IMAGE", help="The container image.")
 @click.option("--name", metavar="NAME", help="Of the pod, the job or the Snakemake rule.")
-@click.option("--namespace", metavar="NAMESPACE", help="[default: none is written]")
+@click.option("--namespace", "-n", metavar="NAMESPACE", help="Its quota is checked too.  [default: none is written]")
+@click.option("--copies", type=click.IntRange(1, MOST_COPIES), metavar="N", help="Run this many at once, as one job.")
 @click.option("--priority-class", metavar="CLASS", help="The PriorityClass that gives the pod its priority.")
 @click.option("--bin-pack", is_flag=True, help=f"Name {SCHEDULER_NAME} as the pod's scheduler.")
 @click.option("--check", "dry_run", is_flag=True, help="Try it on the API server, storing nothing.")
@@ -49,19 +51,31 @@ def command(
         raise InputError(f"{flags['command'][0]!r} is not a program; give each resource its own --resources")
     given = {**shape.model_dump(exclude_unset=True), **flags, "source": sources.source, "resources": _pairs(resources)}
     request = from_flags(PlacementRequest, given)
-    settings = sources.settings()
+    if dry_run and request.format == "htcondor":
+        raise InputError("--check asks a Kubernetes API server; for a submit file use `condor_submit -dry-run -`")
+    # With --url, a kubeconfig is only for the dry run.
+    inventory = replace(sources, live=()) if dry_run and sources.url else sources
+    settings = inventory.settings()
     if dry_run:
-        if request.format == "htcondor":
-            raise InputError("--check asks a Kubernetes API server; for a submit file use `condor_submit -dry-run -`")
-        live_clusters(settings, "--check")
+        own = replace(sources, url=None, may_use_url=False).settings() if settings.url else settings
+        clusters = live_clusters(own, "--check")
         # Naming the format keeps the job from going to a pool.
         request = request.model_copy(update={"format": request.format})
-    planned = plan(open_reader(sources, settings), request, settings)
+    reader = open_reader(inventory, settings)
+    if dry_run and settings.url and not request.source:
+        known = {source.name for source in reader.availability().sources}
+        if len(clusters) == 1 and clusters[0].name in known:
+            request = request.model_copy(update={"source": clusters[0].name})
+    planned = plan(reader, request, settings)
     placement, passed = planned.placement, True
     if dry_run:
-        with connect_to(settings, placement.source, "--check") as api:
-            passed, notes = check(api, planned)
-        placement = placement.model_copy(update={"notes": placement.notes + notes})
+        cluster, notes = placement.source, []
+        if settings.url and all(spec.name != cluster for spec in clusters):
+            cluster = clusters[0].name
+            notes.append(f"It was tried on {cluster}, from your kubeconfig. Make sure that this is {placement.source}.")
+        with connect_to(own, cluster, "--check") as api:
+            passed, found = check(api, planned)
+        placement = placement.model_copy(update={"notes": [*placement.notes, *notes, *found]})
     if as_json:
         say_json(placement)
     else:

@@ -49,6 +49,9 @@ def check(api: ClusterApi, plan: Plan) -> Verdict:
                 raise
             meanings = [f"{meaning}." for pattern, meaning in _MEANINGS if re.search(pattern, error.detail)]
             return Verdict(False, [f"The API server refuses the {kind} in {namespace}: {error.detail}", *meanings[:1]])
+    quota = next((miss for miss in plan.target.fit.why_not if miss.reason == "quota"), None)
+    if quota and plan.job.request.namespace and plan.job.request.copies > 1:
+        return Verdict(False, ["The API server accepts one pod, but the namespace's quota has no room for all."])
     if missing := _missing_tolerations(plan, admitted["spec"].get("tolerations", [])):
         return Verdict(False, [missing])
     return Verdict(True, [f"The API server accepts it in {namespace}.", *_added_limits(plan, admitted)])

@@ -63,6 +63,9 @@ def read_job(request: PlacementRequest, format: Format) -> Job:
     if "machine_type" in fields and not names.label_value(fields["machine_type"], "machine type"):
         raise InputError("machine_type is empty; give an instance type, such as p5.48xlarge")
 
+    if request.copies > 1 and format == "snakemake":
+        raise InputError("Snakemake runs each rule in one pod; leave out `copies`, or use `format=job`")
+
     gpus = fields.get("gpus", 1)
     shape = JobShape.model_validate({**fields, "gpus": gpus or 1})
     shape.check_units()

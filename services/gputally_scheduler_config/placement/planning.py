@@ -9,6 +9,7 @@ from gputally.fit import FitAnswer
 from gputally.reader import Reader
 from gputally.scheduling import Format, Placement, PlacementRequest
 from gputally_core.fit.matching import Wanted
+from gputally_core.fit.merging import copies_of
 from gputally_core.wording import listed
 from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings import Settings
@@ -19,6 +20,7 @@ from gputally_scheduler_config.placement import snakemake
 from gputally_scheduler_config.placement.command import SHELL
 from gputally_scheduler_config.placement.description import Description
 from gputally_scheduler_config.placement.job import Job, read_job
+from gputally_scheduler_config.placement.judging import BEFORE_THE_NODES, judged, most_promising
 from gputally_scheduler_config.placement.pods import describe_pod
 from gputally_scheduler_config.placement.submit_file import describe_submit_file
 from gputally_scheduler_config.placement.target import Target, aim, ask_fit, check_size, check_vendor, matching_offers
@@ -50,6 +52,11 @@ def plan(reader: Reader, request: PlacementRequest, settings: Settings) -> Plan:
         else:
             has = "has such GPUs" if other.only_there else "can start it now"
             hints.append(f"{other.source.name} {has}: use `format={other_format}` for it.")
+    if request.copies > 1 and format == "pod":
+        job, format = read_job(request, "job"), "job"
+        hints.append("Several copies need a Job, so this is one.")
+    chosen_among = len(sources)
+    sources = most_promising(reader, job, sources) if job.gpus else sources
     catalogue = load_catalogue(settings)
     wanted = Wanted.of(snakemake.as_the_plugin_runs_it(job.shape) if format == "snakemake" else job.shape, catalogue)
 
@@ -75,7 +82,9 @@ def plan(reader: Reader, request: PlacementRequest, settings: Settings) -> Plan:
         description = snakemake.describe_snakemake(target, job)
     else:
         description = describe_pod(target, job, settings.kubernetes.model_labels)
-    notes = [f"This is for {source.name}; `source` chooses another."] if len(sources) > 1 else []
+    if job.gpus:
+        target = replace(target, fit=judged(reader, target, job, description))
+    notes = [f"This is for {source.name}; `source` chooses another."] if chosen_among > 1 else []
     notes += hints + inventory.doubts()
     if target.wanted.options != wanted.options:
         notes.append(f"No node has any of these models, so this asks only for the first: {target.wanted.noun}.")
@@ -84,6 +93,7 @@ def plan(reader: Reader, request: PlacementRequest, settings: Settings) -> Plan:
     in_words = Wanted.of(job.shape, catalogue).full_description
     if not job.gpus:
         in_words = ", ".join(["no GPU", *in_words.split(", ")[1:]])
+    in_words = copies_of(in_words, request.copies)
     text = description.text
     if request.source or len(availability.sources) > 1:
         place = "pool" if format == "htcondor" else "cluster"
@@ -96,7 +106,7 @@ def plan(reader: Reader, request: PlacementRequest, settings: Settings) -> Plan:
         job=in_words,
         filename=description.filename,
         rule=description.rule,
-        fits_now=target.fit.placements > 0 if job.gpus else None,
+        fits_now=target.fit.verdict == "yes" if job.gpus else None,
         notes=notes + description.notes,
         fit=target.fit.model_copy(update={"nodes": target.fit.nodes[:_NODES_SHOWN]}) if job.gpus else None,
     )
@@ -177,11 +187,12 @@ def _as_written(reader: Reader, target: Target, job: Job) -> FitAnswer:
 
 def _about_fit(target: Target, job: Job) -> list[str]:
     fit, shape, notes = target.fit, job.shape, []
-    if not fit.placements:
+    if fit.verdict != "yes":
         verdict = "Whether it can start now cannot be told" if fit.verdict == "unknown" else "It cannot start now"
-        reasons = "; ".join(reason.message for reason in fit.why_not[:_REASONS_SHOWN])
+        reasons = "; ".join(reason.message.rstrip(".") for reason in fit.why_not[:_REASONS_SHOWN])
         notes.append(f"{verdict}: {reasons or 'it cannot reach the nodes that have room'}.")
-        if job.format != "htcondor":
+        lead = fit.why_not[0].reason if fit.why_not else None
+        if job.format != "htcondor" and lead not in BEFORE_THE_NODES:
             notes.append("It will wait until there is room, or until an autoscaler adds a node.")
     if not target.right and (kinds := {d.kind for offer in target.wrong for d in offer.devices} - {target.wanted.kind}):
         choices = " or ".join(f"`kind={kind}`" for kind in sorted(kinds))

@@ -5,6 +5,7 @@ import json
 from collections.abc import Sequence
 
 from gputally import quantities
+from gputally.errors import InputError
 from gputally.scheduling import SCHEDULER_NAME
 from gputally_scheduler_config import names
 from gputally_scheduler_config.documents import Document, to_yaml
@@ -16,6 +17,8 @@ from gputally_scheduler_config.placement.node_selection import machine_fields, n
 from gputally_scheduler_config.placement.target import Target
 
 _PLAIN_IMAGE = "ubuntu:24.04"
+_LONGEST_INDEXED_NAME = 58
+"""A pod's host name adds its index, and may have 63 characters."""
 
 
 def describe_pod(target: Target, job: Job, model_labels: Sequence[str]) -> Description:
@@ -62,15 +65,45 @@ def describe_pod(target: Target, job: Job, model_labels: Sequence[str]) -> Descr
         container["resources"]["claims"] = [{"name": "gpus"}]
         spec["resourceClaims"] = [{"name": "gpus", "resourceClaimTemplateName": name}]
 
-    name = names.dns_label(request.name, "name") if request.name else f"gpu-{job.format}-{_digest(spec)}"
+    sized = {**spec, "copies": request.copies} if request.copies > 1 else spec
+    name = names.dns_label(request.name, "name") if request.name else f"gpu-{job.format}-{_digest(sized)}"
     metadata = {"name": name, **where}
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
     if job.format == "job":
-        body = {"backoffLimit": 0, "template": {"spec": spec}}
+        body: Document = {"backoffLimit": 0}
+        if request.copies > 1:
+            documents.append(_service(name, where))
+            body |= {"completionMode": "Indexed", "completions": request.copies, "parallelism": request.copies}
+            spec["subdomain"], container["env"] = name, _rendezvous(name, request.copies)
+            notes.append(
+                "Each pod finds the first at MASTER_ADDR, and its own number in NODE_RANK. "
+                "Without a queue such as Kueue, some pods may start while the others wait."
+            )
+        body["template"] = {"spec": spec}
         documents.append({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": body})
     # Limit ranges and most quotas act only on the Job's pod.
     admitted = [*documents, pod]
     return Description(to_yaml(*(documents if job.format == "job" else admitted)), f"{name}.yaml", notes, admitted)
+
+
+def _service(name: str, where: Document) -> Document:
+    """Gives each pod of an indexed Job a name in the cluster's DNS."""
+    if not name[0].isalpha() or len(name) > _LONGEST_INDEXED_NAME:
+        raise InputError(
+            f"with `copies`, `name` must start with a letter, and have at most {_LONGEST_INDEXED_NAME} characters"
+        )
+    spec = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {"job-name": name}}
+    return {"apiVersion": "v1", "kind": "Service", "metadata": {"name": name, **where}, "spec": spec}
+
+
+def _rendezvous(name: str, copies: int) -> list[Document]:
+    index = {"fieldRef": {"fieldPath": "metadata.annotations['batch.kubernetes.io/job-completion-index']"}}
+    return [
+        {"name": "MASTER_ADDR", "value": f"{name}-0.{name}"},
+        {"name": "MASTER_PORT", "value": "29500"},
+        {"name": "NNODES", "value": str(copies)},
+        {"name": "NODE_RANK", "valueFrom": index},
+    ]
 
 
 def _resources(target: Target, job: Job) -> Document:

@@ -64,7 +64,7 @@ def describe_submit_file(target: Target, job: Job, settings: Any) -> Description
     files = {"output": "$(Process).out", "error": "$(Process).err", "log": "log"}
     commands |= {command: f"{name}.$(Cluster).{ending}" for command, ending in files.items()}
     text = "".join(f"{command} = {value}\n" for command, value in commands.items() if value)
-    return Description(f"{text}queue\n", f"{name}.sub", notes)
+    return Description(text + (f"queue {request.copies}\n" if request.copies > 1 else "queue\n"), f"{name}.sub", notes)
 
 
 def _of_the_ordinary_job(settings: Any) -> dict[str, str]:
