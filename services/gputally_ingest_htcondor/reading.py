@@ -1,19 +1,25 @@
 """Reads a pool once: from ads, from dumps, or live."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 from typing import Any
 
+from gputally.errors import NotFoundError
 from gputally.inventory import Observation, SourceReport
 from gputally_ingest import dumps
 from gputally_ingest_htcondor.classads.attributes import Attributes, lowered, moment, text, version_of
+from gputally_ingest_htcondor.jobs.names import JobName, name_in
 from gputally_ingest_htcondor.jobs.queues import waiting_jobs
+from gputally_ingest_htcondor.matching.judge import PoolJudge
+from gputally_ingest_htcondor.matching.places import Machine
 from gputally_ingest_htcondor.pool.queries import kept_names, trim
 from gputally_ingest_htcondor.slots import findings
-from gputally_ingest_htcondor.slots.ads import DAEMON_TYPES, Ad, AdReader
+from gputally_ingest_htcondor.slots.ads import DAEMON_TYPES, PARENT_ROLES, Ad, AdReader
 from gputally_ingest_htcondor.slots.machines import is_overdue, machine_facts
 from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings import Settings, SourceSpec
+from gputally_schedulers.judging import OpenSource
 
 _CONFIG_FILES = ("/etc/condor/condor_config", "/usr/local/etc/condor_config", "~condor/condor_config")
 _OTHER_TYPES = frozenset(
@@ -23,12 +29,24 @@ _OTHER_TYPES = frozenset(
 
 def read_objects(name: str, objects: Iterable[dict[str, Any]], settings: Settings) -> Observation:
     """Slot, StartDaemon and job ads in their JSON form, judged as of the newest among them."""
-    return _read(name, [objects], settings, from_dump=False)
+    return _read(name, [objects], settings, from_dump=False)[0]
+
+
+def open_objects(name: str, objects: Iterable[dict[str, Any]], settings: Settings) -> OpenSource:
+    return _opened(*_read(name, [objects], settings, from_dump=False, whole=True), settings)
+
+
+def open_source(spec: SourceSpec, settings: Settings) -> OpenSource:
+    if spec.files:
+        return _opened(*_read(spec.name, _saved(spec), settings, from_dump=True, whole=True), settings)
+    from gputally_ingest_htcondor.pool.live import open_live
+
+    return open_live(spec, settings)
 
 
 def observe(spec: SourceSpec, settings: Settings) -> Observation:
     if spec.files:
-        return _read(spec.name, [dumps.objects_of([path], "htcondor") for path in spec.files], settings, from_dump=True)
+        return _read(spec.name, _saved(spec), settings, from_dump=True)[0]
     from gputally_ingest_htcondor.pool.live import observe_live
 
     return observe_live(spec, settings)
@@ -44,7 +62,35 @@ def default_source() -> SourceSpec | None:
     return None
 
 
-def _read(name: str, batches: list[Iterable[dict[str, Any]]], settings: Settings, *, from_dump: bool) -> Observation:
+@dataclass(frozen=True)
+class _SavedPool:
+    machines: list[Machine]
+    jobs: list[Attributes]
+    now: float
+    version: str | None
+    partial: bool
+
+    async def slot_attributes(self, names: Collection[str]) -> None:
+        return None
+
+    async def job_ads(self, name: JobName) -> list[Attributes]:
+        if not self.jobs:
+            raise NotFoundError("the HTCondor dump has no jobs. Add the output of `condor_q -global -allusers -json`")
+        return [ad for ad in self.jobs if ad.get("clusterid") == name.cluster and name.covers(name_in(ad))]
+
+
+def _opened(observation: Observation, pool: _SavedPool, settings: Settings) -> OpenSource:
+    return OpenSource(observation, PoolJudge(observation.source, pool, settings))
+
+
+def _saved(spec: SourceSpec) -> list[Iterable[dict[str, Any]]]:
+    return [dumps.objects_of([path], "htcondor") for path in spec.files]
+
+
+def _read(
+    name: str, batches: list[Iterable[dict[str, Any]]], settings: Settings, *, from_dump: bool, whole: bool = False
+) -> tuple[Observation, _SavedPool]:
+    """`whole` keeps every attribute of the slots where a job can start, since a job may ask about any."""
     reader, keep = AdReader(settings), kept_names(settings.htcondor)
     by_machine: dict[str, list[Ad]] = {}
     jobs: dict[object, Attributes] = {}
@@ -56,7 +102,8 @@ def _read(name: str, batches: list[Iterable[dict[str, Any]]], settings: Settings
             if kind == "job":
                 jobs[text(attributes.get("globaljobid")) or len(jobs)] = attributes
             elif kind == "startd" and (ad := reader.read(attributes)):
-                trim(ad, keep)
+                if not (whole and ad.role in PARENT_ROLES):
+                    trim(ad, keep)
                 version = version or version_of(attributes)
                 ads.append(ad)
             elif kind == "startd":
@@ -69,7 +116,8 @@ def _read(name: str, batches: list[Iterable[dict[str, Any]]], settings: Settings
             ad.overdue = is_overdue(ad, now, settings.htcondor)
             by_machine.setdefault(ad.machine.lower(), []).append(ad)
     catalogue = load_catalogue(settings)
-    machines = (machine_facts(by_machine[key], settings.htcondor, catalogue) for key in sorted(by_machine))
+    each = (by_machine[key] for key in sorted(by_machine))
+    machines = [Machine(facts, ads) for ads in each if (facts := machine_facts(ads, settings.htcondor, catalogue))]
     raised = (
         [findings.nameless(nameless)] if nameless else [findings.no_slots()] if from_dump and not by_machine else []
     )
@@ -81,13 +129,14 @@ def _read(name: str, batches: list[Iterable[dict[str, Any]]], settings: Settings
         dump_time=moment(newest) if from_dump else None,
         findings=raised,
     )
-    return Observation(
+    observation = Observation(
         source=name,
         type="htcondor",
         report=report,
-        nodes=[facts for facts in machines if facts],
+        nodes=[machine.facts for machine in machines],
         waiting=waiting_jobs(jobs.values(), None, settings.htcondor),
     )
+    return observation, _SavedPool(machines, list(jobs.values()), newest, version, report.degraded)
 
 
 def _kind(ad: Attributes) -> str:

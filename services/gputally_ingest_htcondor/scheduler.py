@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from gputally_ingest.service import Follower
     from gputally_runtime.checks import Check
     from gputally_runtime.settings import Settings, SourceSpec
+    from gputally_schedulers.judging import OpenSource
 
 
 def _host_of(address: str) -> str:
@@ -57,6 +58,16 @@ class Htcondor:
         from gputally_ingest_htcondor.reading import read_objects
 
         return read_objects(name, objects, settings)
+
+    def open_source(self, spec: SourceSpec, settings: Settings) -> OpenSource:
+        from gputally_ingest_htcondor.reading import open_source
+
+        return open_source(spec, settings)
+
+    def open_objects(self, name: str, objects: Iterable[dict[str, Any]], settings: Settings) -> OpenSource:
+        from gputally_ingest_htcondor.reading import open_objects
+
+        return open_objects(name, objects, settings)
 
     def follower(self, spec: SourceSpec, settings: Settings) -> Follower:
         from gputally_ingest_htcondor.service import follower

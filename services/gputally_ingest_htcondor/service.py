@@ -10,9 +10,11 @@ from gputally.facts import NodeFacts
 from gputally_ingest.dumps.following import follow_dumps
 from gputally_ingest.publisher import Publisher
 from gputally_ingest.service import Follower
+from gputally_ingest_htcondor.matching.judge import PoolJudge
 from gputally_ingest_htcondor.pool.collector import Collector
+from gputally_ingest_htcondor.pool.lookups import LivePool
 from gputally_ingest_htcondor.pool.schedds import Schedds
-from gputally_ingest_htcondor.reading import observe
+from gputally_ingest_htcondor.reading import open_source
 from gputally_runtime.backoff import Backoff
 from gputally_runtime.metrics import LATENCY
 from gputally_runtime.settings import Settings, SourceSpec
@@ -23,20 +25,25 @@ _LONGEST_BACKOFF_SECONDS = 15
 
 def follower(spec: SourceSpec, settings: Settings) -> Follower:
     if spec.files:
-        return follow_dumps(spec, settings, partial(observe, spec, settings))
+        return follow_dumps(spec, settings, partial(open_source, spec, settings))
     return partial(_follow, spec, settings)
 
 
 async def _follow(spec: SourceSpec, settings: Settings, publisher: Publisher) -> None:
     collector, schedds = Collector(spec, settings), Schedds(spec, settings)
+    pool = LivePool(spec, settings, schedds)
+    publisher.judge = PoolJudge(spec.name, pool, settings)
     try:
-        await together(_follow_slots(collector, schedds, settings, publisher), _follow_queues(schedds, settings))
+        await together(_follow_slots(collector, schedds, pool, settings, publisher), _follow_queues(schedds, settings))
     finally:
+        await pool.close()
         await collector.close()
         await schedds.close()
 
 
-async def _follow_slots(collector: Collector, schedds: Schedds, settings: Settings, publisher: Publisher) -> NoReturn:
+async def _follow_slots(
+    collector: Collector, schedds: Schedds, pool: LivePool, settings: Settings, publisher: Publisher
+) -> NoReturn:
     interval = settings.htcondor.poll_seconds
     limit = max(settings.htcondor.stale_seconds, 3 * interval)
     backoff = Backoff(min(1, interval), _LONGEST_BACKOFF_SECONDS)
@@ -51,6 +58,7 @@ async def _follow_slots(collector: Collector, schedds: Schedds, settings: Settin
             await backoff.wait()
             continue
         backoff.reset()
+        pool.poll = poll
         if published is None:
             publisher.replace(poll.nodes.values())
         else:

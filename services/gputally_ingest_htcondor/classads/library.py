@@ -9,6 +9,10 @@ class CannotEvaluate(Exception):
     """Its message says why, and quotes nothing from the ad."""
 
 
+class InvalidExpression(CannotEvaluate):
+    pass
+
+
 @cache
 def library() -> Any:
     """The module `classad2`, with the functions that HTCondor adds to it, such as `stringListMember`."""
@@ -32,7 +36,7 @@ def parsed(source: str) -> Any:
     try:
         return classad.ExprTree(source.replace("\0", " ").encode(errors="replace").decode())
     except (ValueError, RuntimeError, classad.ClassAdException):
-        raise CannotEvaluate("is not a valid ClassAd expression") from None
+        raise InvalidExpression("is not a valid ClassAd expression") from None
 
 
 @lru_cache(maxsize=256)

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from gputally.demand import WaitingJob
 from gputally.digests import digest_of
+from gputally.fit import JobShape
 from gputally_ingest_htcondor.classads.attributes import Attributes, expression, flag, moment, number, seconds, text
 from gputally_ingest_htcondor.classads.expressions import evaluated
 from gputally_ingest_htcondor.settings import HtcondorSettings
@@ -53,6 +54,13 @@ def _validated(fields: dict[str, Any]) -> WaitingJob | None:
         return WaitingJob.model_validate(fields | {"since": moment(fields["since"])})
     except ValidationError:
         return None  # A request too absurd for any shape, such as a billion GPUs.
+
+
+def shape_of(ad: Attributes, settings: HtcondorSettings) -> JobShape | None:
+    try:
+        return JobShape.model_validate(shape) if (shape := _shape(ad, settings)) else None
+    except ValidationError:
+        return None
 
 
 def _shape(ad: Attributes, settings: HtcondorSettings) -> dict[str, Any] | None:

@@ -12,6 +12,7 @@ from gputally.errors import UnreachableError
 from gputally.facts import NodeFacts
 from gputally.inventory import SourceReport
 from gputally_ingest_htcondor.classads.attributes import Attributes, seconds, text, version_of
+from gputally_ingest_htcondor.matching.places import SlotKey
 from gputally_ingest_htcondor.pool import queries
 from gputally_ingest_htcondor.pool.bindings import Bindings, decoded
 from gputally_ingest_htcondor.pool.restarts import Life, Recovery
@@ -22,7 +23,6 @@ from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings import Settings, SourceSpec
 
 _DAEMON_RETRY_SECONDS = 600
-_SlotKey = tuple[str | None, float]
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ class Poll:
     nodes: dict[str, NodeFacts]
     """A machine that has not changed keeps the same object."""
     report: SourceReport
+    ads: dict[str, list[Ad]]
+    """By the machine's name in lower case."""
 
 
 def collector_name(spec: SourceSpec) -> str:
@@ -55,9 +57,10 @@ class Collector:
         self._bindings = Bindings(spec.collector)
         self._who = collector_name(spec)
         self._ads: dict[int, Ad | None] = {}
-        self._parent_hashes: dict[_SlotKey, int] = {}
+        self._parent_hashes: dict[SlotKey, int] = {}
         self._newest = 0.0
         self._machines: dict[str, tuple[set[object], NodeFacts | None]] = {}
+        self._by_machine: dict[str, list[Ad]] = {}
         self._negotiator_seen = -math.inf
         self._ask_daemons_at = 0.0
         self._recovery = Recovery(settings.htcondor.update_interval_seconds)
@@ -106,7 +109,7 @@ class Collector:
             degraded=bool(nameless) or self._recovery.awaits_machines,
             findings=found,
         )
-        return Poll(nodes, report)
+        return Poll(nodes, report, self._by_machine)
 
     async def identify(self) -> list[Attributes]:
         """The collector's own ad, and those of any collectors that report to it."""
@@ -139,7 +142,7 @@ class Collector:
     def _read_ads(self, texts: list[bytes], changed: dict[int, Attributes], parents: list[bytes]) -> int:
         """Gives the number of ads that could not be read."""
         clock, known = time.time(), self._ads
-        more = {_slot_key(parent := decoded(raw)): (hash(raw), parent) for raw in parents}
+        more = {slot_key(parent := decoded(raw)): (hash(raw), parent) for raw in parents}
         revised = {key for key, (digest, _) in more.items() if self._parent_hashes.get(key, digest) != digest}
         self._parent_hashes = {key: digest for key, (digest, _) in more.items()}
         self._ads = {}
@@ -149,7 +152,7 @@ class Collector:
                 attributes = changed[digest] if digest in changed else decoded(raw)
                 if not is_parent(attributes):
                     ad = self._reader.read(attributes, clock)
-                elif (key := _slot_key(attributes)) not in more:
+                elif (key := slot_key(attributes)) not in more:
                     continue  # It left the collector between the two queries.
                 elif ad := self._reader.read(more[key][1] | attributes, clock):
                     queries.trim(ad, self._kept)
@@ -168,7 +171,7 @@ class Collector:
         for ad in filter(None, self._ads.values()):
             ad.overdue = is_overdue(ad, now, self._settings)
             by_machine.setdefault(ad.machine.lower(), []).append(ad)
-        before, self._machines = self._machines, {}
+        before, self._machines, self._by_machine = self._machines, {}, by_machine
         for name, own in by_machine.items():
             basis: set[object] = {matching, *((ad, ad.overdue, ad.policy.timed and ad.policy) for ad in own)}
             earlier_basis, facts = before.get(name, (None, None))
@@ -181,5 +184,5 @@ class Collector:
         return {facts.name: facts for _, facts in self._machines.values() if facts}
 
 
-def _slot_key(ad: Attributes) -> _SlotKey:
+def slot_key(ad: Attributes) -> SlotKey:
     return text(ad.get("name")), seconds(ad.get("daemonstarttime"))

@@ -1,5 +1,6 @@
 """What is asked of the collector and the schedds. No claim id ever leaves them."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from gputally_ingest_htcondor.settings import HtcondorSettings
@@ -60,6 +61,12 @@ def parents(since: float) -> list[Query]:
     ]
 
 
+def slot_attributes(names: Iterable[str]) -> Query:
+    """What a job asks about, of every partitionable and static slot."""
+    projection = sorted({"name", "daemonstarttime", *names})
+    return {"type": "Startd", "constraint": f'SlotType =!= "Dynamic" && {_HAS_GPUS}', "projection": projection}
+
+
 def daemons() -> Query:
     """These have the nested ad of every GPU, offline ones too."""
     return {"type": "StartDaemon", "constraint": _HAS_GPUS, "projection": _OF_ANY_AD.split()}
@@ -99,3 +106,10 @@ def idle_jobs(schedd: dict[str, Any], settings: HtcondorSettings) -> Query:
         "projection": [*_OF_A_JOB.split(), settings.backfill_job_attribute, settings.job_project_attribute],
         "limit": settings.most_waiting_jobs + 1,
     }
+
+
+def one_job(schedd: dict[str, Any], cluster: int, process: int | None) -> list[Query]:
+    """Its whole ad, since a slot may ask about any attribute. Of a cluster, an idle job is wanted before any other."""
+    job = f"ClusterId == {cluster}" + ("" if process is None else f" && ProcId == {process}")
+    constraints = [f"{job} && JobStatus == 1", f"{job} && JobStatus == 5", job] if process is None else [job]
+    return [{"schedd": schedd, "constraint": constraint, "projection": [], "limit": 1} for constraint in constraints]

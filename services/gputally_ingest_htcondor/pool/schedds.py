@@ -37,6 +37,10 @@ class Schedds:
     def waiting(self) -> dict[str, WaitingJob]:
         return {job.id: job for jobs in self._jobs.values() for job in jobs}
 
+    @property
+    def located(self) -> dict[str, dict[str, Any]]:
+        return {name: ad for name, (ad, _) in self._located.items()}
+
     def amended(self, report: SourceReport) -> SourceReport:
         """The collector's report, with what is known of the queues."""
         changes: dict[str, Any] = {"demand_known": self.polled and not self.faults}

@@ -3,9 +3,10 @@
 import math
 
 from gputally import quantities
-from gputally_ingest_htcondor.classads.attributes import Attributes, lowered
+from gputally_ingest_htcondor.classads.attributes import Attributes, lowered, text
 from gputally_runtime.settings import Settings
 
+_DEFAULT_MEMORY_MB = 128
 # What condor_submit gives a job whose file does not say.
 _SUBMITTED = {
     "MyType": "Job",
@@ -38,6 +39,15 @@ _SUBMITTED = {
     "RemoteWallClockTime": 0.0,
     "Rank": 0.0,
 }
+
+
+def submitted_job(user: str | None) -> Attributes:
+    """What a submit file's job has before its commands are read."""
+    job = lowered(_SUBMITTED) | {"requestcpus": 1, "requestmemory": _DEFAULT_MEMORY_MB}
+    del job["requestgpus"], job["user"]
+    if user := text(user):
+        job |= {"owner": user.partition("@")[0]} | ({"user": user} if "@" in user else {})
+    return job
 
 
 def ordinary_job(settings: Settings) -> Attributes:

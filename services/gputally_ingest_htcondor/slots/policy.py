@@ -68,7 +68,7 @@ class Policies:
 
     def of(self, ad: Attributes, now: float, *, backfill: bool, partitionable: bool) -> Policy:
         job = self._backfill_job if backfill else self._job
-        slot = _with_room(ad)
+        slot = with_room(ad)
         roots = ["requirements", *(name for name in CONSUMPTION if partitionable and name in slot)]
         try:
             reached = Evaluation(",".join(roots), slot, job)
@@ -112,7 +112,7 @@ class Policies:
         return policy._replace(takes="some", projects=tuple(projects), missing=missing)
 
 
-def _with_room(ad: Attributes) -> Attributes:
+def with_room(ad: Attributes) -> Attributes:
     """The slot as if it had room: a lack of that strands GPUs, which is counted apart. Trimmed ads are completed."""
     requirements = ad.get("requirements", "/Expr(START)/" if "start" in ad else True)
     if isinstance(ad.get("start"), bool) and _USUAL_REQUIREMENTS.fullmatch(expression(requirements) or ""):

@@ -1,0 +1,142 @@
+"""Evaluates one job's expressions against many slots. Slots are much alike, so each result is remembered."""
+
+import re
+from functools import lru_cache
+
+from gputally_ingest_htcondor.classads.attributes import Attributes, expression
+from gputally_ingest_htcondor.classads.expressions import Evaluation
+from gputally_ingest_htcondor.classads.library import CannotEvaluate
+from gputally_ingest_htcondor.classads.outcomes import Conditions
+from gputally_ingest_htcondor.classads.syntax import DEEPEST, parts_of, source_of, split
+
+CHANGING = frozenset({"cpus", "memory", "disk", "gpus", "availablegpus", "numdynamicslots", "slottype"})
+CHANGING |= {"dynamicslot", "partitionableslot", "totalslotcpus", "totalslotmemory", "totalslotdisk", "totalslotgpus"}
+"""What differs after a job has started, and in the dynamic slot that is made for it."""
+_NAMES_PEOPLE = re.compile(
+    r"child|remote|accounting|acct|client|globaljobid|jobid|start$|rank$|requirements$|\w*reason$"
+)
+# The library cannot be interrupted, and these can be made to work for hours in a few lines.
+_COSTLY = frozenset({"evalineachcontext", "join", "regexps", "replace", "replaceall", "unparse"})
+_WEIGHTS = {"regexp": 100, "regexpmember": 300, "stringlist_regexpmember": 300, "countmatches": 1000}
+_HEAVIEST = 3000
+_RISKY = re.compile(r'\[\s*\w+\s*=(?![=?!])|regexp\w*\s*\(\s*(?!"(?:[^"\\]|\\.)*+"\s*,|\s)', re.IGNORECASE)
+_REPEATED_GROUP = re.compile(r"\)[*+{]")
+
+
+@lru_cache(maxsize=1024)
+def clauses_of(source: str) -> list[str]:
+    """The conditions that must all hold, without their brackets."""
+    source = source.strip()
+    if len(split(source, "||", "?", "?:")) > 1:
+        return [source]
+    if len(pieces := split(source, "&&")) > 1:
+        return [clause for piece in pieces[::2] for clause in clauses_of(piece)]
+    enclosed = source.startswith("(") and split(source, ")")[1:] == [")", ""]
+    return clauses_of(source[1:-1]) if enclosed else [source]
+
+
+def too_costly(job: Attributes) -> dict[str, str]:
+    """The job's attributes that are not given to the library, and why."""
+    weights: dict[str, float] = {}
+
+    def weight(name: str, depth: int) -> float:
+        if name not in weights:
+            weights[name] = _HEAVIEST + 1
+            source = source_of(job[name])
+            if not expression(job[name]):
+                weights[name] = len(source) / 20
+            elif depth < DEEPEST / 4:
+                parts = parts_of(source)
+                patterns = parts.strings if "regexp" in source.lower() else ()
+                if not (parts.calls & _COSTLY or _RISKY.search(source) or any(map(_backtracks, patterns))):
+                    calls = sum(source.lower().count(call) * _WEIGHTS.get(call, 0) for call in parts.calls)
+                    inner = (weight(n, depth + 1) for scope, n in parts.references if scope != "target" and n in job)
+                    weights[name] = parts.size / 2 + len(source) / 20 + calls + sum(inner)
+        return weights[name]
+
+    found = {}
+    for name in job:
+        try:
+            heavy = weight(name, 0) > _HEAVIEST
+        except CannotEvaluate:
+            heavy = True
+        if heavy:
+            found[name] = f"the job's attribute {name[:40]} refers to itself, or is too costly to evaluate"
+    return found
+
+
+def _backtracks(pattern: str) -> bool:
+    return bool(_REPEATED_GROUP.search(pattern)) or sum(map(pattern.count, "*+{")) > 6 or pattern.count("?") > 8
+
+
+class Expressions:
+    """Its methods raise `CannotEvaluate` with a message that is a whole clause."""
+
+    def __init__(self, job: Attributes, unknown: dict[str, str], now: float, *, hide_names: bool) -> None:
+        self.job = job
+        self.used: set[str] = set()
+        """The job's attributes that any result depended on."""
+        self.changing = False
+        """Set when a result depends on what changes as jobs start."""
+        self._unknown = unknown
+        self._now = now
+        self._hide_names = hide_names
+        self._values: dict[tuple[str, str], object] = {}
+
+    def of_job(self, source: str, slot: Attributes) -> object:
+        try:
+            found = Evaluation(source, self.job, slot)
+        except CannotEvaluate as error:
+            raise CannotEvaluate(f"an expression of the job {error}") from None
+        # Else a job could ask, one guess at a time, who holds a machine.
+        if self._hide_names and any(_NAMES_PEOPLE.match(name) for _, name in self._references(source, found)):
+            raise CannotEvaluate("the job asks about who uses a machine, and names are hidden here")
+        return self._value(source, found, found.my, found.target, slot)
+
+    def of_slot(self, source: str, slot: Attributes) -> object:
+        try:
+            found = Evaluation(source, slot, self.job)
+        except CannotEvaluate as error:
+            raise CannotEvaluate(f"the slot's policy {error}") from None
+        return self._value(source, found, found.target, found.my, slot)
+
+    def job_accepts(self, source: str, slot: Attributes) -> bool:
+        return _is_true(self.of_job(source, slot))
+
+    def slot_accepts(self, source: str, slot: Attributes) -> bool:
+        return _is_true(self.of_slot(source, slot))
+
+    def _references(self, source: str, found: Evaluation) -> list[tuple[str, str]]:
+        sources = (source, *filter(None, map(expression, found.my.values())))
+        every = (reference for each in sources for reference in parts_of(each).references)
+        return [(scope, name) for scope, name in every if scope == "target" or (not scope and name not in self.job)]
+
+    def _value(
+        self, source: str, found: Evaluation, of_job: Attributes, of_slot: Attributes, slot: Attributes
+    ) -> object:
+        self.used.update(of_job)
+        self.changing |= not (CHANGING.isdisjoint(of_slot) and CHANGING.isdisjoint(found.missing))
+        self.changing |= (
+            any(name in CHANGING for _, name in parts_of(source).references) or "dynamicslot" in repr(of_slot).lower()
+        )
+        if cause := next((self._unknown[name] for name in of_job if name in self._unknown), None):
+            raise CannotEvaluate(cause)
+        key = source, repr((found.my, found.target))
+        if key not in self._values:
+            try:
+                self._values[key] = found.value(self._now)
+            except CannotEvaluate as error:
+                whose = "the slot's policy" if of_slot is found.my else "an expression of the job"
+                outcomes = (
+                    Conditions(slot, self.job, self._now).outcomes(source)
+                    if of_slot is found.my and found.foreign_call
+                    else {True, False}
+                )
+                if True in outcomes and len(outcomes) > 1:
+                    raise CannotEvaluate(f"{whose} {error}") from None
+                self._values[key] = True in outcomes
+        return self._values[key]
+
+
+def _is_true(value: object) -> bool:
+    return isinstance(value, int | float) and bool(value)

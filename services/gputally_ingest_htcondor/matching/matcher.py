@@ -1,0 +1,244 @@
+"""Tries one kind of job on one slot after another."""
+
+import math
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gputally_core.states.usage import rounded_up
+from gputally_ingest_htcondor.classads.attributes import Attributes, expression, lowered, number
+from gputally_ingest_htcondor.classads.library import CannotEvaluate
+from gputally_ingest_htcondor.classads.syntax import source_of
+from gputally_ingest_htcondor.matching.expressions import Expressions, clauses_of
+from gputally_ingest_htcondor.matching.places import Place, Unit
+from gputally_ingest_htcondor.slots.policy import RESOURCES
+
+REASONS = {"cpus": "cpu", "memory": "memory", "disk": "disk"}
+_DISK_STEP_KIB = 1024
+# What condor_submit writes for each request. These are compared apart, to tell a busy slot from an unfit one.
+_AMOUNT_CLAUSE = re.compile(
+    r"(?:versionGE\(split\(TARGET\.CondorVersion\)\[1\], ?\"[\d.]+\"\) \|\| \()?TARGET\.(\w+) >= Request\1\)?"
+    r"|countMatches\(MY\.RequireGPUs, ?TARGET\.AvailableGPUs\) >= RequestGPUs",
+    re.IGNORECASE,
+)
+_REQUEST = re.compile(r"request([^_].+)")
+
+Amounts = dict[str, float]
+
+
+class Miss(NamedTuple):
+    reason: str
+    detail: str = ""
+    """The clause that fails, the resource that is lacking, or the cause of doubt."""
+    where: str = ""
+    """For a clause: `gpu` if it is about one GPU, and `dynamic` if only the job's own slot fails it."""
+    has: float = 0
+    needs: float = 0
+    never: bool = False
+    """It would fail on the empty slot too."""
+
+
+@dataclass
+class Room:
+    """What the jobs placed so far have taken from one machine."""
+
+    evicting: bool = False
+    units: set[tuple[str, int, bool]] = field(default_factory=set)
+    amounts: dict[Place, Amounts] = field(default_factory=dict)
+
+    def free(self, place: Place) -> list[Unit]:
+        units = place.idle + place.evictable if self.evicting else place.idle
+        return [unit for unit in units if _identity(unit, place) not in self.units] if self.units else units
+
+    def ad(self, place: Place) -> Attributes:
+        """A backfill slot has only what the primary slots leave."""
+        taken = [used for each, used in self.amounts.items() if each is place or (place.backfill and not each.backfill)]
+        changes: Attributes = {}
+        for used in taken:
+            for name, amount in used.items():
+                if (left := number(changes.get(name, place.ad.get(name)))) is not None:
+                    changes[name] = left - amount
+        if taken and "availablegpus" in place.ad:
+            changes["availablegpus"] = [unit.properties for unit in self.free(place)]
+        return place.ad | changes if changes else place.ad
+
+    def take(self, place: Place, cost: Amounts, units: list[Unit]) -> None:
+        self.units.update(_identity(unit, place) for unit in units)
+        used = self.amounts.setdefault(place, {})
+        for name, amount in (cost | {"numdynamicslots": -1}).items():
+            used[name] = used.get(name, 0) + (int(amount) if amount == int(amount) else amount)
+
+
+def _identity(unit: Unit, place: Place) -> tuple[str, int, bool]:
+    """Static slots that share a card each have a share of their own."""
+    return unit.device, unit.nth if place.partitionable else id(place), place.partitionable
+
+
+class Matcher:
+    def __init__(self, expressions: Expressions, memory_step: int) -> None:
+        self.expressions = expressions
+        self.job = job = expressions.job
+        self._steps = {"cpus": 1, "memory": memory_step, "disk": _DISK_STEP_KIB}
+        self.clauses = [
+            c for c in clauses_of(source_of(job.get("requirements", True))) if not _AMOUNT_CLAUSE.fullmatch(c)
+        ]
+        self.gpu_clauses = clauses_of(source_of(job["requiregpus"])) if job.get("requiregpus") is not None else []
+        self._resources = [
+            found[1]
+            for name, value in job.items()
+            if (found := _REQUEST.fullmatch(name)) and (found[1] in RESOURCES or type(value) in (int, float))
+        ]
+        self._settled: set[Place] = set()
+        self._gpu_faults: dict[int, str | None] = {}
+
+    def start(self, place: Place, room: Room) -> Miss | list[Unit]:
+        """Takes one job's share from `room`, and gives its GPUs. Or says why the job does not start there."""
+        try:
+            return self._start(place, room)
+        except CannotEvaluate as error:
+            return Miss("unknown", str(error))
+
+    def _start(self, place: Place, room: Room) -> Miss | list[Unit]:
+        ad, settled = room.ad(place), place in self._settled
+        self.expressions.changing = False
+        if not settled and (miss := self._unfit(place, ad)):
+            return miss
+        wanted = self._requests(ad)
+        gpus = math.ceil(wanted.get("gpus", 0))
+        if not settled and (miss := self._lacking_gpus(place, gpus) or self._closed(place, ad, wanted)):
+            return miss
+        if (cost := self._cost(place, ad, wanted)) is None:
+            return Miss("start", "its consumption policy", never=True)
+        gpus = max(gpus, math.ceil(cost.get("gpus", 0))) if place.partitionable else gpus
+        free = self.suitable(room.free(place))
+        if len(free) < gpus or place.claimed or (place in room.amounts and not place.partitionable):
+            if place.in_doubt:
+                return Miss("unknown", "there is no current evidence of what is idle there")
+            evictable = 0 if room.evicting else len(self.suitable(place.evictable))
+            enough = evictable and len(free) + evictable >= gpus
+            return Miss("held_by_backfill" if enough else "busy", has=len(free), needs=gpus)
+        if miss := self._short(place, ad, wanted, cost):
+            return miss
+        if (
+            place.partitionable
+            and self.expressions.changing
+            and (miss := self._refused_by_own_slot(ad, cost, free[:gpus]))
+        ):
+            return miss
+        if not self.expressions.changing:
+            self._settled.add(place)
+        room.take(place, cost, free[:gpus])
+        return free[:gpus]
+
+    def suitable(self, units: list[Unit]) -> list[Unit]:
+        return [unit for unit in units if not self._gpu_fault(unit)] if self.gpu_clauses else units
+
+    def _gpu_fault(self, unit: Unit) -> str | None:
+        """The clause that this GPU fails. Its own properties hide the job's attributes."""
+        if (key := id(unit.properties)) not in self._gpu_faults:
+            own = lowered(unit.properties or {})
+            failed = (clause for clause in self.gpu_clauses if not self.expressions.job_accepts(clause, own))
+            self._gpu_faults[key] = next(failed, None)
+        return self._gpu_faults[key]
+
+    def _unfit(self, place: Place, ad: Attributes) -> Miss | None:
+        for clause in self.clauses:
+            if not self.expressions.job_accepts(clause, ad):
+                if self.expressions.changing and self.expressions.job_accepts(clause, _emptied(place)):
+                    return Miss("busy", clause)
+                if "my.filesystemdomain" in clause.lower() and "filesystemdomain" not in self.job:
+                    raise CannotEvaluate("it is not known whether it shares files with the submitting machine")
+                return Miss("requirements", clause, never=True)
+        return None
+
+    def _requests(self, ad: Attributes) -> Amounts:
+        wanted = {}
+        for name in self._resources:
+            value = self.job[f"request{name}"]
+            if expression(value) or value is True:
+                value = self.expressions.of_job(f"MY.request{name}", ad)
+            if (type(value) is not int and type(value) is not float) or not 0 <= value < math.inf:
+                raise CannotEvaluate(f"request_{name[:40]} does not come to a number of 0 or more")
+            wanted[name] = value
+        return wanted
+
+    def _lacking_gpus(self, place: Place, gpus: int) -> Miss | None:
+        suitable = self.suitable(place.units)
+        if len(suitable) >= gpus:
+            return None
+        if not suitable or len(place.units) >= gpus:
+            if place.in_doubt and not any(unit.properties for unit in place.units):
+                raise CannotEvaluate("the properties of its GPUs are not known")
+            return Miss("requirements", next(filter(None, map(self._gpu_fault, place.units))), "gpu", never=True)
+        return Miss("too_small", has=len(suitable), needs=gpus, never=True)
+
+    def _closed(self, place: Place, ad: Attributes, wanted: Amounts) -> Miss | None:
+        for name in wanted.keys() - RESOURCES:
+            if wanted[name] > (number(ad.get(name)) or 0):
+                never = wanted[name] > place.total(name)
+                return Miss("requirements" if never else "busy", f"TARGET.{name} >= {wanted[name]:g}", never=never)
+        if place.blocked and place.blocked != "start_false":
+            return Miss("unavailable", place.blocked)
+        if not self.expressions.slot_accepts("MY.Requirements", ad):
+            if self.expressions.changing and self.expressions.slot_accepts("MY.Requirements", _emptied(place)):
+                return Miss("busy", "its START expression")
+            return Miss("start", self._refusing_clause(ad))
+        return Miss("unavailable", place.blocked) if place.blocked else None
+
+    def _refusing_clause(self, ad: Attributes, source: str = "Requirements", depth: int = 0) -> str:
+        name = source.lower().removeprefix("my.")
+        if depth < 10 and (inner := expression(ad.get(name))):
+            failing = (clause for clause in clauses_of(inner) if not self.expressions.slot_accepts(clause, ad))
+            return self._refusing_clause(ad, next(failing, inner), depth + 1)
+        return "false" if name in ("requirements", "start") else source
+
+    def _cost(self, place: Place, ad: Attributes, wanted: Amounts) -> Amounts | None:
+        """None if a consumption policy gives no amount."""
+        if not place.partitionable:
+            return wanted
+        cost = dict(wanted)
+        for name in RESOURCES:
+            if f"consumption{name}" in ad:
+                if (amount := number(self.expressions.of_slot(f"MY.consumption{name}", ad))) is None or amount < 0:
+                    return None
+                cost[name] = amount
+            elif name in self._steps:
+                asked = max(1, math.ceil(wanted.get(name, 0)))
+                # A slot's disk is a fraction of the machine's, which is rounded up once more.
+                rounded = rounded_up(asked, self._steps[name]) + _DISK_STEP_KIB * (name == "disk")
+                cost[name] = max(asked, min(rounded, number(ad.get(name)) or 0))
+        return cost
+
+    def _short(self, place: Place, ad: Attributes, wanted: Amounts, cost: Amounts) -> Miss | None:
+        for name in cost:
+            needs, left = max(cost[name], wanted.get(name, 0)), number(ad.get(name))
+            if name == "gpus":
+                continue
+            if left is None and name in REASONS:
+                raise CannotEvaluate(f"its ad does not say how much {REASONS[name]} is left")
+            if (left or 0) < needs:
+                reason = REASONS.get(name, "busy")
+                detail = name if name in REASONS else f"TARGET.{name} >= {needs:g}"
+                return Miss(reason, detail, has=max(0, left or 0), needs=needs, never=place.total(name) < needs)
+        return None
+
+    def _refused_by_own_slot(self, ad: Attributes, cost: Amounts, units: list[Unit]) -> Miss | None:
+        """Both sides must agree again on the dynamic slot, which has only what the job was given."""
+        own = ad | cost | {f"totalslot{name}": amount for name, amount in cost.items()}
+        own |= {"slottype": "Dynamic", "dynamicslot": True, "partitionableslot": None, "numdynamicslots": None}
+        own["availablegpus"] = [unit.properties for unit in units]
+        if clause := next((clause for clause in self.clauses if not self.expressions.job_accepts(clause, own)), None):
+            return Miss("requirements", clause, "dynamic", never=True)
+        if not self.expressions.slot_accepts("MY.Requirements", own):
+            return Miss("start", self._refusing_clause(own), "dynamic")
+        return None
+
+
+def _emptied(place: Place) -> Attributes:
+    empty: Attributes = {name: place.total(name) for name in REASONS}
+    empty |= {
+        "gpus": len(place.units),
+        "numdynamicslots": 0,
+        "availablegpus": [unit.properties for unit in place.units],
+    }
+    return place.ad | empty

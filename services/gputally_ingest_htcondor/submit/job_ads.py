@@ -1,0 +1,302 @@
+"""From a submit file's commands to job ads, as far as matching needs them."""
+
+import math
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+from gputally.errors import InputError
+from gputally_ingest_htcondor.classads.attributes import Attributes, expression
+from gputally_ingest_htcondor.classads.library import CannotEvaluate, InvalidExpression, parsed
+from gputally_ingest_htcondor.classads.syntax import parts_of, source_of
+from gputally_ingest_htcondor.submit.macros import UNKNOWN, Macros, fault
+from gputally_ingest_htcondor.submit.statements import TRUTH, Queue, queue_statements
+from gputally_schedulers.judging import Pace
+
+LONGEST_EXPRESSION = 8000
+MOST_KINDS = 50
+"""Of jobs in one file that differ in what they ask of a machine."""
+_SIZE = re.compile(r"([0-9]{1,18}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})\s*(?:([KMGT])B?|(B))?(?:\s*,.*)?", re.IGNORECASE)
+_SIZES = {"requestmemory": 2**20, "requestdisk": 2**10, "gpusminmemory": 2**20}
+_EXPRESSIONS = {
+    "requirements": "requirements",
+    "require_gpus": "requiregpus",
+    "gpus_minimum_memory": "gpusminmemory",
+    "gpus_minimum_capability": "gpusmincapability",
+    "gpus_maximum_capability": "gpusmaxcapability",
+    "gpus_minimum_runtime": "gpusminruntime",
+    "priority": "jobprio",
+    "max_materialize": "jobmaterializelimit",
+    "allowed_execute_duration": "allowedexecuteduration",
+    "allowed_job_duration": "allowedjobduration",
+    "job_max_vacate_time": "jobmaxvacatetime",
+    "max_job_retirement_time": "maxjobretirementtime",
+    "checkpoint_exit_code": "successcheckpointexitcode",
+}
+_STRINGS = {
+    "executable": "cmd",
+    "batch_name": "jobbatchname",
+    "docker_image": "dockerimage",
+    "container_image": "containerimage",
+    "accounting_group": "acctgroup",
+    "accounting_group_user": "acctgroupuser",
+    "project_name": "projectname",
+    "concurrency_limits": "concurrencylimits",
+    "should_transfer_files": "shouldtransferfiles",
+    "when_to_transfer_output": "whentotransferoutput",
+}
+_URLS = ("transfer_input_files", "transfer_output_remaps", "output_destination")
+_LATER = ("deferral_time", "cron_minute", "cron_hour", "cron_day_of_month", "cron_month", "cron_day_of_week")
+_OTHERS = ("universe", "hold", "cuda_version", "transfer_plugins", "docker_network_type", "encrypt_execute_directory")
+_COMMANDS = {name: name for name in (*_EXPRESSIONS, *_STRINGS, *_URLS, *_LATER, *_OTHERS)}
+# condor_submit also takes the attribute's name for these.
+_COMMANDS |= {attribute: name for name, attribute in _EXPRESSIONS.items() if "gpus" in name}
+_COMMANDS |= {f"request{name}": f"request_{name}" for name in ("cpus", "memory", "disk", "gpus")}
+_COMMANDS |= {"shouldtransferfiles": "should_transfer_files", "accountinggroup": "accounting_group"}
+_MISSPELT = {"request_gpu": "request_gpus", "request_cpu": "request_cpus", "request_gpu_memory": "gpus_minimum_memory"}
+_MISSPELT |= {"request_gpus_memory": "gpus_minimum_memory"}
+_UNIVERSES = {"vanilla": 5, "docker": 5, "container": 5, "scheduler": 7, "grid": 9, "java": 10, "parallel": 11}
+_UNIVERSES |= {"local": 12, "vm": 13}
+_GPU_LIMITS = {
+    "gpusmincapability": "Capability >= GPUsMinCapability",
+    "gpusmaxcapability": "Capability <= GPUsMaxCapability",
+    "gpusminmemory": "GlobalMemoryMb >= GPUsMinMemory",
+    "gpusminruntime": "MaxSupportedVersion >= GPUsMinRuntime",
+}
+_SYSTEM = frozenset({"opsys", "opsysandver", "opsyslongname", "opsysshortname", "opsysname", "opsyslegacy"})
+_SCHEME = re.compile(r"(?<![\w.+-])(?:[\w.-]+\+)?([A-Za-z][\w.-]*)://")
+_WORD = re.compile(r"\w+")
+SUBMITTERS_ARCH = "gputallyarch"
+"""condor_submit asks for the architecture of the machine that it runs on. The judge supplies this attribute."""
+OWN_REQUIREMENTS = "gputallyrequirements"
+"""The text of the requirements that the user wrote."""
+
+Commands = dict[str, tuple[str, int]]
+"""Each one's value and line."""
+
+
+@dataclass
+class Kind:
+    """The jobs of a file that ask the same of a machine."""
+
+    ad: Attributes
+    count: int = 0
+    unknown: dict[str, str] = field(default_factory=dict)
+    """The attributes whose values are not known, and why."""
+
+
+@dataclass
+class Submission:
+    kinds: list[Kind]
+    caveats: list[str] = field(default_factory=list)
+    macros: Collection[str] = ()
+    """The names that the file defines."""
+
+
+async def read_submit_file(text: str, usual: Attributes, asked: Collection[str], version: str | None) -> Submission:
+    """`usual` is what every job has. `asked` names the job attributes that any slot looks at."""
+    macros, pace = Macros(), Pace()
+    kinds: dict[tuple[tuple[str, str], ...], Kind] = {}
+    for queue in queue_statements(text, macros, version):
+        await pace.pause()
+        if not queue or not queue.processes:
+            continue
+        commands, varying = _first_commands(macros, queue, asked)
+        for process in queue.processes if varying else queue.processes[:1]:
+            await pace.pause()
+            macros.of_the_process = process
+            commands |= {name: (_value(macros, key), macros.lines[key]) for name, key in varying.items()}
+            macros.spend(len(commands) // 20, queue.line)
+            identity = tuple((name, value) for name, (value, _) in commands.items() if _matters(name, commands, asked))
+            if identity not in kinds:
+                if len(kinds) == MOST_KINDS:
+                    raise fault(queue.line, f"the file has more than {MOST_KINDS} different kinds of job")
+                kinds[identity] = await _kind(commands, usual, queue.line)
+            kinds[identity].count += 1 if varying else len(queue.processes)
+        macros.of_the_process = {}
+    caveats = [f"Line {n}: $({name[:40]}) is not defined, so it is empty" for name, n in macros.undefined.items()][:3]
+    caveats += [
+        f"Line {macros.lines[wrong]}: HTCondor ignores {wrong}. Did you mean {right}?"
+        for wrong, right in _MISSPELT.items()
+        if wrong in macros.values
+    ]
+    if not any(kind.ad.get("requestgpus") for kind in kinds.values()):
+        hint = f" {caveats[-1]}" if caveats else " Add the line: request_gpus = 1"
+        raise InputError(f"this job asks for no GPU, and gputally knows only GPU machines.{hint}")
+    return Submission(list(kinds.values()), caveats, macros.values.keys())
+
+
+def _first_commands(macros: Macros, queue: Queue, asked: Collection[str]) -> tuple[Commands, dict[str, str]]:
+    """The first job's commands, and the macro behind each one that may differ for the others."""
+    for name in queue.processes[0].keys() - macros.values.keys():
+        if _command(name):  # As in `queue request_gpus in (1, 2)`.
+            macros.define(name, "", queue.line)
+    macros.of_the_process = queue.processes[0]
+    macros.spend(len(macros.values) // 10, queue.line)
+    commands: Commands = {}
+    varying = {}
+    for key in macros.values:
+        if name := _command(key):
+            macros.varies = key in macros.of_the_process
+            commands[name] = _value(macros, key), macros.lines[key]
+            if macros.varies:
+                varying[name] = key
+    commands[""] = " ".join(sorted({w for value, _ in commands.values() for w in _own_names(value, commands)})), 0
+    return commands, {name: key for name, key in varying.items() if _matters(name, commands, asked)}
+
+
+def _own_names(value: str, commands: Commands) -> list[str]:
+    return [word for word in _WORD.findall(value.lower()) if f"my.{word}" in commands or word in _STRINGS.values()]
+
+
+def _matters(name: str, commands: Commands, asked: Collection[str]) -> bool:
+    """A label such as `+Seed = $(Process)` does not make each job a kind of its own."""
+    attribute = _STRINGS[name] if name in ("executable", "batch_name") else name[3:] if name[:3] == "my." else None
+    if attribute is None or attribute.startswith(("requ", "gpus")):
+        return bool(name)
+    return attribute in asked or f" {attribute} " in f" {commands[''][0]} "
+
+
+def _command(key: str) -> str | None:
+    own = key.startswith("my.") or (re.match(r"request_[^_].", key) and key not in _MISSPELT)
+    return key if own else _COMMANDS.get(key)
+
+
+def _value(macros: Macros, key: str) -> str:
+    value = macros.of_the_process[key] if key in macros.of_the_process else macros.value(key)
+    return " ".join(sorted(set(_SCHEME.findall(value.lower())))) if key in _URLS else value
+
+
+async def _kind(commands: Commands, usual: Attributes, line: int) -> Kind:
+    given = {name: value for name, (value, _) in commands.items() if value and name}
+    kind, pace = Kind(dict(usual)), Pace()
+    ad = kind.ad
+    for name in sorted(given, key=lambda name: name.startswith("my.")):
+        await pace.pause()
+        value, at = commands[name]
+        attribute = _EXPRESSIONS.get(name) or name.removeprefix("my.").replace("request_", "request", name[:3] != "my.")
+        if name in _LATER:
+            ad["deferraltime"] = 0
+        elif UNKNOWN in value:
+            attribute = _STRINGS.get(name, attribute)
+            ad[attribute] = True
+            kind.unknown[attribute] = f"line {at} uses a value that only condor_submit can work out, such as $ENV()"
+        elif name in _STRINGS:
+            ad[_STRINGS[name]] = value.replace("/Expr(", "/expr(")
+        elif name not in (*_URLS, *_OTHERS):
+            ad[attribute] = _attribute(name, attribute, value, at)
+    universe = given.get("universe", "vanilla").lower()
+    if universe not in _UNIVERSES:
+        raise fault(commands["universe"][1], f"the universe must be one of: {', '.join(_UNIVERSES)}")
+    if not given.keys() & {"executable", "docker_image", "container_image"} and universe not in ("vm", "grid"):
+        raise fault(line, "the job has no executable, so condor_submit would refuse it")
+    if universe in ("docker", "container") and ad.keys().isdisjoint(("dockerimage", "containerimage")):
+        raise fault(line, f"the job has no {universe}_image, so condor_submit would refuse it")
+    transfer = str(ad["shouldtransferfiles"]).upper()
+    if transfer not in ("YES", "NO", "IF_NEEDED", "TRUE", "FALSE"):
+        raise fault(
+            commands.get("should_transfer_files", ("", line))[1], "should_transfer_files is YES, NO or IF_NEEDED"
+        )
+    ad["shouldtransferfiles"] = {"TRUE": "YES", "FALSE": "NO"}.get(transfer, transfer)
+    ad["jobuniverse"], ad["jobstatus"] = _UNIVERSES[universe], 5 if TRUTH.get(given.get("hold", "").lower()) else 1
+    if "acctgroup" in ad:
+        ad.setdefault("accountinggroup", f"{ad['acctgroup']}.{ad.setdefault('acctgroupuser', ad['owner'])}")
+    if "containerimage" in ad or "dockerimage" in ad:
+        ad["wantcontainer" if universe == "container" or "dockerimage" not in ad else "wantdocker"] = True
+    _add_gpu_limits(ad)
+    if "my.requirements" not in given:
+        ad[OWN_REQUIREMENTS] = expression(ad.get("requirements")) or ""
+        ad["requirements"] = f"/Expr({' && '.join(_clauses(ad, given))})/"
+    return kind
+
+
+def _attribute(name: str, attribute: str, value: str, line: int) -> object:
+    if not name.startswith("my."):
+        if attribute in _SIZES and (size := _SIZE.fullmatch(value)):
+            unit = 1024 ** ("KMGT".index(size[2].upper()) + 1) if size[2] else 1 if size[3] else _SIZES[attribute]
+            return math.ceil(Fraction(size[1]) * unit / _SIZES[attribute])
+        if attribute == "gpusminruntime" and (version := re.fullmatch(r"([0-9]{1,3})(?:\.([0-9]{1,2}))?", value)):
+            return int(version[1]) * 1000 + int(version[2] or 0) * 10
+    if re.fullmatch(r"-?(?:0|[1-9][0-9]{0,17})(?:\.[0-9]{1,9})?", value):
+        return float(value) if "." in value else int(value)
+    if re.fullmatch(r'"(?!/Expr\()[^"\\]*"', value):
+        return value[1:-1]
+    if value.lower() in ("true", "false", "undefined"):
+        return TRUTH.get(value.lower())
+    shown = name.replace("my.", "+")[:60]
+    if len(value) > LONGEST_EXPRESSION:
+        raise fault(line, f"{shown} is longer than {LONGEST_EXPRESSION:,} characters")
+    source = re.sub(r'\\(?!")', r"\\\\", value)  # In a submit file a backslash escapes only a quote.
+    try:
+        parts_of(source)
+    except CannotEvaluate as error:
+        raise fault(line, f"{shown} {error}") from None
+    try:
+        parsed(source)
+    except InvalidExpression as error:
+        raise fault(line, f"{shown} {error}{_hint(attribute, value)}") from None
+    except CannotEvaluate:
+        pass  # There is no library here. Matching will say so.
+    return f"/Expr({source})/"
+
+
+def _hint(attribute: str, value: str) -> str:
+    if "#" in value:
+        return ". A comment must have a line of its own"
+    if not value.isascii():
+        return '. Look for a character that is not ASCII, such as a curly quote in place of "'
+    return ". Write a size such as 4GB or 512MB" if attribute in _SIZES else ""
+
+
+def _names_in(value: object) -> set[str]:
+    return (
+        {name for scope, name in parts_of(source).references if scope != "my"}
+        if (source := expression(value))
+        else set()
+    )
+
+
+def _add_gpu_limits(ad: Attributes) -> None:
+    """A limit is left out where `require_gpus` speaks of the same property."""
+    own = [f"({source_of(ad['requiregpus'])})"] if "requiregpus" in ad else []
+    named = _names_in(ad.get("requiregpus"))
+    added = [clause for limit, clause in _GPU_LIMITS.items() if limit in ad and clause.split()[0].lower() not in named]
+    if added:
+        ad["requiregpus"] = f"/Expr({' && '.join(own + added)})/"
+
+
+def _clauses(ad: Attributes, given: dict[str, str]) -> list[str]:
+    """The user's requirements and those that condor_submit adds. Amounts are compared apart."""
+    named = _names_in(ad.get("requirements"))
+    clauses = [f"({source_of(ad['requirements'])})"] if "requirements" in ad else []
+    clauses += [] if "arch" in named else [f"TARGET.Arch == MY.{SUBMITTERS_ARCH}"]
+    if ad["jobuniverse"] == _UNIVERSES["java"]:
+        clauses.append("TARGET.HasJava")
+    elif ad.get("wantdocker"):
+        clauses.append("TARGET.HasDocker")
+        if (network := given.get("docker_network_type", "host")) not in ("host", "none", "nat"):
+            clauses.append(f"stringListMember({source_of(network.replace('/', ''))}, TARGET.DockerNetworks)")
+    elif ad.get("wantcontainer"):
+        image = str(ad.get("containerimage", "docker:"))
+        sort = "DockerURL" if image.startswith("docker:") else "SIF" if image.endswith(".sif") else "SandboxImage"
+        clauses += ["TARGET.HasContainer", f"TARGET.Has{sort}"]
+    elif named.isdisjoint(_SYSTEM):
+        clauses.append('TARGET.OpSys == "LINUX"')
+    if TRUTH.get(given.get("encrypt_execute_directory", "").lower()):
+        clauses.append("TARGET.HasEncryptExecuteDirectory")
+    if cuda := re.fullmatch(r"([0-9]{1,3})(?:\.([0-9]{1,2}))?", given.get("cuda_version", "")):
+        clauses.append(f"TARGET.CUDAMaxSupportedVersion >= {int(cuda[1]) * 1000 + int(cuda[2] or 0)}")
+    return clauses + _transfer_clauses(ad["shouldtransferfiles"], given, named)
+
+
+def _transfer_clauses(transfer: str, given: dict[str, str], named: set[str]) -> list[str]:
+    shared = [] if "filesystemdomain" in named else ["TARGET.FileSystemDomain == MY.FileSystemDomain"]
+    if transfer == "NO" or "hasfiletransfer" in named:
+        return shared if transfer == "NO" else []
+    own = set(_WORD.findall(given.get("transfer_plugins", "").lower()))
+    schemes = sorted({scheme for name in _URLS for scheme in given.get(name, "").split()} - own)[:20]
+    sent = ["TARGET.HasJobTransferPlugins" if own else "TARGET.HasFileTransfer"]
+    if "hasfiletransferpluginmethods" not in named:
+        sent += [f'stringListIMember("{scheme[:40]}", TARGET.HasFileTransferPluginMethods)' for scheme in schemes]
+    return [f"({shared[0]} || {' && '.join(sent)})"] if shared and transfer == "IF_NEEDED" else sent
