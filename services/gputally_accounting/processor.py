@@ -3,7 +3,6 @@
 import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -15,6 +14,7 @@ from gputally_accounting.messaging.consumer import BATCH, Delivery, InventoryCon
 from gputally_accounting.snapshots import SnapshotPublisher
 from gputally_accounting.sources.tracker import Rejected, SourceTracker
 from gputally_accounting.store import Batch, Recorder
+from gputally_accounting.store.commit_log import CommitLog
 from gputally_accounting.store.database import Cursor, transaction
 from gputally_runtime.backoff import Backoff
 from gputally_runtime.logs import describe, log
@@ -45,7 +45,10 @@ class SourcePipeline:
 class EventProcessor:
     """Whatever arrives during one commit shares the next, so load makes batches larger instead of slower."""
 
-    def __init__(self, bus: Client, cursor: Cursor, recorder: Recorder, *, keep_bodies: bool) -> None:
+    def __init__(
+        self, bus: Client, cursor: Cursor, commits: CommitLog, recorder: Recorder, *, keep_bodies: bool
+    ) -> None:
+        self._commits = commits
         self.pipelines: dict[str, SourcePipeline] = {}
         self.wake = asyncio.Event()
         self._bus, self._cursor, self._recorder, self._keep_bodies = bus, cursor, recorder, keep_bodies
@@ -82,8 +85,8 @@ class EventProcessor:
         batch = self._recorder.take(pages)
         if batch or rejected:
             with LATENCY.labels("commit").time():
-                if batch.one_row:
-                    # Handing it to a thread and back would take about as long as the commit does.
+                if self._is_quick(batch, rejected):
+                    # Handing it to a thread and back would take longer than the commit does.
                     self._commit(batch, rejected)
                 else:
                     await asyncio.get_running_loop().run_in_executor(writer, self._commit, batch, rejected)
@@ -117,8 +120,15 @@ class EventProcessor:
         silence = time.monotonic() - pipeline.published_at
         return self._is_current(pipeline) or silence > max(20 if pipeline.tracker.stale else 3, pipeline.pause)
 
+    def _is_quick(self, batch: Batch, rejected: list[tuple[object, ...]]) -> bool:
+        return batch.suits_commit_log and self._commits.has_room and not rejected
+
     def _commit(self, batch: Batch, rejected: list[tuple[object, ...]]) -> None:
-        with nullcontext() if batch.one_row and not rejected else transaction(self._cursor):
+        if self._is_quick(batch, rejected):
+            self._commits.append(batch.changes, batch.pages)
+            return
+        self._commits.drain()
+        with transaction(self._cursor):
             batch.write(self._cursor)
             if rejected:
                 self._cursor.executemany("INSERT INTO rejected_events VALUES (?, ?, ?, ?, ?)", rejected)

@@ -74,7 +74,7 @@ async def _work(database: Database, settings: Settings, catalogue: Catalogue, re
     nats = await bus.connect(settings, "accounting")
     try:
         with database.cursor() as cursor:
-            processor = EventProcessor(nats, cursor, recorder, keep_bodies=not settings.hide_names)
+            processor = EventProcessor(nats, cursor, database.commits, recorder, keep_bodies=not settings.hide_names)
             registry = SourceRegistry(nats, database, recorder, processor, settings, catalogue)
             readiness.obstacle = lambda: (
                 (registry.obstacle or processor.obstacle) if nats.is_connected else "not connected to NATS"

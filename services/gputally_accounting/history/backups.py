@@ -6,7 +6,7 @@ from pathlib import Path
 from gputally.errors import InputError
 from gputally_accounting.history.copies import consistent_copy, copy_files, hand_over, scratch_near
 from gputally_accounting.store.database import FILE_NAME, identify, move_aside, verify
-from gputally_accounting.store.faults import DamagedError, LockedError, log_of
+from gputally_accounting.store.faults import DamagedError, LockedError, logs_of
 from gputally_runtime.settings import Settings
 
 
@@ -40,7 +40,7 @@ def restore(data_dir: Path, settings: Settings, backup: Path) -> Path | None:
             pass  # A database that is corrupt, or too new, is just what a restore is for.
         data_dir.mkdir(parents=True, exist_ok=True, mode=0o700)
         kept = move_aside(path, "before-restore")
-        for file, place in ((incoming, path), (log_of(incoming), log_of(path))):
+        for file, place in ((incoming, path), *zip(logs_of(incoming), logs_of(path), strict=True)):
             if file.exists():
                 hand_over(data_dir, file)
                 _put_in_place(file, place)

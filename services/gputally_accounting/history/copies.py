@@ -17,8 +17,9 @@ from pathlib import Path
 import duckdb
 
 from gputally.errors import GputallyError, InputError, UnreachableError
+from gputally_accounting.store.commit_log import replay
 from gputally_accounting.store.database import FILE_NAME, Cursor, Database, identify, limits, quoted, verify
-from gputally_accounting.store.faults import DamagedError, LockedError, log_of
+from gputally_accounting.store.faults import DamagedError, LockedError, logs_of
 from gputally_runtime.logs import describe
 from gputally_runtime.settings import Settings
 
@@ -73,11 +74,12 @@ def verified_snapshot(path: Path, settings: Settings, folder: Path) -> Path | No
 
 
 def copy_files(path: Path, folder: Path) -> Path:
-    """The log goes first, since it may point to blocks that were written to the file before it."""
+    """The logs go first, since what leaves one is in the next, and DuckDB's may point to blocks of the file."""
     copy = folder / FILE_NAME
-    log_of(copy).unlink(missing_ok=True)
-    with suppress(FileNotFoundError):
-        shutil.copyfile(log_of(path), log_of(copy))
+    for log, copied in zip(logs_of(path), logs_of(copy), strict=True):
+        copied.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            shutil.copyfile(log, copied)
     return shutil.copyfile(path, copy)
 
 
@@ -94,6 +96,9 @@ def _copy_closed(path: Path, copy: Path, settings: Settings) -> None:
             cursor.execute(f"SET enable_progress_bar = false; ATTACH {quoted(path)} AS original (READ_ONLY)")
             cursor.execute("USE original")
             _copy(cursor, copy)
+            cursor.execute(f"ATTACH {quoted(copy)} AS copied; USE copied")
+            replay(path, cursor)
+            cursor.execute("CHECKPOINT copied")
     except duckdb.Error as error:
         raise GputallyError(f"cannot copy the database: {describe(error)}") from None
 
@@ -117,6 +122,7 @@ def serve_copies(database: Database, cursor: Cursor) -> None:
                 shutil.rmtree(folder, ignore_errors=True)
             (folder / "wanted").rename(folder / "begun")
             try:
+                database.commits.drain()
                 _copy(cursor, folder / FILE_NAME)
                 (folder / "begun").rename(folder / "done")
             except duckdb.Error as error:

@@ -52,6 +52,7 @@ class Upkeep(threading.Thread):
         self._cursor.close()
 
     def _work(self, cursor: Cursor) -> None:
+        self._database.commits.drain()
         serve_copies(self._database, cursor)
         if time.monotonic() < self._fold_at:
             return

@@ -5,14 +5,13 @@ import zlib
 from itertools import islice
 from typing import Any
 
+from gputally_accounting.store.commit_log import PAGES, Page
 from gputally_accounting.store.database import Cursor
-from gputally_accounting.store.journal import Page
 
 Key = tuple[str, str]
 """A part (`node`, `job`, `standing` for the SourceState, `place` for the Progress) and a name."""
 
 _SLACK_BYTES = 4 * 2**20
-_PAGES = "SELECT * FROM saved_state UNION ALL SELECT source, serial, body FROM journal WHERE body IS NOT NULL"
 
 
 class SavedState:
@@ -28,7 +27,7 @@ class SavedState:
 
     def load(self, cursor: Cursor) -> dict[Key, Any]:
         values: dict[Key, Any] = {}
-        cursor.execute(f"SELECT serial, body FROM ({_PAGES}) WHERE source = ? ORDER BY serial", [self._source])
+        cursor.execute(f"SELECT serial, body FROM ({PAGES}) WHERE source = ? ORDER BY serial", [self._source])
         while row := cursor.fetchone():
             self._serial, body = row[0], zlib.decompress(row[1])
             self._count_page(len(body))
@@ -99,4 +98,4 @@ class SavedState:
 
 
 def saved_sources(cursor: Cursor) -> list[str]:
-    return [name for (name,) in cursor.execute(f"SELECT DISTINCT source FROM ({_PAGES}) ORDER BY 1").fetchall()]
+    return [name for (name,) in cursor.execute(f"SELECT DISTINCT source FROM ({PAGES}) ORDER BY 1").fetchall()]

@@ -30,7 +30,7 @@ from gputally_accounting.sources.ordering import Ordering
 from gputally_accounting.sources.saved_state import Key, SavedState
 from gputally_accounting.sources.state import Progress, SourceState
 from gputally_accounting.store import Recorder
-from gputally_accounting.store.journal import Page
+from gputally_accounting.store.commit_log import Page
 from gputally_core.catalogue.models import Catalogue
 from gputally_core.views.ledger import Ledger
 from gputally_core.views.privacy import hide_in_report

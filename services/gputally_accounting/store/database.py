@@ -6,13 +6,13 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
 import duckdb
 
 from gputally.errors import GputallyError, InputError
+from gputally_accounting.store.commit_log import CommitLog
 from gputally_accounting.store.faults import check_log, explained, log_of, shows_damage, stamped
 from gputally_accounting.store.schema import MIGRATIONS
 from gputally_runtime.logs import log
@@ -44,6 +44,7 @@ class Database:
         self.damage: duckdb.Error | None = None
         """The error that has shown the file to be damaged since it was opened."""
         self._connection = connection
+        self.commits = CommitLog(path, self.cursor())
 
     @classmethod
     def open(cls, data_dir: Path, settings: Settings, *, either_sort: bool = False) -> Self:
@@ -64,8 +65,10 @@ class Database:
             try:
                 connection.execute("SET GLOBAL TimeZone = 'UTC'")
                 return cls(path, connection, _migrate(connection, identity, settings.demo))
-            except BaseException:
+            except BaseException as error:
                 connection.close()
+                if isinstance(error, OSError):
+                    raise InputError(f"cannot use {error.filename}: {error.strerror}") from None
                 raise
 
     def cursor(self) -> Cursor:
@@ -86,6 +89,8 @@ class Database:
             self.damage = error
 
     def close(self) -> None:
+        with suppress(duckdb.Error, OSError):
+            self.commits.close(drain=not self.damage)
         if self.damage:
             with suppress(duckdb.Error):
                 self._connection.execute("PRAGMA disable_checkpoint_on_shutdown")
@@ -117,13 +122,6 @@ def move_aside(path: Path, word: str) -> Path | None:
     for file in files:
         file.rename(f"{kept}{file.name.removeprefix(path.name)}")
     return kept if files else None
-
-
-@cache
-def parsed(sql: str) -> duckdb.Statement:
-    """For a statement of every commit, where parsing it again would add to each change's delay."""
-    with duckdb.connect(config={"threads": 1, **_OFFLINE}) as connection:
-        return connection.extract_statements(sql)[0]
 
 
 @contextmanager

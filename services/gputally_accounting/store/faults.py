@@ -62,6 +62,16 @@ def log_of(path: Path) -> Path:
     return Path(f"{path}.wal")
 
 
+def commit_logs_of(path: Path) -> list[Path]:
+    """The files that hold the commits which DuckDB does not have yet."""
+    return [Path(f"{path}.wal.commits-{turn}") for turn in (1, 2)]
+
+
+def logs_of(path: Path) -> list[Path]:
+    """All that belongs to the database beside its own file, in the order in which a commit passes through them."""
+    return [*commit_logs_of(path), log_of(path)]
+
+
 def stamped(path: Path, word: str) -> Path:
     """A new name beside `path`, under which to keep it."""
     return path.with_name(f"{word}-{utc_now():%Y%m%dT%H%M%S.%f}.duckdb")

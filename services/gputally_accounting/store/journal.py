@@ -1,17 +1,15 @@
-"""The journal: the writer appends one row a commit, and others later fold those rows into the other tables.
+"""The journal: commits are appended to it as they are, and other threads later fold them into the other tables.
 
-A single insert costs a third of a transaction of two, and closing an interval in place would cost more again.
+Closing each interval in place, as it ends, would cost several times as much.
 """
 
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
-from typing import NamedTuple
 
 import msgspec
 
-from gputally_accounting.store.database import Cursor, Database, parsed, transaction
+from gputally_accounting.store.commit_log import Page, insert
+from gputally_accounting.store.database import Cursor, Database, transaction
 from gputally_accounting.store.schema import TOPICS
 
 Changes = dict[str, list[Sequence[object]]]
@@ -21,15 +19,7 @@ Changes = dict[str, list[Sequence[object]]]
 _KEYS = (*TOPICS, *(f"{topic}_ended" for topic in TOPICS), "coverage")
 _BYTES_A_FOLD = 8_000_000
 _ROWS_AN_ENTRY = 5000
-
-
-class Page(NamedTuple):
-    """A part of a source's saved state. Its pages with a serial below `drop_before` are no longer needed."""
-
-    source: str
-    serial: int
-    body: bytes
-    drop_before: int | None
+_LOGGED_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -41,9 +31,8 @@ class Batch:
         return bool(self.changes or self.pages)
 
     @property
-    def one_row(self) -> bool:
-        """Then writing it needs no transaction."""
-        return len(self.pages) <= 1 and self._small
+    def suits_commit_log(self) -> bool:
+        return bool(self.pages) and self._small and sum(len(page.body) for page in self.pages) <= _LOGGED_BYTES
 
     @property
     def _small(self) -> bool:
@@ -60,14 +49,12 @@ class Batch:
                 for rows in [self.changes.get(key, [])]
                 for first in range(0, len(rows), _ROWS_AN_ENTRY)
             ]
-        for entry, page in zip_longest(entries, self.pages):
-            saved = page._replace(body=zlib.compress(page.body, 1)) if page else (None,) * 4
-            changes = msgspec.json.encode(entry or {}).decode()
-            cursor.execute(parsed("INSERT INTO journal VALUES (?, ?, ?, ?, ?)"), [changes, *saved])
+        insert(cursor, [msgspec.json.encode(entry) for entry in entries], self.pages)
 
 
 def fold(database: Database, cursor: Cursor) -> None:
     """Brings the other tables up to date with all that was committed before the call."""
+    database.commits.drain()
     with database.upkeep:
         sizes = cursor.execute("SELECT strlen(changes) + coalesce(octet_length(body), 0) FROM journal").fetchall()
         entries = size = 0

@@ -9,8 +9,9 @@ from gputally.availability import NodeSnapshot
 from gputally.demand import WaitingJob
 from gputally.findings import Finding
 from gputally.periods import micros
+from gputally_accounting.store.commit_log import Page
 from gputally_accounting.store.database import Cursor, Database
-from gputally_accounting.store.journal import Batch, Changes, Page, fold
+from gputally_accounting.store.journal import Batch, Changes, fold
 from gputally_accounting.store.schema import TOPICS, column_list
 
 Row = tuple[Any, ...]
