@@ -26,6 +26,7 @@ from gputally_ingest.publisher import Publisher
 from gputally_ingest_kubernetes.reading import read_objects
 from gputally_runtime.logs import configure_logs
 from gputally_runtime.messaging import bus
+from gputally_runtime.messaging.compression import plain
 from gputally_runtime.settings import Settings
 from gputally_runtime.tasks import stop
 from tests.harness import GPUTALLY, NatsServer, Process, environment, eventually, free_port
@@ -82,7 +83,7 @@ async def bare(url: str, events: int) -> tuple[float, float]:
     while events:
         messages = await pull.fetch(min(events, 1000), timeout=30)
         for message in messages:
-            adapter.validate_json(message.data)
+            adapter.validate_json(plain(message.data))
         await messages[-1].ack()
         events -= len(messages)
     spent = time.perf_counter() - started, time.process_time() - cpu

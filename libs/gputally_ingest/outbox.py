@@ -9,6 +9,7 @@ from gputally_runtime.backoff import Backoff
 from gputally_runtime.logs import describe, log
 from gputally_runtime.messaging.acknowledgements import InFlight
 from gputally_runtime.messaging.bus import TROUBLE, Bus
+from gputally_runtime.messaging.compression import compressed
 from gputally_runtime.metrics import BACKLOG, ERRORS, EVENTS, LAG, LATENCY
 from gputally_runtime.tasks import wait_for
 
@@ -22,8 +23,8 @@ class QueuedEvent(NamedTuple):
 
 
 class Outbox:
-    def __init__(self, source: str) -> None:
-        self._source = source
+    def __init__(self, source: str, *, compress: bool) -> None:
+        self._source, self._compress = source, compress
         self._waiting: deque[QueuedEvent] = deque()
         self._in_flight: InFlight[QueuedEvent] | None = None
         self._wake = asyncio.Event()
@@ -83,7 +84,8 @@ class Outbox:
                     ERRORS.labels("oversized").inc()
                     log.error("an event exceeds NATS's max_payload; raise that to 1 MB", source=self._source)
                 else:
-                    await in_flight.send(event.subject, event.body, event)
+                    large = self._compress and event.subject.endswith("_observed")
+                    await in_flight.send(event.subject, compressed(event.body) if large else event.body, event)
         except TROUBLE as error:
             return describe(error)
         return None

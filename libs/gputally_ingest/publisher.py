@@ -47,7 +47,7 @@ class Publisher:
 
     def __init__(self, source: str, source_type: SourceType, settings: Settings) -> None:
         self.source = source
-        self.outbox = Outbox(source)
+        self.outbox = Outbox(source, compress=settings.nats.compress_events)
         self.judge: Judge | None = None
         """The follower sets it, once it has read the source."""
         self.waiting: dict[str, WaitingJob] = {}

@@ -163,8 +163,8 @@ class EventProcessor:
         consumer, source = pipeline.consumer, pipeline.tracker.source
         if consumer is None:
             return
+        await consumer.acknowledge()
         if deliveries:
-            await consumer.acknowledge(deliveries[-1])
             lag = max(0, time.time() - deliveries[-1].stored_at)
             EVENTS.labels(source).inc(len(deliveries))
             LATENCY.labels("event").observe(lag)

@@ -18,6 +18,8 @@ from gputally_runtime.metrics import ERRORS
 
 _NODES_REFRESHED_PER_SECOND = 20
 _SNAPSHOT_BYTES_PER_SECOND = 2 * 2**20
+_LEAST_SOURCE_PAUSE = 0.025
+"""With its models, a source's snapshot costs everybody more than the change that it tells of."""
 _MOST_UNSENT_FINDINGS = 10_000
 _MOST_SUBJECT_BYTES = 3900
 """NATS drops a connection that sends a longer line."""
@@ -133,7 +135,7 @@ class SnapshotPublisher:
             snapshot = snapshot.model_copy(update={"findings": snapshot.findings[: len(snapshot.findings) // 2]})
         await self._send(subjects.source(self._source), body)
         await self._publish_models(snapshot)
-        pause = max(3 * (time.thread_time() - started), len(body) / _SNAPSHOT_BYTES_PER_SECOND)
+        pause = max(_LEAST_SOURCE_PAUSE, 3 * (time.thread_time() - started), len(body) / _SNAPSHOT_BYTES_PER_SECOND)
         self._source_due, self._source_after = False, time.monotonic() + min(pause, 1)
 
     async def _publish_models(self, snapshot: SourceSnapshot) -> None:

@@ -44,7 +44,8 @@ _CHANNELS = {
     "demand": _subject(subjects.demand("{source}"), f"Waiting GPU jobs, summed by shape. {_KEPT}", DemandSnapshot),
     "inventory": _subject(
         subjects.inventory("{source}", "{type}"),
-        "From ingest to accounting. Subscribers may neither read nor write it.",
+        "From ingest to accounting. Subscribers may neither read nor write it. Nodes and waiting jobs are "
+        "compressed, unless `nats.compress_events` is false.",
         *get_args(get_args(inventory.InventoryEvent)[0]),
     ),
     "resend": _subject(subjects.resend("{source}"), "From accounting to ingest.", inventory.ResendRequested),

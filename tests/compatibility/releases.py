@@ -47,17 +47,25 @@ class Release(Code):
 TODAY = Code(ROOT)
 
 
-@pytest.fixture(scope="session", params=RELEASES)
-def release(request, tmp_path_factory):
-    commit, found = RELEASES[request.param], Release(tmp_path_factory.mktemp("release"))
+def unpacked(version: str, folder: Path) -> Release:
+    """Raises LookupError where git does not have its commit."""
+    commit, found = RELEASES[version], Release(folder)
     archive = found.root / "code.tar"
     try:
         output_of(["git", "-C", ROOT, "archive", "--output", archive, commit, "libs", "services", "docs"])
     except (RuntimeError, FileNotFoundError):
-        pytest.skip(f"release {request.param} needs commit {commit} from git history; try `git fetch --unshallow`")
+        raise LookupError(f"release {version} needs commit {commit} from git; try `git fetch --unshallow`") from None
     output_of(["tar", "-xf", archive, "-C", found.root])
     python = shlex.join(["env", f"PYTHONPATH={found.env['PYTHONPATH']}", sys.executable])
     found.executable.write_text(f'#!/bin/sh\nexec {python} -P -m gputally_cli "$@"\n')
     found.executable.chmod(0o755)
     assert Path(found.python("import gputally; print(gputally.__file__)").strip()).is_relative_to(found.root)
     return found
+
+
+@pytest.fixture(scope="session", params=RELEASES)
+def release(request, tmp_path_factory):
+    try:
+        return unpacked(request.param, tmp_path_factory.mktemp("release"))
+    except LookupError as error:
+        pytest.skip(str(error))

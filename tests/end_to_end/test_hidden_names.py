@@ -116,7 +116,7 @@ def test_the_commands_show_the_planted_name_only_if_names_are_not_hidden(sources
 @pytest.mark.nats
 async def test_no_outlet_of_the_services_has_the_planted_name(sources, tmp_path):
     data, began = tmp_path / "data", utc_now().isoformat()
-    with Stack(*sources, data_dir=data, env=HIDING) as stack:
+    with Stack(*sources, data_dir=data, env=HIDING | {"GPUTALLY_NATS_COMPRESS_EVENTS": "false"}) as stack:
         stack.wait_until(lambda: stack.get("/v1/demand")["jobs"] == 3, "the waiting jobs")
         stack.wait_until(lambda: "(hidden)" in str(stack.get("/v1/usage", start=began, by="user")), "history")
         nodes = [(each["source"], each["node"]) for each in stack.get("/v1/nodes")["nodes"]]

@@ -28,6 +28,9 @@ class NatsSettings(Section):
     max_inventory_bytes: int = Field(
         2**30, ge=2**20, description="The size at which the inventory stream drops its oldest events"
     )
+    compress_events: bool = Field(
+        True, description="Ingest compresses nodes and waiting jobs; turn it off to read the inventory as plain JSON"
+    )
     buffer_bytes: int = Field(
         64 * 2**20, ge=2**16, description="Events that ingest holds for each source while NATS is out of reach"
     )

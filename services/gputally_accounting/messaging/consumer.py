@@ -18,6 +18,7 @@ from gputally.jetstream import JetStreamError, Json, create_consumer, pull_reque
 from gputally_runtime.backoff import Backoff
 from gputally_runtime.logs import describe, log
 from gputally_runtime.messaging.bus import TROUBLE
+from gputally_runtime.messaging.compression import plain
 from gputally_runtime.metrics import ERRORS
 from gputally_runtime.tasks import wait_for
 
@@ -69,6 +70,8 @@ class InventoryConsumer:
         self._bus, self._source, self._on_delivery = bus, source, on_delivery
         self._start = mark
         self._last: Delivery | None = None
+        self._taken: Delivery | None = None
+        self._acknowledge_after = 0.0
         self._queue: deque[Delivery] = deque()
         self._wake = asyncio.Event()
         self._inbox = ""
@@ -106,14 +109,16 @@ class InventoryConsumer:
 
     def take(self) -> list[Delivery]:
         taken = [self._queue.popleft() for _ in range(min(BATCH, len(self._queue)))]
+        self._taken = taken[-1] if taken else self._taken
         if not self._credit:
             self._wake.set()
         return taken
 
-    async def acknowledge(self, delivery: Delivery) -> None:
-        """It and all before it. This only keeps NATS's own view of our backlog true."""
-        if self._bus.is_connected:
-            await self._bus.publish(delivery.reply)
+    async def acknowledge(self) -> None:
+        """All that was taken. This only keeps NATS's own view of our backlog true, so twice a second is enough."""
+        if self._taken and time.monotonic() >= self._acknowledge_after and self._bus.is_connected:
+            taken, self._taken, self._acknowledge_after = self._taken, None, time.monotonic() + 0.5
+            await self._bus.publish(taken.reply)
 
     async def run(self) -> None:
         prefix, backoff, turn = self._bus.new_inbox(), Backoff(0.1, 3), 0
@@ -168,7 +173,7 @@ class InventoryConsumer:
         if mark is None:
             return {"deliver_policy": "all"}
         there = await stored(self._bus, STREAM, seq=mark.position)
-        if there and digest_of(there.body) == mark.digest:
+        if there and digest_of(plain(there.body)) == mark.digest:
             return {"deliver_policy": "by_start_sequence", "opt_start_seq": mark.position + 1}
         since = datetime.fromtimestamp(mark.stored_at - _LOOK_BACK_SECONDS, UTC)
         return {"deliver_policy": "by_start_time", "opt_start_time": since.isoformat()}
@@ -187,7 +192,7 @@ class InventoryConsumer:
             self._broken = "a delivery was lost or repeated"
             self._wake.set()
             return
-        self._last = Delivery(message.subject, message.data, int(position), int(stored_at) / 1e9, message.reply)
+        self._last = Delivery(message.subject, plain(message.data), int(position), int(stored_at) / 1e9, message.reply)
         self._queue.append(self._last)
         self._pending, self._credit = int(pending), max(0, self._credit - 1)
         if not self._credit:

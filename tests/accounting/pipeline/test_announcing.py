@@ -11,8 +11,9 @@ from gputally.demand import WaitingJob
 from gputally.digests import DigestSet
 from gputally.errors import InputError, UnreachableError
 from gputally.fit import JobShape
-from gputally.inventory import SourceReport
+from gputally.inventory import NodeObserved, SourceReport
 from gputally_accounting import registry
+from gputally_runtime.messaging.compression import plain
 from gputally_runtime.tasks import stop
 from tests.accounting.pipeline.books import node
 from tests.harness import eventually
@@ -143,7 +144,18 @@ async def test_hidden_names_never_reach_the_stream(pipeline):
     publisher.remove_waiting("secret-job")
     await pipeline.last_value(subjects.demand("prod"), lambda demand: demand["jobs"] == 0)
     events = [await jetstream.stored(pipeline.client, subjects.INVENTORY_STREAM, seq=seq) for seq in range(1, 6)]
-    assert b"secret" not in b"".join(event.body for event in events)
+    text = b"".join(plain(event.body) for event in events)
+    assert b"waiting_observed" in text and b"secret" not in text
+
+
+@pytest.mark.parametrize("compress", [True, False])
+async def test_a_node_is_compressed_in_the_stream_unless_that_is_turned_off(pipeline, compress):
+    await pipeline.accounting()
+    await pipeline.publisher(node(held=1), nats={"compress_events": compress})
+    await pipeline.wait_for(free=7, allocated=1)
+    stored = (await jetstream.stored(pipeline.client, subjects.INVENTORY_STREAM, seq=2)).body
+    event = NodeObserved.model_validate_json(plain(stored))
+    assert (event.facts, len(stored) < len(plain(stored)) / 2) == (node(held=1), compress)
 
 
 async def test_a_malformed_event_is_kept_with_its_reason_and_makes_no_source(pipeline):
