@@ -10,6 +10,8 @@ from gputally.errors import InputError
 
 MOST_COPIES = 10_000
 """The most pods, processes or nodes in one job that is judged."""
+LONGEST_WAIT_SECONDS = 300
+"""How long one request may wait for a `yes`."""
 
 
 def _checked(quantity: str) -> str:

@@ -5,6 +5,7 @@ It uses the standard library, because importing an HTTP stack would double the t
 
 import json
 from collections.abc import Mapping
+from copy import copy
 from http.client import HTTPException
 from typing import TYPE_CHECKING, TypeVar
 from urllib.error import HTTPError, URLError
@@ -19,7 +20,7 @@ from gputally.base import Kind, State, Tier, utc_now
 from gputally.demand import Demand
 from gputally.errors import GputallyError, InputError, NotFoundError, UnreachableError
 from gputally.findings import FindingPage, Severity
-from gputally.fit import FitAnswer, JobShape
+from gputally.fit import LONGEST_WAIT_SECONDS, FitAnswer, JobShape
 from gputally.hosts import is_loopback, shown_url
 from gputally.jobs import ANY_SOURCE, JobPage, JobState
 
@@ -99,9 +100,12 @@ class HttpClient:
         limit: int = 100,
         copies: int = 1,
         namespace: str | None = None,
+        wait: float = 0,
     ) -> FitAnswer:
+        """With `wait`, it answers at the first `yes`, or after that many seconds (at most `LONGEST_WAIT_SECONDS`)."""
         wanted = {**shape.model_dump(exclude_defaults=True), "copies": copies if copies != 1 else None}
-        return self.read(FitAnswer, "/v1/fit", {**wanted, "namespace": namespace, "source": source, "limit": limit})
+        more = {"namespace": namespace, "source": source, "limit": limit, "wait": wait or None}
+        return self._patient(wait).read(FitAnswer, "/v1/fit", wanted | more)
 
     def fit_file(
         self,
@@ -111,9 +115,10 @@ class HttpClient:
         user: str | None = None,
         source: str | None = None,
         limit: int = 100,
+        wait: float = 0,
     ) -> FitAnswer:
         body = {"text": text, "namespace": namespace, "user": user, "source": source, "limit": limit}
-        return self.post(FitAnswer, "/v1/fit", body)
+        return self._patient(wait).post(FitAnswer, f"/v1/fit?wait={wait:f}" if wait else "/v1/fit", body)
 
     def why(self, job: str, *, source: str | None = None, limit: int = 100) -> FitAnswer:
         path = f"/v1/jobs/{path_segment(source or ANY_SOURCE)}/{path_segment(job)}"
@@ -153,6 +158,11 @@ class HttpClient:
     def post(self, answer: type[Answer], path: str, body: Mapping[str, object]) -> Answer:
         request = Request(f"{self.url}{path}", json.dumps(body).encode(), {"Content-Type": "application/json"})
         return self._parsed(answer, path, self._send(request))
+
+    def _patient(self, seconds: float) -> "HttpClient":
+        client = copy(self)
+        client._timeout += min(max(0, seconds), LONGEST_WAIT_SECONDS)
+        return client
 
     def _parsed(self, answer: type[Answer], path: str, body: bytes) -> Answer:
         try:

@@ -5,22 +5,25 @@ The query service asks the ingests over NATS. A command that reads the sources i
 
 import asyncio
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from datetime import datetime
+from functools import partial
 
 from gputally.availability import SourceSnapshot
 from gputally.errors import InputError, NotFoundError, UnreachableError
 from gputally.fit import FitAnswer, JobShape
-from gputally.jobs import JobFile
+from gputally.jobs import JobFile, JobFilter
 from gputally_core.fit import merging
 from gputally_core.fit.matching import Wanted
 from gputally_core.views import suggestions
+from gputally_core.views.jobs import JobList
 from gputally_core.views.site import Site
 from gputally_core.wording import listed
 from gputally_schedulers.judging import Ingests, JobQuestion, Judgement
 from gputally_schedulers.table import SCHEDULERS, traits_of
 
 _MOST_SUGGESTIONS = 3
+_Starts = Callable[[suggestions.Choice], Awaitable[bool]]
 
 
 def scheduler_of(text: str) -> str:
@@ -51,7 +54,8 @@ class JobAnswers:
             each = await asyncio.gather(*(self._fit_in(s, shape, copies, namespace, limit) for s in sources))
             answer = merging.merged({s.source: one for s, one in zip(sources, each, strict=True)}, limit)
             answer = answer.model_copy(update={"job": self._described(shape, copies, namespace)})
-        return await self._completed(answer, shape, copies, sources, namespace)
+        nearby = suggestions.nearby(self._site, shape, copies, sources) if answer.verdict == "no" else []
+        return await self._completed(answer, shape, copies, sources, nearby, partial(self._starts, namespace=namespace))
 
     async def fit_file(self, file: JobFile) -> FitAnswer:
         text = "\n".join(re.split(r"\r+\n|\r|\n", file.text.removeprefix("\ufeff")))
@@ -62,7 +66,13 @@ class JobAnswers:
             raise InputError(f"this job file is for {traits_of(source_type).title}, and {among} of that type")
         question = JobQuestion(text=text, namespace=file.namespace, user=file.user, limit=file.limit)
         each = await asyncio.gather(*(self._judge(source, question) for source in sources))
-        return await self._merged(dict(zip((s.source for s in sources), each, strict=True)), file.limit)
+
+        async def starts(choice: suggestions.Choice) -> bool:
+            if (other := self._site.sources[choice.source]).type == source_type:
+                return (await self._judge(other, question)).answer.verdict == "yes"
+            return await self._starts(choice)
+
+        return await self._merged(dict(zip((s.source for s in sources), each, strict=True)), file.limit, starts)
 
     async def why(self, job: str, *, source: str | None, limit: int = 100) -> FitAnswer:
         async def ask(snapshot: SourceSnapshot) -> Judgement | NotFoundError:
@@ -75,12 +85,13 @@ class JobAnswers:
         said = dict(zip((s.source for s in sources), await asyncio.gather(*map(ask, sources)), strict=True))
         judged = {name: each for name, each in said.items() if isinstance(each, Judgement)}
         if not judged:
-            only = next(iter(said.values())) if len(said) == 1 else None
-            raise NotFoundError(str(only or f"no source has a waiting job named {job!r}; `gputally jobs` lists them"))
+            raise self._not_waiting(job, sources, list(said.values()))
         having = {name: each for name, each in judged.items() if each.answer.job}
         if len(having) > 1:
             raise InputError(f"{listed(sorted(having), 10)} each have a job named {job!r}; choose one with `source`")
-        return await self._merged(having or judged, limit, waits_already=True)
+        namespace, slash, _ = job.partition("/")
+        starts = partial(self._starts, namespace=namespace if slash else None)
+        return await self._merged(having or judged, limit, starts, waits_already=True)
 
     async def _judge(self, source: SourceSnapshot, question: JobQuestion) -> Judgement:
         try:
@@ -100,12 +111,15 @@ class JobAnswers:
         answer = merging.for_copies(self._site.fit(self._clock(), shape, source=source.source, limit=limit), copies)
         return merging.within_admission(answer, admitted.answer) if admitted else answer
 
-    async def _merged(self, judged: Mapping[str, Judgement], limit: int, *, waits_already: bool = False) -> FitAnswer:
+    async def _merged(
+        self, judged: Mapping[str, Judgement], limit: int, starts_elsewhere: _Starts, *, waits_already: bool = False
+    ) -> FitAnswer:
+        """Changes to the job are its judge's to suggest, since only the judge can check them."""
         answers = {source: each.answer for source, each in judged.items()}
         answer, order = merging.merged(answers, limit), merging.best_first(answers)
         sources = [self._site.sources[source] for source in order]
         best = next((judged[source] for source in order if judged[source].shape), judged[order[0]])
-        answer = await self._completed(answer, best.shape, best.copies, sources, only_elsewhere=True)
+        answer = await self._completed(answer, best.shape, best.copies, sources, [], starts_elsewhere)
         if waits_already and answer.ahead:
             return answer.model_copy(update={"ahead": max(0, answer.ahead - best.copies)})
         return answer
@@ -116,22 +130,16 @@ class JobAnswers:
         shape: JobShape | None,
         copies: int,
         sources: list[SourceSnapshot],
-        namespace: str | None = None,
-        *,
-        only_elsewhere: bool = False,
+        nearby: list[list[suggestions.Choices]],
+        starts: _Starts,
     ) -> FitAnswer:
-        """Adds what only the whole site knows. A file's changes are its judge's to suggest: hence `only_elsewhere`."""
+        """Adds what only the whole site knows."""
         now, found = self._clock(), list(answer.suggestions)
         if shape and answer.verdict == "no":
             others = [each for each in self._site.chosen(None) if each not in sources]
-            nearby = [] if only_elsewhere else suggestions.nearby(self._site, shape, copies, sources)
-            for choices in (*nearby, suggestions.elsewhere(shape, copies, others)):
-                for choice in choices if len(found) < _MOST_SUGGESTIONS else ():
-                    source = self._site.sources[choice.source]
-                    within = namespace if traits_of(source.type).namespaces else None
-                    if (await self._fit_in(source, choice.shape, choice.copies, within, 0)).verdict == "yes":
-                        found.append(choice.suggestion(self._site.catalogue))
-                        break
+            for sort in (*nearby, suggestions.elsewhere(shape, copies, others)):
+                if len(found) < _MOST_SUGGESTIONS and (choice := await suggestions.nearest(sort, starts)):
+                    found.append(choice.suggestion(self._site.catalogue))
         return answer.model_copy(
             update={
                 "suggestions": found[:_MOST_SUGGESTIONS],
@@ -139,6 +147,20 @@ class JobAnswers:
                 **self._site.validity(now, sources),
             }
         )
+
+    async def _starts(self, choice: suggestions.Choice, namespace: str | None = None) -> bool:
+        source = self._site.sources[choice.source]
+        within = namespace if traits_of(source.type).namespaces else None
+        return (await self._fit_in(source, choice.shape, choice.copies, within, 0)).verdict == "yes"
+
+    def _not_waiting(self, job: str, sources: list[SourceSnapshot], errors: list[object]) -> NotFoundError:
+        for source in sources:
+            nodes = self._site.known_nodes(self._clock(), source.source) or ()
+            if held := JobList(source.source, JobFilter(), self._site.catalogue).running(nodes).get(job):
+                where = listed(sorted({node.node for node, _ in held}))
+                return NotFoundError(f"{job} is not waiting: it holds GPUs on {where} in {source.source}")
+        only = errors[0] if len(errors) == 1 else None
+        return NotFoundError(str(only or f"no source has a waiting job named {job!r}; `gputally jobs` lists them"))
 
     def _described(self, shape: JobShape, copies: int, namespace: str | None) -> str:
         job = merging.copies_of(Wanted.of(shape, self._site.catalogue).full_description, copies)

@@ -10,6 +10,7 @@ Ad = dict[str, Any]
 POOL = "demo-pool"
 _DISK_KIB = 1800 * 2**20
 _CORES, _MEMORY_MB = 64, 512 * 1024
+_REQUIREMENTS = "TARGET.GPUs >= RequestGPUs && TARGET.Cpus >= RequestCpus && TARGET.Memory >= RequestMemory"
 _JOB_CORES, _JOB_MEMORY_MB = 4, 32 * 1024
 
 
@@ -79,6 +80,7 @@ def objects(machines: list[MachineState], waiting: tuple[Waiter, ...], now: floa
             "RequestGPUs": waiter.gpus,
             "RequestCpus": _JOB_CORES,
             "RequestMemory": _JOB_MEMORY_MB,
+            "Requirements": f"/Expr({_REQUIREMENTS})/",
             "LastRejMatchReason": "no match found",
         }
 
@@ -91,6 +93,11 @@ def _slots(state: MachineState, now: int) -> Iterator[Ad]:
         "MyType": "Machine",
         "Machine": machine.name,
         "CondorVersion": "$CondorVersion: 25.0.0 $",
+        "Arch": "X86_64",
+        "OpSys": "LINUX",
+        "HasFileTransfer": True,
+        "HasContainer": True,
+        "HasDockerURL": True,
         "DaemonStartTime": 1,
         "LastHeardFrom": now,
         "DetectedGPUs": ", ".join(ids),
@@ -101,6 +108,10 @@ def _slots(state: MachineState, now: int) -> Iterator[Ad]:
         "TotalSlots": 2 + len(state.jobs),
         "GPUs_DeviceName": machine.product,
         "GPUs_GlobalMemoryMb": machine.memory_mb,
+        **{
+            _ad_name(gpu): {"Id": gpu, "DeviceName": machine.product, "GlobalMemoryMb": machine.memory_mb}
+            for gpu in ids
+        },
         **({"Draining": True} if state.draining else {"Start": True}),
     }
     for number, parent, backfill in ((1, "slot1", False), (2, "backfill2", True)):
@@ -140,6 +151,10 @@ def _slots(state: MachineState, now: int) -> Iterator[Ad]:
             }
 
 
+def _ad_name(gpu: str) -> str:
+    return f"GPUs_{gpu.replace('-', '_')}"
+
+
 def _gpus(assigned: list[str], available: list[str]) -> Ad:
-    references = [f"/Expr(GPUs_{gpu.replace('-', '_')})/" for gpu in available]
+    references = [f"/Expr({_ad_name(gpu)})/" for gpu in available]
     return {"AssignedGPUs": ",".join(assigned), "AvailableGPUs": references, "GPUs": len(available)}

@@ -6,14 +6,16 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from gputally.base import Kind, State, Tier
 from gputally.findings import Severity
-from gputally.fit import MOST_COPIES, JobShape, Name
+from gputally.fit import LONGEST_WAIT_SECONDS, MOST_COPIES, JobShape, Name
 from gputally.jobs import JobFile, JobFilter
 from gputally.reader import LARGEST_PAGE
 
 LARGEST_PLAIN_PAGE = 5000
 """Nodes without their facts are small enough for a large cluster to come in one page."""
 _AFTER = "The `next` of the page before"
-Wait = Annotated[float, Field(ge=0, le=300, description="Answer at the first `yes`, or after this many seconds")]
+Wait = Annotated[
+    float, Field(ge=0, le=LONGEST_WAIT_SECONDS, description="Answer at the first `yes`, or after this many seconds")
+]
 
 
 class Question(BaseModel):

@@ -208,7 +208,7 @@ def fit(wanted: Wanted, sources: list[Candidates], limit: int) -> FitAnswer:
         unknown_nodes=found.unknown_nodes,
         caveats=[*(f"{name} could not be read, so it was left out" for name in blind), *found.caveats],
         nodes=list(islice(found.best(), limit)),
-        why_not=why_not(found.misses, wanted, found.largest),
+        why_not=why_not(found.misses, wanted, found.largest, fits=placements > 0),
         verdict="yes" if placements else "unknown" if found.unknown_nodes or blind else "no",
         total_nodes=found.nodes,
         job=wanted.full_description,

@@ -36,11 +36,11 @@ class Missed:
         self.most = max(self.most, most)
 
 
-def why_not(misses: dict[Miss, Missed], wanted: Wanted, largest: int) -> list[WhyNot]:
-    """`largest` is the most matching units that any node has, busy or not."""
+def why_not(misses: dict[Miss, Missed], wanted: Wanted, largest: int, *, fits: bool = False) -> list[WhyNot]:
+    """`largest` is the most matching units that any node has, busy or not. `fits`: another node can take the job."""
     ordered = sorted(misses.items(), key=lambda item: (_ORDER.index(item[0].reason), -item[1].nodes, item[0].detail))
     reasons = [
-        WhyNot(reason=miss.reason, nodes=m.nodes, message=_message(miss, m, wanted, largest), examples=m.examples)
+        WhyNot(reason=miss.reason, nodes=m.nodes, message=_message(miss, m, wanted, largest, fits), examples=m.examples)
         for miss, m in ordered[:_MOST_REASONS]
     ]
     if not misses and not largest:
@@ -54,7 +54,7 @@ def why_not(misses: dict[Miss, Missed], wanted: Wanted, largest: int) -> list[Wh
     return reasons
 
 
-def _message(miss: Miss, missed: Missed, wanted: Wanted, largest: int) -> str:
+def _message(miss: Miss, missed: Missed, wanted: Wanted, largest: int, fits_elsewhere: bool) -> str:
     nodes, need = counted(missed.nodes, "node"), wanted.units(wanted.shape.gpus)
     has, are = ("has", "is") if missed.nodes == 1 else ("have", "are")
     match miss.reason:
@@ -76,6 +76,8 @@ def _message(miss: Miss, missed: Missed, wanted: Wanted, largest: int) -> str:
         case "job_slots":
             return f"{nodes} {has} {need} idle, but no room for another job"
         case "fragmented":
+            if fits_elsewhere:
+                return f"{nodes} {has} at most {wanted.units(missed.most)} free"
             free = "is free" if missed.idle == 1 else "are free"
             if missed.idle < wanted.shape.gpus:
                 return f"Only {wanted.units(missed.idle)} {free}, on {nodes}"

@@ -1,10 +1,10 @@
 """Jobs that are near to one that cannot start. They are only candidates: each must be checked like any other job."""
 
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from gputally.availability import Group, SourceSnapshot
+from gputally.availability import SourceSnapshot
+from gputally.base import UNKNOWN_MODEL
 from gputally.fit import JobShape, Suggestion
 from gputally_core.catalogue.models import Catalogue
 from gputally_core.fit.matching import Wanted
@@ -12,6 +12,7 @@ from gputally_core.fit.merging import copies_of
 from gputally_core.views.site import Site
 
 _MOST_TRIES = 6
+_VENDORS = {"nvidia.com": "nvidia", "amd.com": "amd"}
 
 
 class Choice(NamedTuple):
@@ -26,45 +27,51 @@ class Choice(NamedTuple):
         return Suggestion(message=message, source=self.source, shape=self.shape, copies=self.copies)
 
 
-def nearby(site: Site, shape: JobShape, copies: int, sources: list[SourceSnapshot]) -> list[Iterator[Choice]]:
-    """For each sort of change, the choices to try, nearest first."""
+Choices = list[Choice]
+"""Of one source, and ever more demanding: where one cannot start, no later one can."""
+
+
+def nearby(site: Site, shape: JobShape, copies: int, sources: list[SourceSnapshot]) -> list[list[Choices]]:
+    """For each sort of change, what to try, the most promising first."""
     wanted = Wanted.of(shape, site.catalogue)
     models = {option.model for option in wanted.options}
-    free = [group for source in sources for group in source.groups if group.free and group.kind == wanted.kind]
-    same = [group for group in free if models & {None, group.model}]
-    other = sorted((g for g in free if not models & {None, g.model}), key=lambda group: -(group.memory_gb or 0))
-    sorts = (_fewer_copies(shape, copies, same), _fewer_gpus(shape, copies, same), _other_model(shape, copies, other))
-    return [islice(choices, _MOST_TRIES) for choices in sorts]
+    fewer_copies, fewer_gpus, other = [], [], []
+    for source in sources:
+        free = [group for group in source.groups if group.free and group.kind == wanted.kind]
+        same = [group for group in free if models & {None, group.model}]
+        other += [group for group in free if group not in same and group.largest_free_block >= shape.gpus]
+        most = min(copies - 1, sum(group.free // shape.gpus for group in same))
+        fewer_copies.append([Choice("Ask for fewer copies", source.source, shape, n + 1) for n in range(most)])
+        most = min(shape.gpus - 1, max((group.largest_free_block for group in same), default=0))
+        smaller = (shape.model_copy(update={"gpus": n + 1}) for n in range(most))
+        fewer_gpus.append([Choice("Ask for fewer GPUs", source.source, each, copies) for each in smaller])
+    # A program is most likely to run unchanged on the same vendor's GPUs, and on those with the most memory.
+    vendors = {group.vendor for source in sources for group in source.groups if group.model in models}
+    other.sort(key=lambda group: (group.vendor not in vendors, -(group.memory_gb or 0)))
+    other_model = [
+        [Choice("Use another model", source, shape.model_copy(update={"model": model}), copies)]
+        for source, model in dict.fromkeys((g.source, g.model) for g in other if g.model != UNKNOWN_MODEL)
+    ]
+    sorts = (fewer_copies, fewer_gpus, other_model)
+    return [sorted(filter(None, sort), key=len, reverse=True)[:_MOST_TRIES] for sort in sorts]
 
 
-def elsewhere(shape: JobShape, copies: int, sources: list[SourceSnapshot]) -> Iterator[Choice]:
-    portable = shape.model_copy(update={"resource": None, "toleration": []})
-    able = (source for source in sources if sum(group.free for group in source.groups) >= shape.gpus * copies)
-    return islice((Choice("Use another source", source.source, portable, copies) for source in able), _MOST_TRIES)
+def elsewhere(shape: JobShape, copies: int, sources: list[SourceSnapshot]) -> list[Choices]:
+    vendor = shape.vendor or _VENDORS.get((shape.resource or "").partition("/")[0])
+    portable = shape.model_copy(update={"resource": None, "vendor": vendor, "toleration": []})
+    able = [source for source in sources if sum(group.free for group in source.groups) >= shape.gpus * copies]
+    return [[Choice("Use another source", source.source, portable, copies)] for source in able[:_MOST_TRIES]]
 
 
-def _fewer_copies(shape: JobShape, copies: int, groups: list[Group]) -> Iterator[Choice]:
-    for count, source in _downwards({g.source: min(copies - 1, g.free // shape.gpus) for g in _by_free(groups)}):
-        yield Choice("Ask for fewer copies", source, shape, count)
-
-
-def _fewer_gpus(shape: JobShape, copies: int, groups: list[Group]) -> Iterator[Choice]:
-    ordered = sorted(groups, key=lambda group: group.largest_free_block)
-    for count, source in _downwards({g.source: min(shape.gpus - 1, g.largest_free_block) for g in ordered}):
-        yield Choice("Ask for fewer GPUs", source, shape.model_copy(update={"gpus": count}), copies)
-
-
-def _other_model(shape: JobShape, copies: int, groups: list[Group]) -> Iterator[Choice]:
-    for source, model in dict.fromkeys((g.source, g.model) for g in groups if g.largest_free_block >= shape.gpus):
-        yield Choice("Use another model", source, shape.model_copy(update={"model": model}), copies)
-
-
-def _by_free(groups: list[Group]) -> list[Group]:
-    return sorted(groups, key=lambda group: group.free)
-
-
-def _downwards(most: dict[str, int]) -> list[tuple[int, str]]:
-    """Each source's most, half of that, and one."""
-    return sorted(
-        {(n, source) for source, top in most.items() for n in (top, top // 2, min(top, 1)) if n}, reverse=True
-    )
+async def nearest(sort: list[Choices], starts: Callable[[Choice], Awaitable[bool]]) -> Choice | None:
+    """The most demanding choice that would start, by bisection."""
+    best, passed = None, 0
+    for choices in sort:
+        failed = len(choices) + 1
+        while passed + 1 < failed:
+            middle = (passed + failed) // 2
+            if await starts(choices[middle - 1]):
+                best, passed = choices[middle - 1], middle
+            else:
+                failed = middle
+    return best

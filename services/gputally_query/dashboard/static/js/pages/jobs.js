@@ -107,7 +107,7 @@ function nothing(params, unknown) {
 function show({ jobs, total, next, unknown_sources: unknown }, params, site) {
   const use = jobs.some((job) => job.utilisation !== null);
   const opened = jobs.find((job) => job.state === "waiting" && isOpen(job, params));
-  const headings = ["Job", "State", "GPUs", use && ["Use", "figure"], "User", "Project", "Nodes"];
+  const headings = ["Job", "State", "GPUs", use && ["Use", "figure"], "User", "Project", "Nodes, or why not"];
   const rows = jobs.map((job) => jobRows(job, params, site, { use, open: job === opened }));
   return [
     jobs.length ? h("div.holders.jobs", table("Jobs", headings, rows)) : nothing(params, unknown),

@@ -1,7 +1,7 @@
 // Whether a job can start, where, why not, and what would. It shows the answers of /v1/fit and /v1/jobs/….
 
 import { h } from "../core/dom.js";
-import { duration, number, plural } from "../core/format.js";
+import { number, plural } from "../core/format.js";
 import { link, nodeLink } from "../core/route.js";
 import { hasExpired } from "../core/site.js";
 import { withLabels } from "./field-names.js";
@@ -74,7 +74,7 @@ function whyNot(fit, words) {
       "li.miss",
       { key: reason + message },
       h("p.name", prose(words(message))),
-      h("p.muted.small.name", examples.join(", "), examples.length > 0 && nodes > examples.length && ", …"),
+      examples.length > 0 && h("p.muted.small.name", examples.join(", "), nodes > examples.length && ", …"),
     );
   const folded = (title, reasons) => h("details.past", h("summary", title), h("ul.rows", reasons.map(miss)));
   if (fit.verdict === "yes") return folded("Why the other nodes cannot take it", fit.why_not);
@@ -101,9 +101,7 @@ function suggestions(fit, namespace) {
 function queue({ ahead, wait }) {
   const sentences = [
     ahead > 0 && `${plural(ahead, "other job")} already ${ahead === 1 ? "waits" : "wait"} for these GPUs.`,
-    wait &&
-      `Of ${plural(wait.samples, "similar job")}, half waited at most ${duration(1000 * wait.p50_seconds)}, ` +
-        `and nine in ten at most ${duration(1000 * wait.p90_seconds)}.`,
+    wait?.message?.replace(/[^.]$/, "$&."),
   ].filter(Boolean);
   return sentences.length > 0 && h("p.past.queue", sentences.join(" "));
 }
