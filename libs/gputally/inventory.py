@@ -21,6 +21,7 @@ class SourceReport(Message):
     version: str | None = Field(None, description="The scheduler's version, such as v1.34.3-eks-1a2b3c")
     degraded: bool = Field(False, description="In touch, but part cannot be read")
     demand_known: bool = Field(True, description="The list of waiting jobs is complete")
+    measured: bool = Field(False, description="Something measures how much its jobs use their GPUs")
     simulated: bool = False
     from_dump: bool = False
     dump_time: Time | None = Field(None, description="The moment that a dump shows, where it says")

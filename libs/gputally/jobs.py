@@ -64,3 +64,6 @@ class JobPage(Message):
     total: int
     next: str | None = Field(None, description="Pass as `after` for the next page")
     unknown_sources: list[str] = Field(default_factory=list, description="Sources whose jobs are not all listed")
+    unmeasured_sources: list[str] = Field(
+        default_factory=list, description="With `state=idle`: sources in which nothing measures the use of GPUs now"
+    )

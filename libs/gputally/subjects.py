@@ -7,6 +7,7 @@ PREFIX = "gputally.v1"
 INVENTORY_STREAM = "GPUTALLY_INVENTORY"
 AVAILABILITY_STREAM = "GPUTALLY_AVAILABILITY"
 """Keeps the last message of every availability and demand subject."""
+MEASUREMENTS_STREAM = "GPUTALLY_MEASUREMENTS"
 
 ALL_INVENTORY = f"{PREFIX}.inventory.>"
 ALL_AVAILABILITY = f"{PREFIX}.availability.>"
@@ -15,6 +16,7 @@ ALL_NODES = f"{PREFIX}.availability.node.*.*"
 ALL_FINDINGS = f"{PREFIX}.findings.*"
 ALL_DEMAND = f"{PREFIX}.demand.*"
 ALL_RESENDS = f"{PREFIX}.resend.*"
+ALL_MEASUREMENTS = f"{PREFIX}.measurements.*"
 ALL_HISTORY = f"{PREFIX}.history.>"
 
 _UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
@@ -52,6 +54,10 @@ def demand(source_name: str) -> str:
 def inventory(source_name: str, event_type: str = ">") -> str:
     """Where events of one type go; without a type, the filter for all of a source's."""
     return f"{PREFIX}.inventory.{token(source_name)}.{event_type}"
+
+
+def measurements(source_name: str) -> str:
+    return f"{PREFIX}.measurements.{token(source_name)}"
 
 
 def resend(source_name: str) -> str:

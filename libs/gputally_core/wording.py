@@ -20,6 +20,7 @@ _UNAVAILABLE = {
     "missing": "on a machine that has stopped reporting",
     "in_no_slot": "not assigned to any slot",
     "backfill_only": "assigned only to a backfill slot",
+    "gpu_fault": "on a broken card",
     "broken": "in a broken slot",
     "resource_conflict": "in a slot whose resources another slot is using",
     "mig_mode": "in MIG mode but offered whole",

@@ -15,6 +15,7 @@ from gputally.errors import GputallyError
 from gputally.inventory import ResendRequested
 from gputally_ingest.publisher import Publisher
 from gputally_ingest.questions import Responder
+from gputally_ingest.telemetry.publisher import MeasuredPublisher
 from gputally_runtime import service
 from gputally_runtime.backoff import Backoff
 from gputally_runtime.health import Readiness
@@ -39,8 +40,11 @@ async def ingest(
     readiness: Readiness,
 ) -> None:
     """Sources are followed from the start, so that what happens before NATS is up is kept too."""
-    publishers = [Publisher(name, source_type, settings) for name in followers]
-    tasks = [start_task(_follow(followers[publisher.source], publisher)) for publisher in publishers]
+    publishers = [_publisher(name, source_type, settings) for name in followers]
+    measured = [publisher for publisher in publishers if isinstance(publisher, MeasuredPublisher)]
+    reading = [start_task(_follow(followers[publisher.source], publisher)) for publisher in publishers]
+    reading += [start_task(publisher.measure()) for publisher in measured]
+    tasks: list[asyncio.Task[None]] = []
     connection: bus.Bus | None = None
     disconnected = "not connected to NATS"
 
@@ -60,17 +64,27 @@ async def ingest(
             await nats.subscribe(subjects.resend(publisher.source), cb=partial(_resend, publisher))
             tasks.append(start_task(publisher.outbox.deliver(nats)))
             tasks.append(start_task(Responder(publisher, settings).run(nats)))
+        tasks += [start_task(publisher.deliver(nats)) for publisher in measured]
         log.info("started", sources=len(publishers))
         await asyncio.Event().wait()
     finally:
-        await stop(*tasks[: len(publishers)])
+        await stop(*reading)
         if connection:
             await _drain(publishers, connection)
             await stop(*tasks)
+            await asyncio.gather(*(publisher.finish(connection) for publisher in measured))
             await bus.disconnect(connection)
 
 
+def _publisher(source: str, source_type: SourceType, settings: Settings) -> Publisher:
+    if address := next((spec.prometheus for spec in settings.sources if spec.name == source), None):
+        return MeasuredPublisher(source, source_type, settings, address)
+    return Publisher(source, source_type, settings)
+
+
 async def _follow(follower: Follower, publisher: Publisher) -> None:
+    if isinstance(publisher, MeasuredPublisher):
+        await publisher.first_poll()
     backoff = Backoff(1, 20)
     while True:
         started = time.monotonic()

@@ -13,6 +13,8 @@ LAG = Gauge("gputally_service_lag_seconds", "How far the service is behind a sou
 BACKLOG = Gauge("gputally_service_backlog_events", "Events that wait for the service", ["source"])
 EVENTS = Counter("gputally_service_events", "Events that the service has handled", ["source"])
 LATENCY = Histogram("gputally_service_latency_seconds", "How long a step took", ["step"], buckets=_BUCKETS)
+MEASURED = Gauge("gputally_measured_units", "Held units whose use Prometheus shows now", ["source"])
+UTILISATION = Gauge("gputally_measured_busy_units", "The sum of their use, each from 0 to 1", ["source"])
 TASKS = Gauge("gputally_service_tasks", "Tasks on the event loop")
 OBJECTS = Gauge("gputally_service_python_blocks", "Blocks of memory that Python has allocated")
 OBJECTS.set_function(sys.getallocatedblocks)

@@ -61,4 +61,5 @@ async def job_page(site: Site, ingests: Ingests, now: datetime, wanted: JobFilte
         total=total,
         next=cursor_at(page[-2][0]) if len(page) > wanted.limit else None,
         unknown_sources=sorted(unknown),
+        unmeasured_sources=[s for s in sources if wanted.state == "idle" and not site.sources[s].measured],
     )

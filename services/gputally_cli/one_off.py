@@ -22,7 +22,7 @@ from gputally_core.wording import listed
 from gputally_ingest.dumps.faults import JobFileError
 from gputally_runtime.background import in_background
 from gputally_runtime.catalogue import load_catalogue
-from gputally_runtime.settings import Settings
+from gputally_runtime.settings import Settings, SourceSpec
 from gputally_schedulers.table import SCHEDULERS, traits_of
 
 if TYPE_CHECKING:
@@ -126,10 +126,19 @@ def _readers(settings: Settings, judging: bool) -> Mapping[str, Callable[[], "Ob
         import gputally_demo
 
         return gputally_demo.readers(settings, judging)
-    schedulers = ((spec, SCHEDULERS[spec.type]) for spec in settings.sources)
-    return {
-        spec.name: partial(each.open_source if judging else each.observe, spec, settings) for spec, each in schedulers
-    }
+    return {spec.name: partial(_read_source, spec, settings, judging) for spec in settings.sources}
+
+
+def _read_source(spec: SourceSpec, settings: Settings, judging: bool) -> "Observation | OpenSource":
+    scheduler = SCHEDULERS[spec.type]
+    read = scheduler.open_source(spec, settings) if judging else scheduler.observe(spec, settings)
+    if not spec.prometheus:
+        return read
+    from gputally_ingest.telemetry.once import Measurement
+
+    if isinstance(read, Observation):
+        return Measurement(read, settings.telemetry).ask(spec.prometheus)
+    return read._replace(observation=Measurement(read.observation, settings.telemetry).ask(spec.prometheus))
 
 
 def _read_all(

@@ -47,13 +47,15 @@ CLUSTERS = {
         *(Node(f"a100-{n:02}", 8, _A100, load=0.55, quick=n == 1) for n in range(1, 4)),
         Node("a100-04", 8, _A100, load=0.4, fault="cpu_hog"),
         Node("a100-05", 8, _A100, fault="maintenance"),
-        *(Node(f"a100-{n:02}", 8, _A100, used=2) for n in (6, 7)),
+        Node("a100-06", 8, _A100, used=2, fault="idle_job"),
+        Node("a100-07", 8, _A100, used=2),
         Node("a100-08", 8, _A100, used=STUDENT_GPUS, used_by=STUDENTS),
         Node("mig-01", 14, _MIG, "nvidia.com/mig-1g.10gb", load=0.5),
     ),
     "demo-cloud": (
         *(Node(f"l40s-{n:02}", 4, _L40S, load=0.55, quick=n == 1) for n in range(1, 6)),
         *(Node(f"l40s-{n:02}", 4, _L40S, used=1) for n in (6, 7)),
+        Node("l40s-08", 4, _L40S, used=2, fault="broken_card"),
         *(Node(f"mi300x-{n:02}", 8, _MI300X, "amd.com/gpu", load=0.5) for n in (1, 2)),
         Node("t4-shared-01", 8, _T4, load=0.5, quick=True),
         Node("unlabelled-01", 2, {}, load=0.3),
@@ -76,6 +78,8 @@ def states(source: str, now: float, quick_seconds: float) -> Iterator[NodeState]
             jobs = tuple(job._replace(gpus=node.used) for job in jobs)
         else:
             jobs = jobs_on(node.name, node.units, now, load=node.load, lasts=lasts, backfill=0.15)
+        if node.fault == "idle_job":
+            jobs = tuple(job._replace(utilisation=0.0) for job in jobs)
         cordoned = node.fault == "maintenance" and during(node.name, now, 4, 60)
         if project := node.dedicated_to or node.used_by:
             jobs = tuple(job._replace(project=project, user=f"{project}-user1") for job in jobs)

@@ -7,7 +7,7 @@ from typing import Any
 from gputally.base import SourceType
 from gputally.facts import NodeFacts
 from gputally.inventory import Observation, SourceReport
-from gputally_demo import clusters, examples, pool
+from gputally_demo import clusters, examples, exporters, pool
 from gputally_demo.workload import HOUR
 from gputally_runtime.settings import Settings
 from gputally_schedulers.judging import JobQuestion, Judge, Judgement, OpenSource
@@ -40,9 +40,12 @@ class SimulatedSource:
         # Whether an example can ever start depends on every node.
         read = list(self._states.values()) if self._has_examples else changed
         seen = self._scheduler.read_objects(self._name, self._objects(read), self._settings)
-        self._facts |= {facts.name: facts for facts in seen.nodes}
+        for facts in seen.nodes:
+            if self._simulated is clusters:
+                facts = exporters.measured(facts, self._states[facts.name], self._seconds, self._settings.telemetry)
+            self._facts[facts.name] = facts
         version = "v1.34.3" if seen.type == "kubernetes" else "25.0.0"
-        report = SourceReport(simulated=True, fingerprint=f"simulated-{self._name}", version=version)
+        report = SourceReport(simulated=True, measured=True, fingerprint=f"simulated-{self._name}", version=version)
         return seen.model_copy(update={"report": report, "nodes": list(self._facts.values())})
 
     def open(self, now: datetime) -> OpenSource:

@@ -16,6 +16,7 @@ from gputally_ingest_htcondor.matching.places import Machine
 from gputally_ingest_htcondor.pool.queries import kept_names, trim
 from gputally_ingest_htcondor.slots import findings
 from gputally_ingest_htcondor.slots.ads import DAEMON_TYPES, PARENT_ROLES, Ad, AdReader
+from gputally_ingest_htcondor.slots.idle import IdleJobs, any_measured
 from gputally_ingest_htcondor.slots.machines import is_overdue, machine_facts
 from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings import Settings, SourceSpec
@@ -124,6 +125,7 @@ def _read(
     report = SourceReport(
         version=version,
         degraded=bool(raised),
+        measured=any_measured(machine.facts for machine in machines),
         demand_known=bool(jobs) or not from_dump,
         from_dump=from_dump,
         dump_time=moment(newest) if from_dump else None,
@@ -133,7 +135,7 @@ def _read(
         source=name,
         type="htcondor",
         report=report,
-        nodes=[machine.facts for machine in machines],
+        nodes=[IdleJobs(settings).marked(machine.facts, machine.ads) for machine in machines],
         waiting=waiting_jobs(jobs.values(), None, settings.htcondor),
     )
     return observation, _SavedPool(machines, list(jobs.values()), newest, version, report.degraded)

@@ -13,6 +13,7 @@ from gputally.base import utc_now
 from gputally.errors import InputError
 from gputally.fit import FitAnswer, JobShape
 from gputally.jobs import ANY_SOURCE, JobPage
+from gputally_query.live.use import jobs_with_use
 from gputally_query.questions import FileQuestion, FitQuestion, JobsQuestion, Wait
 from gputally_runtime.messaging.job_requests import IngestsOnNats
 from gputally_runtime.web import Refusal, json_response
@@ -56,7 +57,9 @@ async def fit_file(request: Request, file: FileQuestion, wait: Annotated[Wait, Q
 @router.get("/v1/jobs", response_model=JobPage, summary="Who holds GPUs and who waits")
 async def jobs(request: Request, question: Annotated[JobsQuestion, Query()]) -> Response:
     """The same as `gputally jobs --json`."""
-    return json_response(await job_page(request.app.state.subscription.site, _ingests(request), utc_now(), question))
+    subscription = request.app.state.subscription
+    page = await job_page(subscription.site, _ingests(request), utc_now(), question)
+    return json_response(await jobs_with_use(subscription, page))
 
 
 @router.get("/v1/jobs/{source}/{job:path}", response_model=FitAnswer, summary="Why a waiting job waits")

@@ -12,7 +12,7 @@ from gputally.availability import Availability, Group, Source
 from gputally.base import STATES, SourceStatus, utc_now
 from gputally.demand import Demand
 from gputally.facts import Device
-from gputally.findings import SEVERITIES
+from gputally.findings import SEVERITIES, Finding
 from gputally_core.fit.matching import Wanted
 from gputally_core.views.site import Site
 from gputally_query.live.events import Events
@@ -42,7 +42,9 @@ class SiteCollector(Collector):
         yield from _units(availability.groups)
         yield from _sources(availability.sources, now)
         yield from _demand(site, availability, site.demand(now))
-        findings = Counter((f.source, f.code, f.severity) for f in site.all_findings(now))
+        found = list(site.all_findings(now))
+        yield from _idle(availability, [finding for finding in found if finding.code == "held_but_idle"])
+        findings = Counter((f.source, f.code, f.severity) for f in found)
         yield _gauge("findings", "Open findings", ("source", "code", "severity"), findings)
         yield _gauge("query_nats_connected", "1 while connected to NATS", (), {(): self._subscription.connected})
         yield _gauge("query_event_streams", "Open event streams", (), {(): len(self._events.streams)})
@@ -85,6 +87,18 @@ def _sources(sources: Sequence[Source], now: datetime) -> Iterator[Metric]:
     yield _gauge("source_physical_gpus", "Cards, where they can be counted", ("source",), cards)
     counts = {(s.name, severity): s.finding_counts.get(severity, 0) for s in sources for severity in SEVERITIES}
     yield _gauge("source_findings", "Open findings, 0 included", ("source", "severity"), counts)
+
+
+def _idle(availability: Availability, findings: list[Finding]) -> Iterator[Metric]:
+    """A source in which nothing measures use has no series, since 0 would say that nobody is idle."""
+    measured: dict[Labels, bool] = {(s.name,): s.measured and s.status != "stale" for s in availability.sources}
+    yield _gauge("source_measured", "1 while something measures how much jobs use their GPUs", ("source",), measured)
+    units = Counter[Labels]({(g.source, g.model, g.kind): 0 for g in availability.groups if measured[g.source,]})
+    for finding in findings:
+        key = finding.source, str(finding.evidence.get("model")), str(finding.evidence.get("kind"))
+        if key in units and isinstance(gpus := finding.evidence.get("gpus"), int):
+            units[key] += gpus
+    yield _gauge("held_but_idle_units", "Units that idle jobs hold", ("source", "model", "kind"), units)
 
 
 def _demand(site: Site, availability: Availability, demand: Demand) -> Iterator[Metric]:

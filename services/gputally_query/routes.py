@@ -12,6 +12,7 @@ from gputally.findings import FindingPage
 from gputally_core.views.site import Site
 from gputally_query.live.events import EventResponse
 from gputally_query.live.first_client import for_first_client, may_be_first_client
+from gputally_query.live.use import node_with_use
 from gputally_query.questions import FindingsQuestion, GroupsQuestion, NodesQuestion, Question
 from gputally_runtime.web import json_response
 
@@ -45,7 +46,9 @@ async def node(
     segments = request.scope["raw_path"].decode("latin-1").split("/")[3:]
     if len(segments) == 2:
         source, node = map(unquote, segments)
-    return json_response(_site(request).node(utc_now(), source, node))
+    return json_response(
+        await node_with_use(request.app.state.subscription, _site(request).node(utc_now(), source, node))
+    )
 
 
 @router.get("/v1/findings", response_model=FindingPage, summary="Open findings, the worst first")

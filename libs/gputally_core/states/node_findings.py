@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pydantic import JsonValue
 
 from gputally.base import UNKNOWN_MODEL
+from gputally.digests import digest_of
 from gputally.facts import Holder, NodeFacts
 from gputally.findings import Finding
 from gputally_core.label_schemes import ANY_VENDOR, usual_scheme
@@ -39,6 +40,9 @@ def find(traits: Traits, facts: NodeFacts, uses: list[DeviceUse], rules: Rules) 
             yield from _overcommitted(facts, [use for use in odd if use.device.resource])
             yield from _double_booked(facts, [use for use in odd if not use.device.resource])
         yield from _backfill_offers(facts, uses, rules)
+        for holder in facts.holders:
+            if holder.idle_since:
+                yield _held_but_idle(facts, holder)
 
 
 def excluded(facts: NodeFacts, rule: MachineRule) -> Finding:
@@ -102,6 +106,31 @@ def _node_down(facts: NodeFacts, uses: list[DeviceUse]) -> Iterator[Finding]:
             remedy="Check that the machine is up, that its scheduler's agent is running, and its network.",
             evidence={"units": units},
         )
+
+
+def _held_but_idle(facts: NodeFacts, holder: Holder) -> Finding:
+    """With `hide_names`, the facts have lost their names already."""
+    held = [(device, holder.units[device.id]) for device in facts.devices if device.id in holder.units]
+    gpus, job = sum(holder.units.values()), holder.workload or holder.id
+    types = listed(dict.fromkeys(device.label for device, _ in held))
+    return Finding(
+        code="held_but_idle",
+        severity="warning",
+        about=digest_of(holder.id),
+        message=(
+            f"{job}{f' of {holder.user}' if holder.user else ''} holds {gpus} {types} on {facts.name}, and has not "
+            f"used {'it' if gpus == 1 else 'them'} since {holder.idle_since:%Y-%m-%d %H:%M} UTC"
+        ),
+        remedy="Ask the job's user whether it is stuck or forgotten. gputally stops no job.",
+        evidence={
+            "workloads": [job],
+            "users": [holder.user] if holder.user else [],
+            "projects": [holder.project] if holder.project else [],
+            "gpus": gpus,
+            "model": held[0][0].model if held else UNKNOWN_MODEL,
+            "kind": held[0][0].kind if held else "whole",
+        },
+    )
 
 
 def _unhealthy(facts: NodeFacts, uses: list[DeviceUse]) -> Iterator[Finding]:

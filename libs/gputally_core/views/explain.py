@@ -10,6 +10,7 @@ from gputally_core.wording import counted, listed, size
 
 _BECAUSE: dict[str | None, str] = {
     "unhealthy": "the device plugin or driver reports them unhealthy, as when allocatable is below capacity",
+    "gpu_fault": "the GPU exporter shows that the card is broken",
     "cordoned": "the node is cordoned",
     "not_ready": "the node is not Ready",
     "tainted": "a taint blocks every job",
@@ -168,6 +169,7 @@ def _holder_line(holder: Holder, held: list[str]) -> str:
         "backfill" if holder.backfill else None,
         "being evicted" if holder.evicting else None,
         None if holder.utilisation is None else f"{holder.utilisation:.0%} used",
+        holder.idle_since and f"idle since {holder.idle_since:%Y-%m-%d %H:%M} UTC",
     ]
     about = ", ".join(filter(None, details))
     return f"{holder.workload or holder.id} holds {units}" + (f" ({about})" if about else "")

@@ -135,6 +135,7 @@ class Ledger:
             nodes_digest=self._digests.combined,
             version=report.version,
             api_versions=report.api_versions,
+            measured=report.measured,
             simulated=report.simulated,
             from_dump=report.from_dump,
             dump_time=report.dump_time,

@@ -49,7 +49,7 @@ OWN_STREAMS = (subjects.INVENTORY_STREAM, _LAST, CLAIMS_STREAM)
 
 def _ingest(name: str) -> Permissions:
     return Permissions(
-        publish=(subjects.ALL_INVENTORY,),
+        publish=(subjects.ALL_INVENTORY, subjects.ALL_MEASUREMENTS),
         subscribe=(subjects.ALL_RESENDS, ALL_JOB_QUESTIONS, f"_INBOX_{name}.>"),
         replies=True,
     )
@@ -67,14 +67,20 @@ SERVICES: dict[str, Permissions] = {
             *(
                 f"$JS.API.STREAM.{verb}.{name}"
                 for verb in ("CREATE", "UPDATE", "INFO", "MSG.GET", "PURGE")
-                for name in OWN_STREAMS
+                for name in (*OWN_STREAMS, subjects.MEASUREMENTS_STREAM)
             ),
             f"$JS.API.CONSUMER.CREATE.{subjects.INVENTORY_STREAM}.>",
             f"$JS.API.CONSUMER.DELETE.{subjects.INVENTORY_STREAM}.*",
             f"$JS.API.CONSUMER.MSG.NEXT.{subjects.INVENTORY_STREAM}.*",
             f"$JS.ACK.{subjects.INVENTORY_STREAM}.>",
         ),
-        subscribe=(subjects.ALL_INVENTORY, subjects.ALL_HISTORY, f"{CLAIMANTS}.*", "_INBOX_accounting.>"),
+        subscribe=(
+            subjects.ALL_INVENTORY,
+            subjects.ALL_MEASUREMENTS,
+            subjects.ALL_HISTORY,
+            f"{CLAIMANTS}.*",
+            "_INBOX_accounting.>",
+        ),
         replies=True,
     ),
     # It only listens, but NATS would take an empty list to allow everything.

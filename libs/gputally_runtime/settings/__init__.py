@@ -16,6 +16,7 @@ from gputally_runtime.settings.notify import NotifyTarget
 from gputally_runtime.settings.prices import PriceSettings
 from gputally_runtime.settings.run import RunSettings
 from gputally_runtime.settings.sources import SourceSpec
+from gputally_runtime.settings.telemetry import TelemetrySettings
 from gputally_schedulers.table import SCHEDULERS
 
 __all__ = ["Settings", "SourceSpec"]
@@ -61,6 +62,7 @@ class Settings(_SchedulerSections):
     http: HttpSettings = Field(default_factory=HttpSettings)
     accounting: AccountingSettings = Field(default_factory=AccountingSettings)
     history: HistorySettings = Field(default_factory=HistorySettings)
+    telemetry: TelemetrySettings = Field(default_factory=TelemetrySettings)
     prices: PriceSettings = Field(default_factory=PriceSettings)
     run: RunSettings = Field(default_factory=RunSettings)
 

@@ -6,6 +6,7 @@ from pydantic import Field, create_model, field_validator, model_validator
 
 from gputally_core.rules import Section
 from gputally_core.wording import listed
+from gputally_runtime.settings.telemetry import PrometheusAddress
 from gputally_schedulers.table import SCHEDULERS
 
 _TYPE_OF_FIELD = {field: name for name, scheduler in SCHEDULERS.items() for field in scheduler.address.model_fields}
@@ -25,6 +26,7 @@ class SourceSpec(_Addresses):
     name: str = Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f]+$")
     type: str
     files: list[str] = Field([], description="Saved dumps, instead of a live scheduler; - is standard input")
+    prometheus: PrometheusAddress | None = Field(None, description="Where the metrics of its GPUs are: a URL, or more")
 
     @model_validator(mode="before")
     @classmethod

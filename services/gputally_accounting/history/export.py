@@ -11,7 +11,7 @@ from gputally.errors import InputError
 from gputally.periods import HOUR, micros
 from gputally_accounting.history.copies import consistent_copy, scratch_near
 from gputally_accounting.history.questions import measures
-from gputally_accounting.history.questions.segments import Statement, plan, rows_within
+from gputally_accounting.history.questions.segments import Segment, Statement, plan, rows_within
 from gputally_accounting.history.questions.windows import SourceHistory, read_histories
 from gputally_accounting.store.database import Cursor, Database, quoted
 from gputally_accounting.store.journal import fold
@@ -93,6 +93,14 @@ def _tables(histories: list[SourceHistory], selection: Selection, hide_names: bo
             AND EXISTS (SELECT 1 FROM rolled_days d
                 WHERE d.source = r.source AND d.started <= r.started AND d.ended >= r.ended) ORDER BY started"""
         yield rollup.table, Statement(sql, [source])
+    measured = measures.MEASURED
+    if whole := [Segment(past.name, start, end, start, end) for past in histories]:
+        rows = rows_within("holder", measured, whole, set(measured.columns), measured.amounts)
+        values = [f'{measures.dimension(name, hide_names)} AS "{name}"' for name in measured.columns]
+        values += [f"{amount} / {HOUR} AS {_HOURS[amount]}" for amount in measured.amounts]
+        sql = f"""SELECT source, {_time("first")} AS start, {_time("last")} AS "end", {", ".join(values)}
+            FROM ({rows.sql}) ORDER BY first"""
+        yield measured.table, Statement(sql, rows.parameters)
 
 
 def _time(column: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from nats.aio.client import Client
 
+from gputally_accounting.history.measurements import MeasurementRecorder
 from gputally_accounting.history.questions.readers import Readers
 from gputally_accounting.history.questions.responder import Responder
 from gputally_accounting.history.upkeep import Upkeep
@@ -29,7 +30,8 @@ async def run_history(
     readers, upkeep = Readers(database, settings), Upkeep(database, settings)
     upkeep.start()
     try:
-        await together(Responder(connection, readers, hello).run(), _raise_when_damaged(database))
+        measurements = MeasurementRecorder(database, connection, settings).run(lambda: upkeep.sources)
+        await together(Responder(connection, readers, hello).run(), measurements, _raise_when_damaged(database))
     finally:
         upkeep.stop()
         readers.close()

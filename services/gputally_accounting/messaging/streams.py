@@ -45,6 +45,15 @@ async def ensure_streams(bus: Client, nats: NatsSettings, *, update: bool) -> di
     return found
 
 
+async def create_measurements(bus: Client, nats: NatsSettings) -> None:
+    """Only a site that has a Prometheus gets this stream. Accounting deletes each message once it is recorded."""
+    fixed = {"name": subjects.MEASUREMENTS_STREAM, "storage": "file", "num_replicas": nats.replicas}
+    limits = {"max_age": int(nats.retention_seconds * 10**9), "max_bytes": nats.max_inventory_bytes // 4}
+    await _configure(
+        bus, "CREATE", fixed | limits | {"subjects": [subjects.ALL_MEASUREMENTS], "duplicate_window": 10**9}
+    )
+
+
 async def empty_damaged(bus: Client, stream: str) -> None:
     """The database is the record, and everything else in a stream is sent again."""
     ERRORS.labels("damaged_stream").inc()

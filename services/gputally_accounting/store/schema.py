@@ -53,7 +53,16 @@ CREATE TABLE hourly_waiting ({_SPAN}, kind VARCHAR, model VARCHAR, unit_us DOUBL
 {progress_schema.TABLES}
 """
 
-MIGRATIONS: list[str] = [_VERSION_1]
+# `measured_until` is the last message from each source that `measured_hours` has taken in.
+_VERSION_2 = f"""
+CREATE TABLE measured_hours (
+    {_SPAN}, node VARCHAR, {_UNIT}, state VARCHAR, "user" VARCHAR, project VARCHAR,
+    measured_us DOUBLE, busy_us DOUBLE, idle_us DOUBLE, merged BOOLEAN NOT NULL
+);
+CREATE TABLE measured_until ({_SPAN}, part BIGINT NOT NULL);
+"""
+
+MIGRATIONS: list[str] = [_VERSION_1, _VERSION_2]
 """The statements that take a database from version n to n + 1."""
 
 TOPICS: dict[str, dict[str, str]] = {

@@ -8,13 +8,14 @@ from itertools import chain
 import click
 
 from gputally.errors import GputallyError, NotFoundError
+from gputally.inventory import Observation
 from gputally_cli.commands.run import PORT
 from gputally_cli.doctor import machine
 from gputally_cli.options.sources import SOURCE_FLAGS, SourceFlags, source_options
 from gputally_cli.output.terminal import say_wrapped, styled, warn
 from gputally_runtime.checks import Check
 from gputally_runtime.messaging.permissions import SERVICES
-from gputally_runtime.settings import Settings
+from gputally_runtime.settings import Settings, SourceSpec
 from gputally_schedulers.table import INGEST_SERVICES, SCHEDULERS
 
 
@@ -89,10 +90,21 @@ def _sources(settings: Settings, only: str | None) -> Iterator[Check]:
         yield Check("sources", False, "none is configured, and no scheduler's command is set up here", remedy)
     for spec in specs:
         try:
-            for check in SCHEDULERS[spec.type].diagnose(spec, settings):
+            for check in _source(spec, settings):
                 yield replace(check, name=f"{spec.name}: {check.name.removeprefix(f'{spec.name}: ')}")
         except GputallyError as error:
             yield Check(spec.name, False, str(error), "Fix this source's entry in the flags or the config file.")
+
+
+def _source(spec: SourceSpec, settings: Settings) -> Iterator[Check]:
+    scheduler = SCHEDULERS[spec.type]
+    yield from (checks := scheduler.diagnose(spec, settings))
+    if spec.prometheus:
+        from gputally_ingest.telemetry.once import diagnose
+
+        readable = all(check.ok for check in checks)
+        seen = scheduler.observe(spec, settings) if readable else Observation(source=spec.name, type=spec.type)
+        yield diagnose(seen, spec.prometheus, settings.telemetry)
 
 
 def _targets(settings: Settings, send: bool) -> Iterator[Check]:

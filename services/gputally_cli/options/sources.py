@@ -10,8 +10,10 @@ import click
 from pydantic import ValidationError
 
 from gputally.errors import InputError
+from gputally_core.wording import listed
 from gputally_runtime.settings import Settings, SourceSpec
 from gputally_runtime.settings.loading import load_settings
+from gputally_runtime.settings.telemetry import PrometheusAddress
 from gputally_schedulers.protocol import SourceFlag
 from gputally_schedulers.table import SCHEDULERS
 
@@ -25,6 +27,7 @@ SOURCE_FLAGS = ", ".join([*(f"--{flag.field}" for flag in _LIVE_FLAGS), "--from"
 class SourceFlags:
     live: tuple[tuple[SourceFlag, str], ...] = ()
     files: tuple[str, ...] = ()
+    prometheus: tuple[str, ...] = ()
     config: str | None = None
     url: str | None = None
     source: str | None = None
@@ -40,6 +43,10 @@ class SourceFlags:
 
         A command that can ask a query service instead gets either `.url` or `.sources`, never both.
         """
+        settings = self._with_sources(flags)
+        return _with_prometheus(settings, self.prometheus) if self.prometheus else settings
+
+    def _with_sources(self, flags: Mapping[str, object] | None) -> Settings:
         if self.url and (self.names_sources or self.simulated):
             raise InputError("--url asks a running service, so it cannot be combined with other sources")
         given = {**(flags or {}), "url": self.url}
@@ -84,6 +91,9 @@ def source_options(command: Command | None = None, *, url: bool = True) -> Any:
     options = [
         *(repeated(f"--{flag.field}", flag.field, flag.metavar, flag.help) for flag in _LIVE_FLAGS),
         repeated("--from", "files", "FILE", "A scheduler's saved output; - is standard input."),
+        repeated(
+            "--prometheus", "prometheus", "URL", "Where a source's GPU metrics are, to find idle and broken GPUs."
+        ),
     ]
     if url:
         options += [
@@ -133,6 +143,25 @@ def _dump_specs(files: tuple[str, ...]) -> Iterator[SourceSpec]:
                 f"the files named {name!r} are from different schedulers; give each scheduler's its own name"
             )
         yield _spec(name=name, type=next(iter(types.values())), files=list(types))
+
+
+def _with_prometheus(settings: Settings, flags: tuple[str, ...]) -> Settings:
+    specs = {spec.name: spec for spec in settings.sources}
+    if not specs:
+        raise InputError(f"--prometheus needs a source that is read here; give one of {SOURCE_FLAGS}")
+    for given in flags:
+        name, url = (None, given) if "://" in given.partition("=")[0] else _named(given)
+        if name is None and len(specs) == 1:
+            (name,) = specs
+        if name not in specs:
+            raise InputError(f"write --prometheus NAME=URL, where NAME is one of {listed(specs, 10)}")
+        known = specs[name].prometheus
+        try:
+            address = PrometheusAddress.model_validate({**dict(known or {}), "url": url})
+        except ValidationError:
+            raise InputError("--prometheus must look like [NAME=]http://HOST:PORT") from None
+        specs[name] = specs[name].model_copy(update={"prometheus": address})
+    return settings.model_copy(update={"sources": list(specs.values())})
 
 
 def _usual_sources() -> list[SourceSpec]:

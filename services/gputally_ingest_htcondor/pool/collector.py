@@ -18,6 +18,7 @@ from gputally_ingest_htcondor.pool.bindings import Bindings, decoded
 from gputally_ingest_htcondor.pool.restarts import Life, Recovery
 from gputally_ingest_htcondor.slots import findings
 from gputally_ingest_htcondor.slots.ads import PARENT_ROLES, Ad, AdReader, is_parent
+from gputally_ingest_htcondor.slots.idle import IdleJobs, any_measured
 from gputally_ingest_htcondor.slots.machines import is_overdue, machine_facts
 from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings import Settings, SourceSpec
@@ -61,6 +62,7 @@ class Collector:
         self._newest = 0.0
         self._machines: dict[str, tuple[set[object], NodeFacts | None]] = {}
         self._by_machine: dict[str, list[Ad]] = {}
+        self._idle = IdleJobs(settings)
         self._negotiator_seen = -math.inf
         self._ask_daemons_at = 0.0
         self._recovery = Recovery(settings.htcondor.update_interval_seconds)
@@ -107,6 +109,7 @@ class Collector:
             fingerprint=names.pop() if len(names) == 1 else None,
             version=version_of(answering),
             degraded=bool(nameless) or self._recovery.awaits_machines,
+            measured=any_measured(nodes.values()),
             findings=found,
         )
         return Poll(nodes, report, self._by_machine)
@@ -177,11 +180,14 @@ class Collector:
             earlier_basis, facts = before.get(name, (None, None))
             if basis != earlier_basis:
                 earlier, facts = facts, machine_facts(own, self._settings, self._catalogue)
+                facts = facts and self._idle.marked(facts, own)
                 if facts and not matching and not facts.blocked:
                     facts = facts.model_copy(update={"blocked": "no_negotiator"})
                 facts = earlier if facts == earlier else facts
             self._machines[name] = basis, facts
-        return {facts.name: facts for _, facts in self._machines.values() if facts}
+        nodes = {facts.name: facts for _, facts in self._machines.values() if facts}
+        self._idle.keep_only(nodes)
+        return nodes
 
 
 def slot_key(ad: Attributes) -> SlotKey:

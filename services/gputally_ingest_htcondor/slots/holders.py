@@ -59,6 +59,8 @@ def accounting_group(ad: Attributes) -> str | None:
 def _utilisation(ad: Attributes, units: int) -> float | None:
     """A sum over the slot's GPUs. `DeviceGPUsAverageUsage` would not do: it covers earlier jobs too."""
     used = number(ad.get("gpusaverageusage"))
-    if used is None or used < 0:
-        return None
+    return None if used is None or used < 0 else rounded_use(used, units)
+
+
+def rounded_use(used: float, units: int) -> float:
     return math.floor(min(1.0, used / units) * _UTILISATION_STEPS + 1e-9) / _UTILISATION_STEPS

@@ -5,7 +5,16 @@ import msgspec
 from gputally.errors import InputError
 from gputally.history import MOST_ROWS
 from gputally_accounting.history.questions import measures
-from gputally_accounting.history.questions.segments import Plan, Statement, buckets_between, plan, rows_within, scans
+from gputally_accounting.history.questions.measures import MEASURED
+from gputally_accounting.history.questions.segments import (
+    Plan,
+    Segment,
+    Statement,
+    buckets_between,
+    plan,
+    rows_within,
+    scans,
+)
 from gputally_accounting.history.questions.windows import SourceHistory, read_histories
 from gputally_accounting.store.database import Cursor
 from gputally_core.spans import overlap, without
@@ -78,6 +87,10 @@ class View:
             for rollup, segments in planned.segments.items()
             for scan in scans(segments)
         ]
+        if topic == "holder" and amounts & {*MEASURED.amounts} and columns <= {*MEASURED.columns}:
+            spans = buckets_between(question.edges)
+            whole = [Segment(past.name, *span, *span) for past in self._sources(filters) for span in spans]
+            parts += [rows_within(topic, MEASURED, whole, columns, amounts)] if whole else []
         if not parts:
             return Answer(thinned=planned.thinned)
         selected = [*keys, *map(measures.total, question.measures)]

@@ -37,6 +37,8 @@ ROLLUPS: dict[str, list[Rollup]] = {
     "finding": [],
 }
 """By topic, the smallest first."""
+MEASURED = Rollup("measured_hours", False, ROLLUPS["holder"][0].columns, ("measured_us", "busy_us", "idle_us"))
+"""What Prometheus measured. It adds to the holders' amounts, which have only what a scheduler measured itself."""
 
 # An interval's amounts within one segment of time, `length` long, that ends at `hi`.
 _EVENTS = "if(ended <= hi, events, 0)::DOUBLE"
@@ -101,6 +103,8 @@ def stored(topic: str, column: str) -> str:
 def dimension(name: str, hide_names: bool) -> str:
     if hide_names and name in ("user", "workload"):
         return f"""if("{name}" IS NULL, NULL, '{HIDDEN}')"""
+    if hide_names and name == "message":
+        return f"if(code = 'held_but_idle', '{HIDDEN}', message)"
     if hide_names and name in ("holder", "job"):
         return f"md5({name})"
     if hide_names and name == "reason":

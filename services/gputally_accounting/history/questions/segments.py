@@ -133,7 +133,10 @@ def rows_within(
     if rollup:
         rows = f"SELECT * FROM {rollup.table} WHERE ended > {low} AND started < {high}"
         selected = [f'"{column}"' for column in sorted(columns)]
-        selected += [f"{amount} * (length / (ended - started)) AS {amount}" for amount in amounts]
+        selected += [
+            f"{amount if amount in rollup.amounts else 0} * (length / (ended - started)) AS {amount}"
+            for amount in amounts
+        ]
     else:
         rows = f"""SELECT * FROM {topic}_intervals WHERE ended > {low} AND started < {high}
             UNION ALL BY NAME SELECT * EXCLUDE (id), {high + 1} AS ended, false AS imported, 0 AS events

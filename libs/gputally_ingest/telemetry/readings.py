@@ -1,0 +1,123 @@
+"""One poll of Prometheus."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import msgspec
+
+from gputally_ingest.telemetry.prometheus import Sample, connected
+from gputally_ingest.telemetry.queries import BATCH_JOB_LABELS, NAMESPACE_LABELS, POD_LABELS, Queries
+from gputally_runtime.settings.telemetry import PrometheusAddress, TelemetrySettings
+
+_ERROR_STEPS, _LONGEST_ERROR_STEP = 20, 15
+
+
+class _Job(msgspec.Struct, gc=False):
+    held_in: str = ""
+    held_by: str = ""
+    batch_job: str = ""
+
+
+@dataclass(frozen=True)
+class Exporter:
+    """The values of a series' labels that may name its node."""
+
+    names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, labels: Mapping[str, str], settings: TelemetrySettings) -> "Exporter":
+        return cls(tuple(labels[name] for name in settings.node_labels if labels.get(name)))
+
+
+@dataclass
+class CardErrors:
+    """A card that shows an error now. The error may be an application's."""
+
+    exporter: Exporter
+    number: str
+    uuid: str
+    vendor: str
+    xids: set[int] = field(default_factory=set)
+    """Every code seen since the card last showed none, since a later one hides an earlier one."""
+    remap_failed: bool = False
+    unhealthy: bool = False
+    parts: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """The profile and the job of each MIG slice, by its id. A card that is not split has one part."""
+
+
+@dataclass
+class Readings:
+    """Jobs are named `NAMESPACE/POD`, or by their number."""
+
+    at: float
+    mean_use: Mapping[str, float] = field(default_factory=dict)
+    measured_gpus: Mapping[str, float] = field(default_factory=dict)
+    idle_gpus: Mapping[str, float] = field(default_factory=dict)
+    errors: list[CardErrors] = field(default_factory=list)
+    exporters: Mapping[Exporter, list[str]] = field(default_factory=dict)
+    """Those that report, each with the jobs that it sees. It is read only if it is needed."""
+
+
+async def read(
+    address: PrometheusAddress,
+    settings: TelemetrySettings,
+    needs_exporters: Callable[[list[CardErrors]], bool],
+    now: float | None = None,
+) -> Readings:
+    """Four queries, or five."""
+    queries, readings = Queries(settings, address.selector), Readings(round(now or time.time(), 3))
+    async with connected(address, settings) as prometheus:
+        readings.mean_use = _by_job(await prometheus.at(readings.at, queries.mean_use(), _Job))
+        readings.measured_gpus = _by_job(await prometheus.at(readings.at, queries.measured_gpus(), _Job))
+        readings.idle_gpus = _by_job(await prometheus.at(readings.at, queries.idle_gpus(), _Job))
+        if query := queries.errors():
+            step = round(min(_LONGEST_ERROR_STEP, settings.longest_gap / 4), 3)
+            found = await prometheus.until(readings.at, query, step, _ERROR_STEPS)
+            points = [(each.metric, round((readings.at - at) / step), v) for each in found for at, v in each.values]
+            readings.errors = _errors(points, settings)
+        if needs_exporters(readings.errors):
+            exporters: dict[Exporter, list[str]] = {}
+            for each in await prometheus.at(readings.at, queries.exporters(), dict[str, str]):
+                job = _name(*(each.metric.get(label, "") for label in _Job.__struct_fields__))
+                exporters.setdefault(Exporter.of(each.metric, settings), []).append(job)
+            readings.exporters = exporters
+    return readings
+
+
+def _name(namespace: str, pod: str, batch_job: str) -> str:
+    return batch_job or f"{namespace}/{pod}"
+
+
+def _by_job(samples: list[Sample[_Job]]) -> dict[str, float]:
+    return {_name((job := each.metric).held_in, job.held_by, job.batch_job): each.value[1] for each in samples}
+
+
+def _errors(points: list[tuple[dict[str, str], int, float]], settings: TelemetrySettings) -> list[CardErrors]:
+    """A point has its series' labels, its age in steps, and its value."""
+
+    def first(labels: Mapping[str, str], *names: str) -> str:
+        return next(filter(None, map(labels.get, names)), "")
+
+    cards: dict[tuple[str, ...], CardErrors] = {}
+    xid_age: dict[tuple[str, ...], int] = {}
+    for labels, age, value in sorted(points, key=lambda point: point[1]):
+        if value >= 1000:
+            continue  # DCGM's mark for a missing value.
+        uuid, number, name = (
+            first(labels, "UUID", "uuid", "gpu_uuid"),
+            first(labels, "gpu", "gpu_id"),
+            labels["__name__"],
+        )
+        key = (uuid, number) if uuid else (*Exporter.of(labels, settings).names, number)
+        if age == 0:
+            vendor = "amd" if name in settings.health_metrics else "nvidia"
+            card = cards.setdefault(key, CardErrors(Exporter.of(labels, settings), number, uuid, vendor))
+            card.remap_failed |= name in settings.remap_metrics
+            card.unhealthy |= name in settings.health_metrics
+            job = _name(*(first(labels, *names) for names in (NAMESPACE_LABELS, POD_LABELS, BATCH_JOB_LABELS)))
+            card.parts[labels.get("GPU_I_ID", "")] = labels.get("GPU_I_PROFILE", ""), job
+        if name in settings.xid_metrics and age <= xid_age.get(key, -1) + 1:
+            xid_age[key] = age
+            cards[key].xids.add(int(value))
+    return list(cards.values())
