@@ -11,6 +11,8 @@ POOL = "demo-pool"
 _DISK_KIB = 1800 * 2**20
 _CORES, _MEMORY_MB = 64, 512 * 1024
 _REQUIREMENTS = "TARGET.GPUs >= RequestGPUs && TARGET.Cpus >= RequestCpus && TARGET.Memory >= RequestMemory"
+_BACKFILL_ONLY = "TARGET.WantBackfill is true"
+_OWNERS_ONLY = 'stringListMember(TARGET.ProjectName ?: "", PrioritizedProjects)'
 _JOB_CORES, _JOB_MEMORY_MB = 4, 32 * 1024
 
 
@@ -116,6 +118,8 @@ def _slots(state: MachineState, now: int) -> Iterator[Ad]:
     }
     for number, parent, backfill in ((1, "slot1", False), (2, "backfill2", True)):
         slot = {**common, "SlotID": number, "BackfillSlot": backfill}
+        if not state.draining and (backfill or machine.owners):
+            slot["Start"] = f"/Expr({_BACKFILL_ONLY if backfill else _OWNERS_ONLY})/"
         # A primary slot takes no notice of backfill jobs; a backfill slot gives way to all.
         rivals = [job for job in state.jobs if backfill or not job.backfill]
         held = {gpu for job in rivals for gpu in ids[job.first_gpu : job.first_gpu + job.gpus]}

@@ -7,6 +7,7 @@ from gputally.fit import FitAnswer, WhyNot
 _VERDICTS = ("yes", "unknown", "no")
 # A source that refuses the job outright, or could never run it, is probably not the one that it was written for.
 _FAR_MISSES = ("too_small", "too_large", "requirements", "selector", "other_type", "no_nodes", "refused")
+_NO_SUCH_GPUS = ("other_type", "no_nodes")
 
 
 def cannot_tell(message: str) -> FitAnswer:
@@ -43,7 +44,7 @@ def within_admission(on_nodes: FitAnswer, admitted: FitAnswer) -> FitAnswer:
 def best_first(answers: Mapping[str, FitAnswer]) -> list[str]:
     def rank(source: str) -> tuple[int, int, int]:
         answer = answers[source]
-        lead = answer.why_not[0].reason if answer.why_not else ""
+        lead = _lead(answer)
         distance = _FAR_MISSES.index(lead) if lead in _FAR_MISSES else -1
         return _VERDICTS.index(answer.verdict), -answer.placements, distance
 
@@ -56,6 +57,9 @@ def merged(answers: Mapping[str, FitAnswer], limit: int) -> FitAnswer:
     best = answers[order[0]]
     if len(order) == 1:
         return best
+    # That another source has no such GPUs at all is no news.
+    told = [source for source in order if _lead(answers[source]) not in _NO_SUCH_GPUS or answers[source].placements]
+    told = told or order
     able = [answers[source] for source in order if answers[source].verdict == "yes"] or [best]
     return best.model_copy(
         update={
@@ -65,8 +69,8 @@ def merged(answers: Mapping[str, FitAnswer], limit: int) -> FitAnswer:
             "nodes": [node for answer in able for node in answer.nodes][:limit],
             "total_nodes": sum(answer.total_nodes for answer in able),
             "unknown_nodes": sum(answer.unknown_nodes for answer in answers.values()),
-            "caveats": list(dict.fromkeys(caveat for source in order for caveat in answers[source].caveats)),
-            "why_not": list(_named_reasons(answers, order)),
+            "caveats": list(dict.fromkeys(caveat for source in told for caveat in answers[source].caveats)),
+            "why_not": list(_named_reasons(answers, told)),
             "suggestions": [each for source in order for each in answers[source].suggestions if best.verdict != "yes"],
         }
     )
@@ -74,8 +78,13 @@ def merged(answers: Mapping[str, FitAnswer], limit: int) -> FitAnswer:
 
 def _named_reasons(answers: Mapping[str, FitAnswer], order: list[str]) -> Iterator[WhyNot]:
     for source in order:
-        for reason in answers[source].why_not[: None if source == order[0] else 1]:
+        for reason in answers[source].why_not[:1]:
             yield reason.model_copy(update={"message": f"In {source}: {reason.message}"})
+        yield from answers[source].why_not[1:] if source == order[0] else ()
+
+
+def _lead(answer: FitAnswer) -> str:
+    return answer.why_not[0].reason if answer.why_not else ""
 
 
 def copies_of(description: str, copies: int) -> str:

@@ -1,5 +1,6 @@
 """Draws `gputally jobs`."""
 
+import shlex
 from datetime import datetime
 
 from gputally.jobs import Job, JobPage
@@ -16,7 +17,7 @@ def say_jobs(page: JobPage) -> None:
         say("No job matches.")
     if waiting := next((job for job in page.jobs if job.state == "waiting"), None):
         say()
-        say(styled(f"To learn why a job waits: gputally why {waiting.job}", dim=True))
+        say(styled(f"To learn why a job waits: gputally why {shlex.quote(waiting.job)}", dim=True))
     if page.unknown_sources:
         warn(f"the list may lack jobs of {listed(page.unknown_sources, 10)}")
 

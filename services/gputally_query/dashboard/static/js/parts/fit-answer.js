@@ -41,7 +41,8 @@ function verdictOf(fit, { whole, submitted }) {
 }
 
 function where(fit, whole) {
-  const evicts = fit.nodes.some((node) => node.placements_by_eviction > node.placements);
+  const nodes = fit.nodes.filter((node) => node.placements || !whole);
+  const evicts = !whole && fit.nodes.some((node) => node.placements_by_eviction > node.placements);
   const line = (node) =>
     h(
       "tr",
@@ -61,9 +62,9 @@ function where(fit, whole) {
     [whole ? "Copies" : "Jobs that fit", "figure"],
     evicts && ["If backfill is evicted", "figure"],
   ];
-  const more = fit.total_nodes - fit.nodes.length;
+  const more = nodes.length === fit.nodes.length ? fit.total_nodes - nodes.length : 0;
   return [
-    table("Where it fits", headings, fit.nodes.map(line)),
+    table("Where it fits", headings, nodes.map(line)),
     more > 0 && h("footer", `And ${plural(more, "more node")}.`),
   ];
 }
