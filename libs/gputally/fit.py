@@ -90,6 +90,15 @@ class Suggestion(Message):
     copies: int = 1
 
 
+class WaitEstimate(Message):
+    """The recorded waits of like jobs, from submission until they left the queue."""
+
+    p50_seconds: float
+    p90_seconds: float = Field(description="About 9 in 10 such jobs wait no longer")
+    samples: int
+    message: str = ""
+
+
 class FitAnswer(Message):
     placements: int = Field(description="Copies that could start at once without evicting anything")
     placements_by_eviction: int = Field(description="Copies that could start if backfill work made way")
@@ -105,3 +114,4 @@ class FitAnswer(Message):
     job: str = Field("", description="The job that this answer is about, in words")
     suggestions: list[Suggestion] = Field(default_factory=list, description="After a no: what would start now")
     ahead: int | None = Field(None, description="Other jobs that wait for the same GPUs; null if that is not known")
+    wait: WaitEstimate | None = Field(None, description="After a no that waiting can end; null with too few samples")
