@@ -9,7 +9,7 @@ from gputally_core.states.usage import DeviceUse, device_uses
 from gputally_ingest_htcondor.classads.attributes import Attributes, number
 from gputally_ingest_htcondor.slots.ads import Ad, key_of
 from gputally_ingest_htcondor.slots.policy import with_room
-from gputally_ingest_htcondor.slots.startds import startds_of
+from gputally_ingest_htcondor.slots.startds import Startd, startds_of
 
 SlotKey = tuple[str | None, float]
 """A slot's name, and when its startd began."""
@@ -91,10 +91,17 @@ def places_of(machine: Machine, more: Mapping[SlotKey, Attributes] | None) -> It
                 place.blocked = next(iter(use.device.faults), None)
         place.claimed, place.restricted = slot is None, bool(slot and slot.restricted)
         place.blocked = facts.blocked or (slot and slot.blocked) or place.blocked
-        if looked_up is None or ad.overdue:
+        if looked_up is None or ad.overdue or (ad.backfill and _lags(place, startd)):
             place.idle, place.in_doubt = [], True
         if place.units:
             yield place
+
+
+def _lags(place: Place, startd: Startd) -> bool:
+    """After a primary job ends, a backfill slot's ad keeps its old room for a while, and the startd may refuse jobs."""
+    jobs = [*startd.children, *(ad for ad in startd.parents if ad.holds)]
+    used = {"cpus": sum(ad.cpus or 0 for ad in jobs), "memory": sum(ad.memory_mb or 0 for ad in jobs)}
+    return any((number(place.ad.get(name)) or 0) + used[name] < place.total(name) for name in used)
 
 
 def _idle(use: DeviceUse) -> int:

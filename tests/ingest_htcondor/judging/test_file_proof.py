@@ -13,7 +13,7 @@ from gputally_runtime.settings import Settings, SourceSpec
 from gputally_schedulers.judging import JobQuestion
 from tests.harness import Pool, wait_until
 from tests.ingest_htcondor.judging.random_files import random_file
-from tests.ingest_htcondor.test_fit_proof import in_step, queue
+from tests.ingest_htcondor.test_fit_proof import in_step, queue, slots_of, understated
 from tests.ingest_htcondor.test_policy_proof import configure
 
 pytestmark = pytest.mark.real
@@ -27,6 +27,7 @@ MACHINE_RESOURCE_INVENTORY_GPUs = $($(NODE)_GPUS:/bin/cat) $(LOCAL_DIR)/gpus
 gpu01_LICENCES = 4
 MACHINE_RESOURCE_Licences = $($(NODE)_LICENCES:1)
 DISK = 10485760
+UPDATE_INTERVAL = 5
 STARTD_ATTRS = Round Rack HasStaging Features
 include ifexist : $(LOCAL_DIR)/policy
 """
@@ -96,7 +97,8 @@ def test_a_submit_file_starts_if_and_only_if_the_answer_is_yes(own_pool, tmp_pat
     for number in range(FILES):
         if number % FILES_PER_POLICY == 0:
             set_scene(pool, number, chance)
-        text = random_file(chance)
+        if "WantBackfill" in (text := random_file(chance)):
+            wait_until(lambda: not understated(slots_of(pool)), "the backfill slots' next report", interval=0.5)
         live, saved = answers(pool, tmp_path, text=text, user="daemon")
         cluster = int(pool.run("condor_submit", "-terse", "-", input=text).split(".")[0])
         jobs = outcome(pool, cluster, live.verdict == "yes")
@@ -108,11 +110,12 @@ def test_a_submit_file_starts_if_and_only_if_the_answer_is_yes(own_pool, tmp_pat
             saved.placements,
         ):
             wrong.append(f"{text}\n{len(waiting)} wait\n{live}\n{saved}")
+            print(wrong[-1])
         elif waiting and number % 2:
             whys = [answer.verdict for answer in answers(pool, tmp_path, waiting=f"{cluster}.{waiting[0]}")]
             seen["why"] += 1
             wrong += [f"why gives {whys}\n{text}"] * (whys != ["no", "no"])
-        print(f"HTCondor of {pool.suite}, seed {SEED}, after {number + 1} files: {dict(seen)}", *wrong[-1:], flush=True)
+        print(f"HTCondor of {pool.suite}, seed {SEED}, after {number + 1} files: {dict(seen)}", flush=True)
         pool.remove(str(cluster))
         wait_until(lambda: all(job["ClusterId"] != cluster for job in queue(pool)), "its end", interval=0.3)  # noqa: B023
     assert not wrong, "\n\n".join(wrong)
