@@ -72,6 +72,17 @@ class Waiting(Message):
     longest_seconds: float | None = None
 
 
+class Wanted(Message):
+    """The waiting jobs that asked for one model, or that were of one project."""
+
+    kind: AnyKind
+    name: str | None = Field(description="Null for jobs that would take any model, or that have no project")
+    gpu_hours: float = Field(description="Units wanted, times the time for which they were")
+    jobs_left: int = Field(description="Jobs that left the queue, whether started or withdrawn")
+    median_seconds: float | None = Field(None, description="How long those had waited, to two figures")
+    p90_seconds: float | None = None
+
+
 class FindingSummary(Message):
     code: str
     severity: AnySeverity
@@ -107,6 +118,8 @@ class Sections(Message):
     evictions: Evictions
     queue_known: bool
     waiting: list[Waiting]
+    demand_by_model: list[Wanted] = Field(default_factory=list, description="The most wanted first")
+    demand_by_project: list[Wanted] = Field(default_factory=list)
     findings: list[FindingSummary]
     cost: Costs | None = Field(None, description="If prices are set, or the report is about a user or a project")
 

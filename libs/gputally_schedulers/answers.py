@@ -18,6 +18,7 @@ from gputally_core.fit.matching import Wanted
 from gputally_core.views import suggestions
 from gputally_core.views.jobs import JobList
 from gputally_core.views.site import Site
+from gputally_core.views.waits import ENDS_BY_WAITING, Likeness, PastWaits
 from gputally_core.wording import listed
 from gputally_schedulers.judging import Ingests, JobQuestion, Judgement
 from gputally_schedulers.table import SCHEDULERS, traits_of
@@ -36,7 +37,15 @@ def scheduler_of(text: str) -> str:
 
 
 class JobAnswers:
-    def __init__(self, site: Site, ingests: Ingests, clock: Callable[[], datetime]) -> None:
+    def __init__(
+        self,
+        site: Site,
+        ingests: Ingests,
+        clock: Callable[[], datetime],
+        waits: Callable[[], Awaitable[PastWaits]] | None = None,
+    ) -> None:
+        """Without `waits`, as where there is no history, answers have no estimate."""
+        self._waits = waits
         self._site = site
         self._ingests = ingests
         self._clock = clock
@@ -55,7 +64,10 @@ class JobAnswers:
             answer = merging.merged({s.source: one for s, one in zip(sources, each, strict=True)}, limit)
             answer = answer.model_copy(update={"job": self._described(shape, copies, namespace)})
         nearby = suggestions.nearby(self._site, shape, copies, sources) if answer.verdict == "no" else []
-        return await self._completed(answer, shape, copies, sources, nearby, partial(self._starts, namespace=namespace))
+        answer = await self._completed(
+            answer, shape, copies, sources, nearby, partial(self._starts, namespace=namespace)
+        )
+        return await self._with_wait(answer, shape, sources)
 
     async def fit_file(self, file: JobFile) -> FitAnswer:
         text = "\n".join(re.split(r"\r+\n|\r|\n", file.text.removeprefix("\ufeff")))
@@ -120,6 +132,8 @@ class JobAnswers:
         sources = [self._site.sources[source] for source in order]
         best = next((judged[source] for source in order if judged[source].shape), judged[order[0]])
         answer = await self._completed(answer, best.shape, best.copies, sources, [], starts_elsewhere)
+        if best is judged[order[0]] and best.shape and not best.hopeless:
+            answer = await self._with_wait(answer, best.shape, sources[:1])
         if waits_already and answer.ahead:
             return answer.model_copy(update={"ahead": max(0, answer.ahead - best.copies)})
         return answer
@@ -147,6 +161,26 @@ class JobAnswers:
                 **self._site.validity(now, sources),
             }
         )
+
+    async def _with_wait(self, answer: FitAnswer, shape: JobShape, sources: list[SourceSnapshot]) -> FitAnswer:
+        """From the source where such jobs wait least, among those that could ever run this one."""
+        if not (
+            self._waits and answer.verdict == "no" and answer.why_not and answer.why_not[0].reason in ENDS_BY_WAITING
+        ):
+            return answer
+        past = await self._waits()
+        estimates = [
+            (estimate, source.source)
+            for source in sources
+            if (estimate := past.estimate(Likeness.of(source.source, shape, self._site.catalogue)))
+            and self._site.could_ever_run(shape, source)
+        ]
+        if not estimates:
+            return answer
+        wait, name = min(estimates, key=lambda each: each[0].p50_seconds)
+        if len(self._site.sources) > 1:
+            wait = wait.model_copy(update={"message": f"In {name}: {wait.message}"})
+        return answer.model_copy(update={"wait": wait})
 
     async def _starts(self, choice: suggestions.Choice, namespace: str | None = None) -> bool:
         source = self._site.sources[choice.source]

@@ -16,7 +16,7 @@ from gputally.errors import InputError, NotFoundError
 from gputally.findings import SEVERITIES, Finding, FindingPage, Severity
 from gputally.fit import FitAnswer, JobShape
 from gputally_core.catalogue.models import Catalogue
-from gputally_core.fit.answer import Candidates, fit
+from gputally_core.fit.answer import Candidates, fit, why_never
 from gputally_core.fit.index import FitIndex
 from gputally_core.fit.matching import Wanted
 from gputally_core.traits import Traits
@@ -190,6 +190,11 @@ class Site:
             for s in chosen
         ]
         return fit(Wanted.of(shape, self.catalogue), candidates, limit).model_copy(update=self.validity(now, chosen))
+
+    def could_ever_run(self, shape: JobShape, source: SourceSnapshot) -> bool:
+        """Whether one of its nodes could take the job if it were empty."""
+        candidates = Candidates(source.source, self._traits_of(source.type), True, self._nodes_of(source.source).index)
+        return why_never(Wanted.of(shape, self.catalogue), candidates) is None
 
     def validity(self, now: datetime, sources: list[SourceSnapshot]) -> dict[str, object]:
         """The fields that say for how long an answer from these sources holds."""

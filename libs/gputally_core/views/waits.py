@@ -27,18 +27,22 @@ class Likeness(NamedTuple):
     source: str
     kind: str
     size: int
-    """0 for one GPU, 1 for two, 2 for up to four, and so on."""
     standing: tuple[bool, int]
     """Whether it is backfill, and its priority."""
     models: str
 
     @classmethod
     def of(cls, source: str, shape: JobShape, catalogue: Catalogue) -> "Likeness":
-        size, standing = (shape.gpus - 1).bit_length(), (shape.backfill, shape.priority)
-        return cls(source, shape.kind, size, standing, models_named(shape.model, catalogue))
+        standing = shape.backfill, shape.priority
+        return cls(source, shape.kind, size_of(shape.gpus), standing, models_named(shape.model, catalogue))
 
 
 _LEAST_ALIKE = 3
+
+
+def size_of(gpus: int) -> int:
+    """0 for one GPU, 1 for two, 2 for up to four, and so on."""
+    return (gpus - 1).bit_length()
 
 
 def models_named(spelling: str | None, catalogue: Catalogue) -> str:

@@ -55,6 +55,8 @@ def say_answer(answer: FitAnswer, *, whole: bool = False, submitted: bool = Fals
     say()
     if answer.ahead:
         say(f"{counted(answer.ahead, 'other job')} already {'waits' if answer.ahead == 1 else 'wait'} for these GPUs.")
+    if answer.wait:
+        say_wrapped("", _sentence(answer.wait.message))
     for caveat in answer.caveats:
         say_wrapped("", _sentence(caveat), dim=True)
 

@@ -82,7 +82,8 @@ class PoolJudge:
         if own_job:
             _add_submitter(submission, places)
         case = _Case(submission, places, [Part(self.matcher(kind), kind.count) for kind in kinds], own_job)
-        answer = self._before_matching(case) or await self._matched(case, question)
+        stopped = self._before_matching(case)
+        answer, hopeless = (stopped, True) if stopped else await self._matched(case, question)
         # A size that only the library could work out is not trusted to it here.
         plain = [{n: v for n, v in kind.ad.items() if n not in kind.unknown} for kind in kinds]
         shapes = [(shape_of(ad, self._settings.htcondor), kind.count) for ad, kind in zip(plain, kinds, strict=True)]
@@ -90,7 +91,7 @@ class PoolJudge:
         job = _described(kinds, shapes[0][0])
         if not own_job and not self._settings.hide_names:
             job = f"{name_in(kinds[0].ad).short}: {job}"
-        return Judgement(answer=answer.model_copy(update={"job": job}), shape=shape, copies=copies)
+        return Judgement(answer=answer.model_copy(update={"job": job}), shape=shape, copies=copies, hopeless=hopeless)
 
     async def places(self, jobs: Iterable[Attributes]) -> list[Place]:
         names = {name: None for job in jobs for name in _slot_names(job)}
@@ -159,7 +160,8 @@ class PoolJudge:
                 return _stopped("unknown", "unknown", "A job here asks for no GPU, and only GPU machines are known")
         return None
 
-    async def _matched(self, case: _Case, question: JobQuestion) -> FitAnswer:
+    async def _matched(self, case: _Case, question: JobQuestion) -> tuple[FitAnswer, bool]:
+        """The answer, and whether the job would not start on the empty pool either."""
         parts, places, total = case.parts, case.places, sum(part.copies for part in case.parts)
         tries = [await place(parts, places, fill=True)] if len(parts) == 1 else await in_several_orders(parts, places)
         found = evicting = next((each for each in tries if each.stuck), tries[0])
@@ -184,9 +186,11 @@ class PoolJudge:
         refusal = text(matcher.job.get("lastrejmatchreason"))
         if verdict == "yes" and refusal and _LIMIT.search(refusal):
             said = "a limit or quota" if self._settings.hide_names else refusal
-            return _stopped("no", "queue", f"A machine would take the job, but the negotiator last refused it: {said}")
+            return _stopped(
+                "no", "queue", f"A machine would take the job, but the negotiator last refused it: {said}"
+            ), False
         nodes = self._nodes(found, evicting) if verdict == "yes" or not evicting.stuck else []
-        return FitAnswer.model_validate(
+        answer = FitAnswer.model_validate(
             {
                 "verdict": verdict,
                 "placements": 0 if found.stuck else found.started.total() // total,
@@ -199,6 +203,7 @@ class PoolJudge:
                 "caveats": [_NOT_CHECKED, *case.submission.caveats, *self._caveats(case, found, question)],
             }
         )
+        return answer, bool(found.stuck) and all(miss.never or miss.reason == "start" for _, miss in found.misses)
 
     def _nodes(self, found: Placing, evicting: Placing) -> list[NodeFit]:
         models: dict[str, set[str]] = {}

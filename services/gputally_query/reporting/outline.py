@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 from gputally.base import Kind, State
 from gputally.cost import Costs
 from gputally.history import Totals, Usage
-from gputally.report import Entry, Ranking, Report, Sections, Use
+from gputally.report import Entry, Ranking, Report, Sections, Use, Wanted
 from gputally_core.money import exact, rounded_parts
 from gputally_core.wording import counted, duration, listed
 from gputally_query.reporting.cost import UNPRICED, by_holder, charges, site_costs
@@ -73,6 +73,10 @@ def _all(report: Report) -> Iterator[Section]:
     yield _held_but_idle(sections)
     yield _evictions(sections)
     yield _waiting(report)
+    if sections.demand_by_model:
+        yield _demand("Demand by model", "Model asked for", sections.demand_by_model, "any model")
+    if any(each.name for each in sections.demand_by_project):
+        yield _demand("Demand by project", "Project", sections.demand_by_project, NOT_NAMED)
     yield _findings(sections)
 
 
@@ -273,6 +277,20 @@ def _waiting(report: Report) -> Section:
     headings = ("Wanted", "Average", "GPU-hours", "Change", "Jobs", "Median wait", "90% within", "Longest")
     foot = "Jobs and their waits count those that left the queue, whether they started or were removed."
     return Section("Waiting jobs", " ".join(lead), headings, rows, range(1, 8), foot)
+
+
+def _demand(title: str, heading: str, wanted: list[Wanted], unnamed: str) -> Section:
+    rows = [
+        Row(
+            [
+                *(w.name or unnamed, hours(w.gpu_hours), f"{w.jobs_left:,}"),
+                *(NOTHING if seconds is None else duration(seconds) for seconds in (w.median_seconds, w.p90_seconds)),
+            ],
+            kind=w.kind,
+        )
+        for w in wanted
+    ]
+    return Section(title, "", (heading, "GPU-hours wanted", "Jobs", "Median wait", "90% within"), rows, range(1, 5))
 
 
 def _findings(sections: Sections) -> Section:

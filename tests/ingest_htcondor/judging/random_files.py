@@ -44,6 +44,7 @@ OTHER_LINES = [
     "# request_gpus = 64",
     "rank = Memory",
 ]
+GPUS = [1] * 9 + [2, 2, 2, 3, 4, 5]
 QUEUES = ["queue", "queue", "Queue 1", "queue 2", "queue 3", "queue 5", "n = 2\nqueue $(n)", "queue seed in (1, 2)"]
 QUEUES += ["queue 2 a,b from (\n x 1\n # y 2\n z 3\n)", "queue\nrequest_gpus = 2\nqueue", "queue request_cpus in 1 6"]
 
@@ -56,7 +57,7 @@ def random_file(chance):
 
     memory = size(chance.choice([128, 512, 1024, 1500, 2048, 4096, 4096, 5400, 8192, 16384, 20480]), 1024)
     lines = [
-        f"{chance.choice(['request_gpus', 'Request_GPUs', 'RequestGpus'])} = {chance.choice([1] * 9 + [2, 2, 2, 3, 4, 5])}",
+        f"{chance.choice(['request_gpus', 'Request_GPUs', 'RequestGpus'])} = {chance.choice(GPUS)}",
         f"request_cpus = {chance.choice([1, 1, 1, 2, 2, 4, 6, 9, '2 * RequestGPUs'])}",
         chance.choice(
             [f"request_memory = {memory}", f"request_memory=$(mem)\nmem = {memory}", "request_memory = 2*1024"]

@@ -1,4 +1,4 @@
-"""Random submit files are judged, and then submitted to a real pool. LAB_POOL_FILES and LAB_SEED make a longer proof."""
+"""Random submit files are judged, then submitted to a real pool. LAB_POOL_FILES and LAB_SEED make a longer proof."""
 
 import asyncio
 import os
@@ -100,7 +100,9 @@ def test_a_submit_file_starts_if_and_only_if_the_answer_is_yes(own_pool, tmp_pat
         if "WantBackfill" in (text := random_file(chance)):
             wait_until(lambda: not understated(slots_of(pool)), "the backfill slots' next report", interval=0.5)
         live, saved = answers(pool, tmp_path, text=text, user="daemon")
-        cluster = int(pool.run("condor_submit", "-terse", "-", input=text).split(".")[0])
+        (file := pool.directory / "job.sub").write_text(text)
+        file.chmod(0o644)
+        cluster = int(pool.run("condor_submit", "-terse", file).split(".")[0])
         jobs = outcome(pool, cluster, live.verdict == "yes")
         waiting = [job["ProcId"] for job in jobs if job["JobStatus"] != 2]
         right = "no" if waiting else "yes"

@@ -66,6 +66,9 @@ _DERIVED = {
         WHEN memory_gb <= 80 THEN '49-80' WHEN memory_gb > 80 THEN '81+' END""",
     ),
     "waited": ("since", f"if(events > 0, round({_WAITED}, least(0, 2 - floor(log10({_WAITED})))::INT), NULL)"),
+    "waited_roughly": ("since", f"if(events > 0, round({_WAITED}, least(0, 1 - floor(log10({_WAITED})))::INT), NULL)"),
+    "backfill": ("shape", "coalesce((shape ->> 'backfill')::BOOLEAN, false)"),
+    "priority": ("shape", "coalesce((shape ->> 'priority')::BIGINT, 0)"),
 }
 _FILTERS = {
     "min_memory_gb": ("memory_gb", "memory_gb >= ?"),

@@ -21,6 +21,7 @@ from gputally_core.spans import Span
 from gputally_query.history.cost.breakdown import cost_questions, costs_of
 from gputally_query.history.cost.prices import PriceList
 from gputally_query.history.recording import Recording, time_in
+from gputally_query.history.report.demand import demand_questions, demand_sections
 from gputally_query.history.report.rankings import Held, holder_rankings, node_rankings
 from gputally_query.history.scope import HistoryQuery, unit_label
 from gputally_query.history.series import Axis, history_of, history_questions
@@ -71,10 +72,11 @@ async def report_of(query: HistoryQuery, prices: PriceList, top: int) -> Report:
         Sums("waiting", this, ["kind", "waited"], ["events"], queued),
         Sums("finding", this, ["severity", "code", "source", "node"], ["open_us"], located),
         Observed(before[0], end),
+        *demand_questions(now, queued),
         *of_cost,
         *history_questions(query, axis, queued),
     )
-    costs, series = rest[: len(of_cost)], rest[len(of_cost) :]
+    demand, costs, series = rest[:2], rest[2 : 2 + len(of_cost)], rest[2 + len(of_cost) :]
     if not of_site:
         # Nodes and their states belong to no user or project.
         devices.rows, troubles.rows, findings.rows = [], [], []
@@ -97,6 +99,7 @@ async def report_of(query: HistoryQuery, prices: PriceList, top: int) -> Report:
             **node_rankings(devices.rows, troubles.rows, top, briefly),
             queue_known=queue_known,
             waiting=list(waiting) if queue_known else [],
+            **demand_sections(demand, query.scope.catalogue, top) if queue_known else {},
             findings=_findings(findings.rows),
             cost=costs_of(query, prices, costs, top) if costs else None,
         )
