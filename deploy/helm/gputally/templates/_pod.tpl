@@ -92,6 +92,8 @@ spec:
       env:
         - {name: GPUTALLY_CONFIG, value: /etc/gputally/settings/gputally.yaml}
         - {name: GPUTALLY_HTTP_HOST, value: 0.0.0.0}
+        # Where `gputally doctor` finds the pod's own service.
+        - {name: GPUTALLY_HEALTH_PORT, value: "8080"}
         {{- if not $values.http.public }}
         - name: GPUTALLY_HTTP_TOKEN
           valueFrom: {secretKeyRef: {name: {{ include "gputally.secret" $root | quote }}, key: http-token}}
