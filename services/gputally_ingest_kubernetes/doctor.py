@@ -13,6 +13,7 @@ from gputally_ingest_kubernetes.api.identity import Identity, identify
 from gputally_ingest_kubernetes.objects.malformed import list_at, text_at
 from gputally_ingest_kubernetes.reading import observe
 from gputally_ingest_kubernetes.records.kinds import CLASS, NODE, POD, RULE, SLICE
+from gputally_ingest_kubernetes.records.optional_kinds import OPTIONAL
 from gputally_runtime.checks import Check
 from gputally_runtime.settings import Settings, SourceSpec
 
@@ -67,7 +68,7 @@ def _live(spec: SourceSpec, settings: Settings) -> Iterator[Check]:
         yield Check(f"{spec.name}: API server", True, f"{identity.version or 'unknown version'} at {api.server}")
         yield _fingerprint(spec, identity)
         # Each check waits for a quiet watch to time out.
-        with ThreadPoolExecutor() as threads:
+        with ThreadPoolExecutor(len(identity.paths)) as threads:
             yield from threads.map(partial(_access, spec, api), identity.paths, identity.paths.values())
         if SLICE not in identity.paths:
             yield Check(f"{spec.name}: DRA", True, "not served, so only extended resources are counted")
@@ -86,7 +87,7 @@ def _access(spec: SourceSpec, api: "Api", kind: str, path: str) -> Check:
 
     plural = path.rpartition("/")[2]
     name, verb = f"{spec.name}: {plural}", "list"
-    resource = plural if kind in (NODE, POD) else f"{plural}.resource.k8s.io"
+    resource = f"{plural}.{path.split('/')[2]}" if path.startswith("/apis/") else plural
     try:
         page = api.get(path, {"limit": 1})
         verb = "watch"
@@ -105,6 +106,9 @@ def _access(spec: SourceSpec, api: "Api", kind: str, path: str) -> Check:
             f"kubectl create clusterrole gputally-{plural} --verb=list,watch --resource={resource}, "
             "and bind it to the account with kubectl create clusterrolebinding."
         )
+        if kind in OPTIONAL:
+            outcome = outcome if verb == "watch" else f"{OPTIONAL[kind].without}; counts are unaffected"
+            return Check(name, True, f"the account may not {verb} {plural} (403), so {outcome}", remedy)
         if kind == CLASS:
             return Check(name, True, f"the account may not {verb} {plural} (403), which few clusters need", remedy)
         return Check(name, False, f"the account may not {verb} {plural} (403), so {outcome}", remedy)

@@ -4,6 +4,7 @@ import gc
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,13 @@ from gputally.errors import InputError, UnreachableError
 from gputally.inventory import Observation
 from gputally_ingest import dumps
 from gputally_ingest_kubernetes.api import kubeconfig as kubeconfigs
+from gputally_ingest_kubernetes.api.freshness import FORBIDDEN
 from gputally_ingest_kubernetes.api.identity import identify
 from gputally_ingest_kubernetes.facts.observation import ClusterObserver
 from gputally_ingest_kubernetes.facts.saved import SavedObjects
 from gputally_ingest_kubernetes.records.kinds import NODE
+from gputally_ingest_kubernetes.records.optional_kinds import OPTIONAL
+from gputally_runtime.background import in_background
 from gputally_runtime.settings import Settings, SourceSpec
 from gputally_schedulers.judging import OpenSource
 
@@ -24,7 +28,7 @@ def read_objects(name: str, objects: Iterable[dict[str, Any]], settings: Setting
 
 
 def open_objects(name: str, objects: Iterable[dict[str, Any]], settings: Settings) -> OpenSource:
-    observer = ClusterObserver(name, settings)
+    observer = ClusterObserver(name, settings, judging=True)
     return _opened(observer, _read_saved(observer, objects), settings)
 
 
@@ -33,7 +37,7 @@ def observe(spec: SourceSpec, settings: Settings) -> Observation:
 
 
 def open_source(spec: SourceSpec, settings: Settings) -> OpenSource:
-    observer = ClusterObserver(spec.name, settings)
+    observer = ClusterObserver(spec.name, settings, judging=True)
     return _opened(observer, _read(observer, spec, settings), settings)
 
 
@@ -51,20 +55,31 @@ def _read_saved(observer: ClusterObserver, objects: Iterable[dict[str, Any]]) ->
 def _read(observer: ClusterObserver, spec: SourceSpec, settings: Settings) -> Observation:
     if spec.files:
         return _read_saved(observer, dumps.objects_of(spec.files, "kubernetes"))
-    from gputally_ingest_kubernetes.api.client import connect
+    from gputally_ingest_kubernetes.api.client import ApiError, connect
     from gputally_ingest_kubernetes.api.listing import list_all
 
     with connect(spec, settings.kubernetes.timeout_seconds) as api, _without_collections():
         observer.identify(identify(api))
-        for name, path in observer.identity.paths.items():
+        paths, kinds, size = observer.identity.paths, observer.kinds.by_name, settings.kubernetes.page_size
+        # The many small lists are fetched beside the large ones, since each costs a round trip.
+        small = {
+            name: in_background(partial(list_all, api, kinds[name], paths[name], size))
+            for name in OPTIONAL
+            if name in kinds and name in paths
+        }
+        for name, kind in kinds.items():
             try:
-                listing = list_all(api, observer.kinds.by_name[name], path, settings.kubernetes.page_size)
+                listing = (
+                    small[name].result() if name in small else name in paths and list_all(api, kind, paths[name], size)
+                )
             except UnreachableError as error:
                 if name == NODE:
                     raise
-                observer.cluster.set_unreadable(name, str(error))
+                forbidden = isinstance(error, ApiError) and error.status == 403
+                observer.cluster.set_unreadable(name, FORBIDDEN if forbidden and name in OPTIONAL else str(error))
             else:
-                observer.cluster.replace(name, listing.records)
+                observer.cluster.replace(name, listing.records if listing else {})
+                observer.cluster.set_unreadable(name, None)
         return observer.first_observation()
 
 

@@ -13,13 +13,14 @@ from gputally_ingest.dumps.following import follow_dumps
 from gputally_ingest.publisher import Publisher
 from gputally_ingest.service import Follower
 from gputally_ingest_kubernetes.api.client import connect
-from gputally_ingest_kubernetes.api.freshness import Freshness
+from gputally_ingest_kubernetes.api.freshness import Freshness, OptionalFreshness
 from gputally_ingest_kubernetes.api.identity import Identity
 from gputally_ingest_kubernetes.api.watching import Changed, Confirmed, Discovery, Failed, Listed, Update, Watcher
 from gputally_ingest_kubernetes.facts.observation import ClusterObserver
 from gputally_ingest_kubernetes.judging.judge import ClusterJudge
 from gputally_ingest_kubernetes.reading import open_source
 from gputally_ingest_kubernetes.records.kinds import NODE
+from gputally_ingest_kubernetes.records.optional_kinds import OPTIONAL
 from gputally_runtime.logs import log
 from gputally_runtime.settings import Settings, SourceSpec
 
@@ -58,7 +59,7 @@ class _ClusterFollower:
 
     async def follow(self, publisher: Publisher) -> None:
         settings = self._settings.kubernetes
-        observer = ClusterObserver(self._spec.name, self._settings)
+        observer = ClusterObserver(self._spec.name, self._settings, judging=True)
         api = await asyncio.to_thread(connect, self._spec, settings.timeout_seconds)
         updates, stopped = _UpdateQueue(), threading.Event()
         discovery = Discovery(api, updates.put)
@@ -71,7 +72,7 @@ class _ClusterFollower:
             while True:
                 forwarder.forward(await updates.take())
                 self._fingerprint = forwarder.published_fingerprint
-                publisher.judge = judge if forwarder.started else None
+                publisher.judge = judge if forwarder.can_judge else None
         finally:
             publisher.judge = None
             stopped.set()
@@ -85,11 +86,18 @@ class _Forwarder:
         self._observer = observer
         self._publisher = publisher
         self._limit = limit
-        self._freshness = Freshness(list(observer.kinds.by_name), limit)
-        self.started = False
+        self._freshness = Freshness([kind for kind in observer.kinds.by_name if kind not in OPTIONAL], limit)
+        self._optional = OptionalFreshness(list(OPTIONAL), limit)
+        self._began = time.monotonic()
+        self._started = False
         self._report: SourceReport | None = None
         self._known_until = 0.0
         self.published_fingerprint = fingerprint
+
+    @property
+    def can_judge(self) -> bool:
+        """Not before the quotas have been listed, unless that takes too long."""
+        return self._started and (self._optional.all_tried() or time.monotonic() - self._began > self._limit)
 
     def forward(self, batch: list[Update]) -> None:
         only_changes = True
@@ -100,12 +108,12 @@ class _Forwarder:
                 only_changes = False
                 self._note(update)
         if only_changes:
-            if self.started:
+            if self._started:
                 self._send_changes()
             return
         self._mark_unreadable()
         known_until = self._freshness.known_until()
-        if self.started:
+        if self._started:
             self._send_changes()
         elif known_until is not None:
             self._start()
@@ -114,13 +122,15 @@ class _Forwarder:
 
     def _note(self, update: Update) -> None:
         now = time.monotonic()
+        optional = isinstance(update, Listed | Confirmed | Failed) and update.kind in OPTIONAL
+        freshness = self._optional if optional else self._freshness
         if isinstance(update, Listed):
             self._observer.cluster.replace(update.kind, update.records)
-            self._freshness.confirm(update.kind, update.at, now)
+            freshness.confirm(update.kind, update.at, now)
         elif isinstance(update, Confirmed):
-            self._freshness.confirm(update.kind, update.at, now)
+            freshness.confirm(update.kind, update.at, now)
         elif isinstance(update, Failed):
-            self._freshness.fail(update.kind, update.message, update.forbidden, now)
+            freshness.fail(update.kind, update.message, update.forbidden, now)
             if update.kind == NODE:
                 self._publisher.failed(update.message)
         elif isinstance(update, Identity):
@@ -137,6 +147,8 @@ class _Forwarder:
             if kind not in cluster.unreadable:
                 log.warning("cannot read", source=self._publisher.source, kind=kind, cause=given_up[kind])
             cluster.set_unreadable(kind, given_up.get(kind))
+        for kind, cause in self._optional.causes(time.monotonic()).items():
+            cluster.set_unreadable(kind, cause)
 
     def _start(self) -> None:
         observation = self._observer.first_observation()
@@ -145,7 +157,7 @@ class _Forwarder:
             # Said first, so that the new cluster's nodes never pass for changes to the old one.
             self._publisher.heartbeat(observation.report, 1e-6)
         self._publisher.replace(observation.nodes, observation.waiting)
-        self.started, self.published_fingerprint = True, fingerprint or self.published_fingerprint
+        self._started, self.published_fingerprint = True, fingerprint or self.published_fingerprint
         del observation
         # Otherwise each full collection would walk every pod, and hold up the changes that arrive meanwhile.
         gc.freeze()

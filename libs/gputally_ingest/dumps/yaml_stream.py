@@ -143,12 +143,7 @@ class _Builder:
         self._written += 1
         value: Any
         if sort is ScalarEvent:
-            value = event.value
-            if event.implicit[0]:
-                if value in _WORDS:
-                    value = _WORDS[value]
-                elif value[0] <= "9" and (number := _NUMBER.fullmatch(value)):
-                    value = float(value) if number[1] else int(value)
+            value = plain_value(event.value) if event.implicit[0] else event.value
         elif depth > MOST_DEPTH:
             raise too_deep()
         elif sort is SequenceStartEvent:
@@ -161,7 +156,7 @@ class _Builder:
                 name = key.value if type(key) is ScalarEvent and not key.anchor else str(self._value(key, depth + 1))
                 value[name] = self._value(self._next(), depth + 1)
             if "<<" in value:
-                value = _merged(value)
+                value = merged(value)
         if event.anchor:
             self._anchors[event.anchor] = value, self._written + self._aliased - before
         return value
@@ -177,9 +172,19 @@ class _Builder:
         return value
 
 
-def _merged(mapping: Object) -> Object:
+def plain_value(text: str) -> Any:
+    """A scalar that was written without quotes."""
+    if text in _WORDS:
+        return _WORDS[text]
+    if text[0] <= "9" and (number := _NUMBER.fullmatch(text)):
+        return float(text) if number[1] else int(text)
+    return text
+
+
+def merged(mapping: Object) -> Object:
+    """A mapping with YAML's merge key."""
     bases = mapping.pop("<<")
-    merged: Object = {}
+    inherited: Object = {}
     for base in reversed(bases) if isinstance(bases, list) else [bases]:
-        merged |= base if isinstance(base, dict) else {}
-    return merged | mapping
+        inherited |= base if isinstance(base, dict) else {}
+    return inherited | mapping

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from gputally_ingest_kubernetes.records.kinds import NODE
 
+FORBIDDEN = "the account may not list them"
+NO_ANSWER = "the API server has not listed them"
+
 
 @dataclass
 class _KindState:
@@ -50,3 +53,32 @@ class Freshness:
         if self._kinds[NODE].failure or None in times:
             return None
         return min(at for at in times if at is not None)
+
+
+class OptionalFreshness:
+    """The optional kinds never hold up a heartbeat. One that falls behind is left out of the answers instead."""
+
+    def __init__(self, kinds: list[str], limit_seconds: float) -> None:
+        self._kinds = {kind: _KindState() for kind in kinds}
+        self._limit = limit_seconds
+
+    def confirm(self, kind: str, at: float, now: float) -> None:
+        self._kinds[kind] = _KindState(max(at, self._kinds[kind].confirmed or at))
+
+    def fail(self, kind: str, message: str, forbidden: bool, now: float) -> None:
+        state = self._kinds[kind]
+        state.failure, state.forbidden = message, forbidden
+
+    def all_tried(self) -> bool:
+        return all(state.failure or state.confirmed is not None for state in self._kinds.values())
+
+    def causes(self, now: float) -> dict[str, str | None]:
+        """Why each kind is not known; None where it is."""
+        return {
+            kind: FORBIDDEN
+            if state.forbidden
+            else None
+            if state.confirmed is not None and now - state.confirmed < self._limit
+            else NO_ANSWER
+            for kind, state in self._kinds.items()
+        }

@@ -2,10 +2,12 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from gputally_ingest_kubernetes.objects.malformed import list_at, text_at
 from gputally_ingest_kubernetes.records.kinds import CLAIM, CLASS, NODE, POD, RULE, SLICE, plural
+from gputally_ingest_kubernetes.records.optional_kinds import KUEUE, OPTIONAL
 
 if TYPE_CHECKING:
     from gputally_ingest_kubernetes.api.client import Api, Json
@@ -44,9 +46,23 @@ def identify(api: "Api") -> Identity:
             if plural(kind) in plurals:
                 paths.setdefault(kind, f"/apis/{api_version}/{plural(kind)}")
         api_versions.append(api_version)
+    paths |= _optional_paths(api, served)
     admission = (each for each in served if each.startswith(f"{_ADMISSION}/"))
     api_versions += [each for each in admission if "mutatingadmissionpolicies" in _plurals(api, each)]
     return Identity(fingerprint, version, api_versions, paths)
+
+
+def _optional_paths(api: "Api", served: list[str]) -> dict[str, str]:
+    """A group's versions are listed best first. Only those of DRA and Kueue differ in what they serve."""
+    paths, plurals = {}, cache(partial(_plurals, api))
+    for name, kind in OPTIONAL.items():
+        if kind.group not in (_DRA, KUEUE):
+            paths[name] = f"{f'/apis/{kind.group}' if kind.group else '/api'}/v1/{plural(name)}"
+            continue
+        versions = (each for each in served if each.startswith(f"{kind.group}/") and "alpha" not in each)
+        if version := next((each for each in versions if plural(name) in plurals(each)), None):
+            paths[name] = f"/apis/{version}/{plural(name)}"
+    return paths
 
 
 def _plurals(api: "Api", api_version: str) -> list[str]:

@@ -15,7 +15,7 @@ def pool_for(configuration: Any, server: str) -> urllib3.PoolManager:
         context = configuration.proxy_ssl_context = _tls_context(configuration)
     except OSError:
         raise InputError(f"cannot use the certificates for {server}: one of them, or the key, is not valid") from None
-    configuration.connection_pool_maxsize = 8
+    configuration.connection_pool_maxsize = 32
     try:
         proxy = urlsplit(configuration.proxy or "")
         if proxy.username and proxy.scheme.startswith("http"):

@@ -18,6 +18,7 @@ from gputally_ingest_kubernetes.api.client import Api, ApiError, Query
 from gputally_ingest_kubernetes.api.identity import Identity, identify
 from gputally_ingest_kubernetes.api.listing import list_all, read_page, selection
 from gputally_ingest_kubernetes.records.kinds import NODE, Kind
+from gputally_ingest_kubernetes.records.optional_kinds import OPTIONAL
 from gputally_ingest_kubernetes.records.types import Record
 from gputally_ingest_kubernetes.settings import KubernetesSettings
 from gputally_runtime.backoff import Backoff
@@ -124,8 +125,11 @@ class Watcher:
             except GputallyError as error:
                 refusal = error if isinstance(error, ApiError) else None
                 self._failed_at, self._caught_up = time.monotonic(), False
-                self._emit(Failed(self._kind.name, str(error), bool(refusal and refusal.status == 403)))
-                self._stopped.wait(max(self._backoff.next(), (refusal and refusal.retry_after) or 0))
+                forbidden = bool(refusal and refusal.status == 403)
+                self._emit(Failed(self._kind.name, str(error), forbidden))
+                # An account that was made for counting alone is refused all of these, and for good.
+                least = self._settings.limit_seconds if forbidden and self._kind.name in OPTIONAL else 0
+                self._stopped.wait(max(self._backoff.next(), least, (refusal and refusal.retry_after) or 0))
             except Exception as error:
                 self._emit(error)
                 return
@@ -133,6 +137,8 @@ class Watcher:
     def _round(self) -> None:
         # After a failure the server may be a new version, or another cluster.
         fresh = self._failed_at if self._failed_at is not None else time.monotonic() - _IDENTITY_SECONDS
+        if self._kind.name in OPTIONAL:
+            fresh = time.monotonic() - _IDENTITY_SECONDS
         path = self._discovery.since(fresh).paths.get(self._kind.name)
         if path != self._path:
             self._path, self._version = path, None

@@ -3,10 +3,14 @@
 from collections.abc import Hashable, Mapping
 from typing import Generic, TypeVar
 
+from gputally_ingest_kubernetes.facts.policies import Policies
+from gputally_ingest_kubernetes.objects.specs import HostPort, PodTerm
 from gputally_ingest_kubernetes.records.kinds import CLAIM, CLASS, NODE, POD, RULE, SLICE
+from gputally_ingest_kubernetes.records.optional_kinds import CLAIM_TEMPLATE, OPTIONAL, WORKLOAD
 from gputally_ingest_kubernetes.records.types import (
     ClaimRecord,
     ClassRecord,
+    ControllerRecord,
     NodeRecord,
     PodRecord,
     PoolId,
@@ -48,6 +52,19 @@ class Cluster:
         self.slices_on: Index[str, SliceRecord] = Index()
         self.slices_in: Index[PoolId, SliceRecord] = Index()
         self.claims_in: Index[PoolId, ClaimRecord] = Index()
+        self.policies = Policies()
+        self.controllers: dict[str, ControllerRecord] = {}
+        """By kind, namespace and name."""
+        self.named: Index[str, PodRecord | ControllerRecord] = Index()
+        """What waits, under each name that `why` takes."""
+        self.queued: Index[str, ControllerRecord] = Index()
+        """Kueue's Workloads that have no quota yet, by LocalQueue."""
+        self.bound_in: Index[str, PodRecord] = Index()
+        """By namespace. This and the next four hold the pods that have a node, and only where jobs are judged."""
+        self.repelling: Index[PodTerm, PodRecord] = Index()
+        self.listening: Index[HostPort, PodRecord] = Index()
+        self.mounting: Index[str, PodRecord] = Index()
+        self.placed_by: Index[str, PodRecord] = Index()
         self.unplaced: Index[str, Record] = Index()
         """By kind, the malformed objects whose node cannot be told."""
         self.unreadable: dict[str, str] = {}
@@ -55,9 +72,11 @@ class Cluster:
         self.partial: dict[str, str] = {}
         """Why a dump has only some of the objects of a kind."""
         self.from_dump = False
+        self.runs_kueue = False
         self.minor_version: int | None = None
         self.touched_nodes: set[str] = set()
         self.touched_waiting: set[str] = set()
+        self.changed_node_objects: set[str] = set()
         self._stores: dict[str, Mapping[str, Record]] = {
             NODE: self.nodes,
             POD: self.pods,
@@ -69,6 +88,9 @@ class Cluster:
 
     def put(self, kind: str, key: str, record: Record | None) -> None:
         """None removes the object."""
+        if kind in OPTIONAL:
+            self._put_optional(kind, key, record)
+            return
         old = self._stores[kind].get(key)
         if old == record:
             return
@@ -93,19 +115,37 @@ class Cluster:
         )
 
     def replace(self, kind: str, records: Mapping[str, Record]) -> None:
-        for key in self._stores[kind].keys() - records.keys():
+        for key in (self.policies.keys(kind) if kind in OPTIONAL else self._stores[kind].keys()) - records.keys():
             self.put(kind, key, None)
         for key, record in records.items():
             self.put(kind, key, record)
 
     def set_unreadable(self, kind: str, why: str | None) -> None:
+        if kind in OPTIONAL:
+            if (kind in self.policies.unseen) != (why is not None):
+                self.touched_waiting.update(self.controllers)
+            _store_if(self.policies.unseen, kind, why)
+            return
         if (kind in self.unreadable) != (why is not None):
             self.touched_nodes.update(self.nodes, self.slices_on)
             self.touched_waiting.update(key for key, pod in self.pods.items() if pod.wait)
-        if why is None:
-            self.unreadable.pop(kind, None)
-        else:
-            self.unreadable[kind] = why
+        _store_if(self.unreadable, kind, why)
+
+    def _put_optional(self, kind: str, key: str, record: Record | None) -> None:
+        if (old := self.policies.stored(kind, key)) == record:
+            return
+        self.policies.put(kind, key, record)
+        namespace, own = key.partition("/")[0], f"{kind}/{key}"
+        for each, present in ((old, False), (record, True)):
+            if isinstance(each, ControllerRecord):
+                _store(self.controllers, own, each, present)
+                self.touched_waiting.add(own)
+                for name in each.names:
+                    self.named.file(name, own, each, present)
+                if kind == WORKLOAD and each.active and not each.reserved:
+                    self.queued.file(f"{namespace}/{each.queue}", own, each, present)
+        if kind == CLAIM_TEMPLATE:
+            self.touched_waiting.update(name for name in self.controllers if name.split("/")[1] == namespace)
 
     def _file(self, key: str, record: Record, present: bool) -> None:
         if isinstance(record, PodRecord):
@@ -114,6 +154,7 @@ class Cluster:
         elif isinstance(record, NodeRecord):
             _store(self.nodes, key, record, present)
             self.touched_nodes.add(key)
+            self.changed_node_objects.add(key)
         elif isinstance(record, SliceRecord):
             _store(self.slices, key, record, present)
             self._file_slice(key, record, present)
@@ -140,6 +181,19 @@ class Cluster:
             self.touched_waiting.add(key)
         for claim in pod.claims:
             self.pods_using.file(claim, key, pod, present)
+        for name in pod.unbound.names if pod.unbound else ():
+            self.named.file(name, key, pod, present)
+        if pod.node and (detail := pod.detail):
+            namespace = key.partition("/")[0]
+            self.bound_in.file(namespace, key, pod, present)
+            for term in detail.repels:
+                self.repelling.file(term, key, pod, present)
+            for port in detail.ports:
+                self.listening.file(port, key, pod, present)
+            for claim in detail.volume_claims:
+                self.mounting.file(f"{namespace}/{claim}", key, pod, present)
+            if detail.scheduler:
+                self.placed_by.file(detail.scheduler, key, pod, present)
 
     def _file_slice(self, key: str, given: SliceRecord, present: bool) -> None:
         self.slices_in.file(given.pool, key, given, present)
@@ -162,6 +216,13 @@ class Cluster:
     def _touch_pool(self, pool: PoolId) -> None:
         for each in self.slices_in.get(pool, {}).values():
             self.touched_nodes.update(each.nodes)
+
+
+def _store_if(store: dict[str, Value], key: str, value: Value | None) -> None:
+    if value is None:
+        store.pop(key, None)
+    else:
+        store[key] = value
 
 
 def _store(store: dict[str, Value], key: str, record: Value, present: bool) -> None:

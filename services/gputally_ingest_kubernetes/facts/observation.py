@@ -9,25 +9,30 @@ from gputally.inventory import Observation, SourceReport
 from gputally_ingest_kubernetes.api.identity import Identity, minor_version
 from gputally_ingest_kubernetes.facts import findings
 from gputally_ingest_kubernetes.facts.cluster import Cluster
+from gputally_ingest_kubernetes.facts.hosts import Host, host_of
 from gputally_ingest_kubernetes.facts.node_facts import node_facts
+from gputally_ingest_kubernetes.facts.waiting_jobs import WaitingJobs
 from gputally_ingest_kubernetes.records.kinds import POD, Kinds
-from gputally_ingest_kubernetes.records.waiting import waiting_job
+from gputally_ingest_kubernetes.records.optional_kinds import CLUSTER_QUEUE
 from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings import Settings
 
 
 class ClusterObserver:
-    def __init__(self, source: str, settings: Settings) -> None:
+    def __init__(self, source: str, settings: Settings, *, judging: bool = False) -> None:
         self.source = source
-        self.kinds = Kinds(settings.kubernetes, load_catalogue(settings))
+        self.kinds = Kinds(settings.kubernetes, load_catalogue(settings), judging=judging)
         self.cluster = Cluster()
         self.identity = Identity()
         self._listed: set[str] = set()
         self._bare: set[str] = set()
-        self._job_ids: dict[str, str] = {}
+        self._waiting = WaitingJobs(self.cluster, self.kinds)
+        self._judging = judging
+        self.hosts: dict[str, Host] = {}
 
     def identify(self, identity: Identity) -> None:
         self.identity = identity
+        self.cluster.runs_kueue = CLUSTER_QUEUE in identity.paths
         if self.cluster.minor_version != minor_version(identity.version):
             self.cluster.minor_version = minor_version(identity.version)
             self.cluster.touched_nodes.update(self.cluster.slices_on)
@@ -37,6 +42,10 @@ class ClusterObserver:
         touched, self.cluster.touched_nodes = self.cluster.touched_nodes, set()
         for name in sorted(touched):
             facts = node_facts(self.cluster, self.kinds, name)
+            if self._judging and (node := self.cluster.nodes.get(name)):
+                self.hosts[name] = host_of(self.cluster, name, node, facts)
+            else:
+                self.hosts.pop(name, None)
             self._bare.discard(name)
             if facts is not None:
                 self._listed.add(name)
@@ -49,17 +58,7 @@ class ClusterObserver:
 
     def changed_waiting(self) -> Iterator[tuple[str, WaitingJob | None]]:
         """The same for waiting jobs, by id."""
-        cluster = self.cluster
-        touched, cluster.touched_waiting = cluster.touched_waiting, set()
-        for key in sorted(touched):
-            pod = None if POD in cluster.unreadable else cluster.pods.get(key)
-            job = waiting_job(pod, cluster.claims, cluster.served_by_dra) if pod else None
-            old = self._job_ids.pop(key, None)
-            if old is not None and not (job and job.id == old):
-                yield old, None
-            if job:
-                self._job_ids[key] = job.id
-                yield job.id, job
+        return self._waiting.changes()
 
     def report(self, dump_time: datetime | None = None) -> SourceReport:
         raised = findings.about_source(self.cluster, bool(self._bare))

@@ -13,8 +13,17 @@ from gputally.inventory import Observation
 from gputally_ingest_kubernetes.api.identity import Identity, minor_version
 from gputally_ingest_kubernetes.facts.findings import SAVE
 from gputally_ingest_kubernetes.facts.observation import ClusterObserver
+from gputally_ingest_kubernetes.facts.policies import NOT_SAVED
 from gputally_ingest_kubernetes.objects.malformed import list_at, mapping_at, text_at, value_at
-from gputally_ingest_kubernetes.records.kinds import CLAIM, CLASS, NODE, POD, SLICE, Kind, Read
+from gputally_ingest_kubernetes.records.kinds import CLAIM, CLASS, NODE, POD, SLICE, Kind, Read, plural
+from gputally_ingest_kubernetes.records.optional_kinds import (
+    CLUSTER_QUEUE,
+    COHORT,
+    KUEUE,
+    NAMESPACE,
+    OPTIONAL,
+    PRIORITY_CLASS,
+)
 from gputally_ingest_kubernetes.records.types import PodRecord, Record, moment
 
 _ENCODER = msgspec.json.Encoder(enc_hook=str)
@@ -46,8 +55,21 @@ class SavedObjects:
         for kind in {NODE, POD, SLICE, CLAIM, CLASS} - self._seen:
             cluster.set_unreadable(kind, "not in the dump")
             cluster.partial.pop(kind, None)
+        self._note_optional_kinds()
         observer.identify(Identity(version=self._kubelet, api_versions=sorted(self._api_versions)))
         return observer.first_observation(self._latest)
+
+    def _note_optional_kinds(self) -> None:
+        """kubectl writes nothing for a kind of which there are none.
+
+        Every cluster has namespaces and priority classes, so they show that the dump was saved for judging jobs.
+        """
+        cluster, seen = self._observer.cluster, self._seen
+        for name, kind in OPTIONAL.items():
+            implied = (
+                CLUSTER_QUEUE in seen and name == COHORT if kind.group == KUEUE else {NAMESPACE, PRIORITY_CLASS} <= seen
+            )
+            cluster.set_unreadable(name, cluster.partial.pop(name, None if name in seen or implied else NOT_SAVED))
 
     def _add(self, given: dict[str, Any]) -> None:
         cluster = self._observer.cluster
@@ -60,10 +82,11 @@ class SavedObjects:
             cluster.unplaced.file("unknown", f"object {self._count}", Record(fault="it has no kind"), True)
         kind = self._observer.kinds.by_name.get(name.removesuffix("List"))
         # Other projects have kinds of these names too, such as Longhorn's and Cilium's Node.
-        if kind is None or api_version.rpartition("/")[0] not in _CORE_GROUPS:
+        group = api_version.rpartition("/")[0]
+        if kind is None or group not in (("", OPTIONAL[kind.name].group) if kind.name in OPTIONAL else _CORE_GROUPS):
             return
         self._seen.add(kind.name)
-        if "/" in api_version:
+        if group and kind.name not in OPTIONAL:
             self._api_versions.add(api_version)
         if name != kind.name:
             return
@@ -83,8 +106,8 @@ class SavedObjects:
         """kubectl prints what it did get, so an error beside the data means that some objects are missing."""
         if "doesn't have a resource type" in line:
             return
-        kinds = self._observer.kinds.by_name
-        named = [name for name, kind in kinds.items() if re.search(rf"(?<![\w-]){kind.plural}(?![\w-])", line)]
+        kinds = (*self._observer.kinds.by_name, *OPTIONAL)
+        named = [name for name in kinds if re.search(rf"(?<![\w-]){plural(name)}(?![\w-])", line)]
         if named or not re.search(r'resource "\w+"', line):
             # The line itself may name a user.
             cause = "kubectl was refused" if "forbidden" in line.lower() else "kubectl printed an error"

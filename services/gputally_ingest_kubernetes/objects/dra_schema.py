@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import field
 
 from gputally_ingest_kubernetes.objects.schema import Meta, NodeSelector, Part, Taint
+from gputally_ingest_kubernetes.objects.specs import Toleration
 
 
 class Amount(Part):
@@ -53,10 +54,22 @@ class ResourceSlice(Part):
     spec: SliceSpec
 
 
+class Cel(Part):
+    expression: str = ""
+
+
+class CelSelector(Part):
+    cel: Cel | None = None
+
+
 class DeviceRequest(Part):
     name: str = ""
     device_class_name: str | None = None
     count: int | None = None
+    allocation_mode: str | None = None
+    selectors: list[CelSelector] | None = None
+    tolerations: list[Toleration] | None = None
+    capacity: dict[str, Any] | None = None
     admin_access: bool | None = None
     exactly: "DeviceRequest | None" = None
     first_available: "list[DeviceRequest] | None" = None
@@ -64,6 +77,7 @@ class DeviceRequest(Part):
 
 class DeviceRequests(Part):
     requests: list[DeviceRequest] | None = None
+    constraints: list[dict[str, Any]] | None = None
 
 
 class ClaimSpec(Part):
@@ -96,14 +110,6 @@ class ResourceClaim(Part):
     metadata: Meta
     spec: ClaimSpec | None = None
     status: ClaimStatus | None = None
-
-
-class Cel(Part):
-    expression: str = ""
-
-
-class CelSelector(Part):
-    cel: Cel | None = None
 
 
 class ClassSpec(Part):

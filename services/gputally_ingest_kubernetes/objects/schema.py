@@ -27,6 +27,12 @@ class Meta(Part):
     deletion_timestamp: str | None = None
     labels: Raw = NULL
     annotations: Raw = NULL
+    owner_references: Raw = NULL
+
+
+class Owner(Part):
+    kind: str = ""
+    name: str = ""
 
 
 class Condition(Part):
@@ -86,6 +92,7 @@ class Container(Part):
     name: str = ""
     restart_policy: str | None = None
     resources: Requirements | None = None
+    ports: Raw = NULL
 
 
 class Granted(Part):
@@ -101,6 +108,7 @@ class ContainerStatus(Part):
 class ClaimReference(Part):
     name: str = ""
     resource_claim_name: str | None = None
+    resource_claim_template_name: str | None = None
 
 
 class RequestMapping(Part):
@@ -169,6 +177,13 @@ class PodSpec(Part):
     node_selector: Raw = NULL
     affinity: Raw = NULL
     tolerations: Raw = NULL
+    topology_spread_constraints: Raw = NULL
+    volumes: Raw = NULL
+    scheduling_gates: Raw = NULL
+    scheduler_name: str | None = None
+    runtime_class_name: str | None = None
+    host_network: bool | None = None
+    active_deadline_seconds: int | None = None
 
 
 class PodStatus(Part):

@@ -87,16 +87,21 @@ class DraReader:
             fault=fault,
         )
 
-    def claim(self, given: dra_schema.ResourceClaim) -> ClaimRecord:
+    def wanted_by(self, devices: dra_schema.DeviceRequests | None) -> tuple[dict[str, int], set[str]]:
+        """The GPUs by DeviceClass, and the names of the requests that only ask for an admin's access."""
         wants: dict[str, int] = {}
         for_admins = set()
-        for request in (given.spec and given.spec.devices and given.spec.devices.requests) or ():
+        for request in (devices and devices.requests) or ():
             exact = request.exactly or (request.first_available[0] if request.first_available else request)
             device_class = exact.device_class_name or ""
             if exact.admin_access:
                 for_admins.add(request.name)
             elif _GPU_CLASS.search(device_class) or device_class in self._extra:
                 wants[device_class] = wants.get(device_class, 0) + max(1, exact.count or 1)
+        return wants, for_admins
+
+    def claim(self, given: dra_schema.ResourceClaim) -> ClaimRecord:
+        wants, for_admins = self.wanted_by(given.spec.devices if given.spec else None)
         allocation = given.status.allocation if given.status else None
         held = {
             Held((result.driver, result.pool), result.device, bool(result.share_id)): None
@@ -111,6 +116,7 @@ class DraReader:
             held=tuple(held),
             wants=wants,
             allocated=allocation is not None,
+            requests=given.spec.devices if given.spec and not allocation else None,
             since=moment((allocation and allocation.allocation_timestamp) or metadata.creation_timestamp),
         )
 

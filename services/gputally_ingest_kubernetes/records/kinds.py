@@ -11,11 +11,14 @@ from gputally_ingest_kubernetes.devices.resources import GpuResources
 from gputally_ingest_kubernetes.devices.schemes import Schemes
 from gputally_ingest_kubernetes.objects import dra_schema, schema
 from gputally_ingest_kubernetes.objects.malformed import text_at
+from gputally_ingest_kubernetes.objects.policy_schema import Named
 from gputally_ingest_kubernetes.objects.taints import TaintSorter
+from gputally_ingest_kubernetes.records.controllers import ControllerReader
 from gputally_ingest_kubernetes.records.dra_objects import DraReader
 from gputally_ingest_kubernetes.records.nodes import NodeReader
+from gputally_ingest_kubernetes.records.optional_kinds import CLAIM_TEMPLATE, CONTROLLERS, OPTIONAL
 from gputally_ingest_kubernetes.records.pods import PodReader
-from gputally_ingest_kubernetes.records.types import Record
+from gputally_ingest_kubernetes.records.types import PolicyRecord, Record
 from gputally_ingest_kubernetes.records.waiting import ShapeReader
 from gputally_ingest_kubernetes.settings import KubernetesSettings
 
@@ -58,7 +61,7 @@ class Kind:
     ) -> None:
         self.name = name
         self.plural = plural(name)
-        self._namespaced = name in (POD, CLAIM)
+        self._namespaced = name in (POD, CLAIM) or (name in OPTIONAL and OPTIONAL[name].namespaced)
         self._read = read
         self._read_malformed = read_malformed
         self._one = msgspec.json.Decoder(projection)
@@ -100,21 +103,36 @@ class Kind:
 class Kinds:
     """The readers, wired to one site's settings."""
 
-    def __init__(self, settings: KubernetesSettings, catalogue: Catalogue) -> None:
+    def __init__(self, settings: KubernetesSettings, catalogue: Catalogue, *, judging: bool = False) -> None:
         resources, taints = GpuResources(settings, catalogue), TaintSorter(settings)
         self.schemes = Schemes(settings, catalogue)
         self.nodes = NodeReader(resources, self.schemes, taints, catalogue)
-        pods = PodReader(settings, resources, ShapeReader(resources, self.schemes, taints))
-        dra = DraReader(settings, taints, catalogue)
-        kinds = (
+        self.resources = resources
+        pods = PodReader(settings, resources, ShapeReader(resources, self.schemes, taints), judging)
+        dra = self.dra = DraReader(settings, taints, catalogue)
+        kinds = [
             Kind(NODE, schema.Node, self.nodes.read, self.nodes.read_malformed),
             Kind(POD, schema.Pod, pods.read, pods.read_malformed),
             Kind(SLICE, dra_schema.ResourceSlice, dra.slice, dra.malformed_slice),
             Kind(CLAIM, dra_schema.ResourceClaim, dra.claim, dra.malformed_claim),
             Kind(RULE, dra_schema.DeviceTaintRule, dra.rule, dra.malformed_rule),
             Kind(CLASS, dra_schema.DeviceClass, dra.device_class, dra.malformed_class),
-        )
+        ]
+        for name, optional in OPTIONAL.items():
+            if name in CONTROLLERS:
+                reader = ControllerReader(name, pods)
+                kinds.append(Kind(name, optional.projection, reader.read, reader.read_malformed))
+            elif judging or name == CLAIM_TEMPLATE:
+                kinds.append(Kind(name, optional.projection, _policy, _malformed_policy))
         self.by_name = {kind.name: kind for kind in kinds}
+
+
+def _policy(given: Named) -> PolicyRecord:
+    return PolicyRecord(given)
+
+
+def _malformed_policy(given: Mapping[str, Any], key: str, fault: str) -> PolicyRecord:
+    return PolicyRecord(fault=fault)
 
 
 def _loosely(data: bytes | msgspec.Raw) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Reads a Node."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,6 +25,8 @@ from gputally_ingest_kubernetes.devices.schemes import Labels, Schemes, instance
 from gputally_ingest_kubernetes.objects import schema
 from gputally_ingest_kubernetes.objects.malformed import list_at, mapping_at
 from gputally_ingest_kubernetes.objects.pod_requests import DISK
+from gputally_ingest_kubernetes.objects.selectors import NODE_NAME
+from gputally_ingest_kubernetes.objects.specs import amounts
 from gputally_ingest_kubernetes.objects.taints import TaintSorter
 from gputally_ingest_kubernetes.records.types import NodeRecord
 
@@ -90,6 +93,9 @@ class NodeReader:
                 for resource, amount in (allocatable | capacity).items()
                 if self._resources.is_uncounted(resource) and (count := quantities.whole(amount))
             },
+            all_labels={sys.intern(k): sys.intern(schema.text(v)) for k, v in given.items()} | {NODE_NAME: name},
+            amounts=amounts(allocatable),
+            ready=ready,
         )
 
     def _expected_cards(self, labels: Labels, devices: list[Device]) -> int | None:

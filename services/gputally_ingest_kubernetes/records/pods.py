@@ -13,7 +13,8 @@ from gputally_ingest_kubernetes.devices.resources import MOST_UNITS, GpuResource
 from gputally_ingest_kubernetes.objects import schema
 from gputally_ingest_kubernetes.objects.malformed import text_at
 from gputally_ingest_kubernetes.objects.pod_requests import DISK, RequestAdder, conditions_of
-from gputally_ingest_kubernetes.records.types import Admission, PodRecord, moment
+from gputally_ingest_kubernetes.records.pod_details import detail_of, names_of, shared
+from gputally_ingest_kubernetes.records.types import Admission, PodRecord, Unbound, moment
 from gputally_ingest_kubernetes.records.waiting import ShapeReader
 from gputally_ingest_kubernetes.settings import KubernetesSettings
 
@@ -23,11 +24,15 @@ _NO_STATUS = schema.PodStatus()
 
 
 class PodReader:
-    def __init__(self, settings: KubernetesSettings, resources: GpuResources, shapes: ShapeReader) -> None:
+    def __init__(
+        self, settings: KubernetesSettings, resources: GpuResources, shapes: ShapeReader, judging: bool
+    ) -> None:
         self._settings = settings
         self._shapes = shapes
         self._counted = resources.named
-        self._requests = RequestAdder(lambda name: resources.named(name) or resources.is_uncounted(name))
+        self._uncounted = resources.is_uncounted
+        self._judging = judging
+        self._requests = RequestAdder(lambda name: judging or resources.named(name) or resources.is_uncounted(name))
 
     def read(self, pod: schema.Pod) -> PodRecord | None:
         """None for a pod that neither holds nor wants anything of a node."""
@@ -39,26 +44,32 @@ class PodReader:
         cpu, memory, disk = units.pop("cpu", 0), units.pop("memory", 0), units.pop(DISK, 0)
         claims = _claims(pod, status) if spec.resource_claims or status.extended_resource_claim_status else ()
         uncounted: tuple[str, ...] = ()
+        others: dict[str, int] = {}
         if units:
             # Where DRA serves an extended resource, the pod's claim holds the devices.
             extended = status.extended_resource_claim_status if bound else None
             by_claim = [each.resource_name for each in (extended and extended.request_mappings) or ()]
-            asked = {name: min(count, MOST_UNITS) for name, count in units.items() if count and name not in by_claim}
-            units = {name: count for name, count in asked.items() if self._counted(name)}
-            uncounted = tuple(name for name in asked if name not in units)
+            asked = {name: count for name, count in units.items() if count and name not in by_claim}
+            units = {name: min(count, MOST_UNITS) for name, count in asked.items() if self._counted(name)}
+            others = {name: count for name, count in asked.items() if name not in units}
+            uncounted = tuple(filter(self._uncounted, others))
         node = sys.intern(schema.node_name(spec.node_name or status.nominated_node_name or "")) or None
         admission = _admission(pod, status) if bound and units else None
         if status.phase in FINISHED:
             return PodRecord(node, bound=False, admission=admission) if admission else None
         wants_gpus = bool(units or claims)
-        if not (node or wants_gpus):
+        if not (node or wants_gpus or self._judging):
             return None
         backfill = (spec.priority or 0) < 0 or spec.priority_class_name in self._settings.backfill_priority_classes
         listed = wants_gpus or backfill or not bound
         holder = self._holder(pod, status, units, cpu, memory, backfill) if listed else None
         wait = self._shapes.wait(pod, status, holder) if holder and wants_gpus and not bound else None
         shares = shares_of(pod.metadata.annotations) if bound and units else ()
-        return PodRecord(node, cpu, memory, bound, claims, holder, wait, shares, uncounted, admission, disk)
+        detail = detail_of(pod, others) if self._judging else None
+        unbound = _unbound(pod, status) if self._judging and not bound else None
+        return PodRecord(
+            node, cpu, memory, bound, claims, holder, wait, shares, uncounted, admission, disk, detail, unbound
+        )
 
     def read_malformed(self, pod: Mapping[str, Any], key: str, fault: str) -> PodRecord | None:
         if text_at(pod, "status", "phase") in FINISHED:
@@ -90,6 +101,14 @@ class PodReader:
             evicting=evicting,
             since=moment(status.start_time or metadata.creation_timestamp),
         )
+
+
+def _unbound(pod: schema.Pod, status: schema.PodStatus) -> Unbound:
+    """A claim that has been made from its template takes the template's place."""
+    made = {each.name: each for each in status.resource_claim_statuses or () if each.resource_claim_name}
+    claims = [made.get(each.name, each) for each in pod.spec.resource_claims or ()]
+    spec = msgspec.structs.replace(pod.spec, resource_claims=claims)
+    return Unbound(names_of(pod.metadata), shared(msgspec.json.encode(spec)))
 
 
 def _admission(pod: schema.Pod, status: schema.PodStatus) -> Admission | None:

@@ -1,6 +1,7 @@
 """What is kept of each object. Records compare by value, so an update that changes nothing stops here."""
 
 from datetime import datetime
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -8,7 +9,10 @@ from gputally.base import UnitType
 from gputally.facts import Device, Holder, Resources, Taint
 from gputally.findings import Finding
 from gputally_ingest_kubernetes.devices.hami import Share, SharedCard
-from gputally_ingest_kubernetes.objects.dra_schema import DeviceSelector
+from gputally_ingest_kubernetes.objects.dra_schema import DeviceRequests, DeviceSelector
+from gputally_ingest_kubernetes.objects.policy_schema import Named
+from gputally_ingest_kubernetes.objects.selectors import Alternatives
+from gputally_ingest_kubernetes.objects.specs import Amounts, HostPort, PodTerm
 
 PoolId = tuple[str, str]
 """A DRA driver and one of its pools."""
@@ -41,6 +45,18 @@ class NodeRecord(Record, frozen=True):
     """The cards that a count label says it has, unless MIG is in use."""
     uncounted: dict[str, int] = {}
     """The capacity of each resource that looks like an accelerator, but is not counted."""
+    all_labels: dict[str, str] = {}
+    amounts: Amounts = {}
+    """All that it offers the scheduler."""
+    ready: bool = True
+
+
+class Demand(NamedTuple):
+    """What a waiting pod asks of a node, however empty."""
+
+    terms: Alternatives
+    resource: str | None
+    units: int
 
 
 class Wait(Struct, frozen=True, gc=False):
@@ -49,6 +65,27 @@ class Wait(Struct, frozen=True, gc=False):
     shape: dict[str, object]
     since: datetime | None
     reason: str | None
+    demand: Demand | None = None
+    """Set if it selects nodes."""
+
+
+class PodDetail(Struct, frozen=True, gc=False):
+    labels: bytes
+    """As JSON, which is smaller than a dict and seldom read."""
+    ports: tuple[HostPort, ...]
+    repels: tuple[PodTerm, ...]
+    volume_claims: tuple[str, ...]
+    others: tuple[tuple[str, int], ...]
+    """Its requests beside CPU, memory, disk and counted GPUs."""
+    scheduler: str | None
+    """Unless it is the default one."""
+    leaving: bool
+
+
+class Unbound(Struct, frozen=True, gc=False):
+    names: tuple[str, ...]
+    spec: bytes
+    """As JSON, without commands and environment."""
 
 
 class Admission(Struct, frozen=True, gc=False):
@@ -72,6 +109,41 @@ class PodRecord(Record, frozen=True):
     admission: Admission | None = None
     """Set for a GPU pod that the kubelet has started or refused. A finished pod keeps nothing else."""
     disk_bytes: int = 0
+    detail: PodDetail | None = None
+    unbound: Unbound | None = None
+    """These two are kept only where jobs are judged."""
+
+
+class MissingPods(Struct, frozen=True, gc=False):
+    count: int
+    labels: dict[str, str]
+    spec: bytes
+    pod: PodRecord | None
+    """One of them, as it would be."""
+    claim_templates: tuple[str, ...]
+
+
+class ControllerRecord(Record, frozen=True):
+    """A Job, ReplicaSet, StatefulSet or Kueue Workload that lacks pods."""
+
+    kind: str
+    names: tuple[str, ...]
+    labels: dict[str, str]
+    missing: tuple[MissingPods, ...]
+    queue: str | None
+    held: bool
+    """Suspended, or not yet admitted by Kueue."""
+    listed: bool
+    """Whether it stands for its pods in the list of waiting jobs."""
+    active: bool
+    reserved: bool
+    priority: int
+    since: datetime | None
+    reason: str
+
+
+class PolicyRecord(Record, frozen=True):
+    value: Named | None = None
 
 
 class DraDevice(Struct, frozen=True, gc=False):
@@ -115,6 +187,8 @@ class ClaimRecord(Record, frozen=True):
     """Devices by DeviceClass."""
     allocated: bool = False
     since: datetime | None = None
+    requests: DeviceRequests | None = None
+    """Until it is allocated."""
 
 
 class ClassRecord(Record, frozen=True):

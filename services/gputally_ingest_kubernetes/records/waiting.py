@@ -1,6 +1,6 @@
 """Unbound pods that want GPUs, each with its shape and the scheduler's reason."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 
 import msgspec
@@ -14,8 +14,10 @@ from gputally_ingest_kubernetes.devices.resources import MOST_UNITS, NEURON_CORE
 from gputally_ingest_kubernetes.devices.schemes import Schemes, instance_type, number
 from gputally_ingest_kubernetes.objects import schema
 from gputally_ingest_kubernetes.objects.pod_requests import conditions_of
+from gputally_ingest_kubernetes.objects.selectors import Alternatives
+from gputally_ingest_kubernetes.objects.specs import Spec
 from gputally_ingest_kubernetes.objects.taints import TaintSorter
-from gputally_ingest_kubernetes.records.types import ClaimRecord, PodRecord, Wait, moment
+from gputally_ingest_kubernetes.records.types import Demand, PodRecord, Wait, moment
 
 _SELECTOR = msgspec.json.Decoder(dict[str, schema.Scalar] | None)
 _AFFINITY = msgspec.json.Decoder(schema.Affinity | None)
@@ -40,8 +42,10 @@ class ShapeReader:
             "backfill": asked.backfill,
         }
         shape |= self._placed(bytes(pod.spec.node_selector), bytes(pod.spec.affinity), bytes(pod.spec.tolerations))
+        name = max(asked.units, key=asked.units.__getitem__, default="")
+        terms = _node_terms(bytes(pod.spec.node_selector), bytes(pod.spec.affinity))
+        demand = None if terms == ((),) else Demand(terms, name or None, asked.units.get(name, 0))
         if asked.units:
-            name = max(asked.units, key=asked.units.__getitem__)
             shape |= {"gpus": asked.units[name], "resource": name[:_LONGEST_NAME]}
             if name == NEURON_CORE:
                 # Nodes count Neuron devices, and the commonest have two cores.
@@ -50,7 +54,8 @@ class ShapeReader:
                 shape["kind"] = resource.kind
         refusal = next((each for each in conditions_of(status) if each.type == "PodScheduled"), None)
         reason = refusal and (refusal.message or refusal.reason)
-        return Wait(shape, moment(pod.metadata.creation_timestamp), reason[:_LONGEST_REASON] if reason else None)
+        since = moment(pod.metadata.creation_timestamp)
+        return Wait(shape, since, reason[:_LONGEST_REASON] if reason else None, demand)
 
     def _placement(self, selector: bytes, affinity: bytes, tolerations: bytes) -> dict[str, object]:
         labels = {key: schema.text(value) for key, value in (_SELECTOR.decode(selector) or {}).items()}
@@ -103,6 +108,16 @@ class ShapeReader:
                 yield (each.key if each.operator == "Exists" else f"{each.key}={value}")[:_LONGEST_NAME]
 
 
+@lru_cache(maxsize=1024)
+def _node_terms(selector: bytes, affinity: bytes) -> Alternatives:
+    """Any node, if the API server would not have taken them as they are written."""
+    try:
+        spec = b'{"containers":[{}],"nodeSelector":%b,"affinity":%b}' % (selector, affinity)
+        return msgspec.json.decode(spec, type=Spec).node_terms
+    except ValueError:
+        return ((),)
+
+
 def _terms(affinity: schema.Affinity | None) -> list[list[schema.Expression]]:
     """The alternatives of a pod's required node affinity."""
     required = affinity and affinity.node_affinity and affinity.node_affinity.required
@@ -119,8 +134,9 @@ def _vendor_in(name: str) -> str | None:
 
 
 def waiting_job(
-    pod: PodRecord, claims: Mapping[str, ClaimRecord], served_by_dra: Callable[[str], bool]
+    pod: PodRecord, claims: Iterable[Mapping[str, int]], served_by_dra: Callable[[str], bool]
 ) -> WaitingJob | None:
+    """`claims` gives the devices that each of its claims wants, by DeviceClass."""
     if pod.wait is None or pod.holder is None:
         return None
     shape = dict(pod.wait.shape)
@@ -128,8 +144,8 @@ def waiting_job(
         shape |= {"resource": None, "vendor": _vendor_in(resource)}
     elif "gpus" not in shape:
         wants: dict[str, int] = {}
-        for claim in filter(None, map(claims.get, pod.claims)):
-            for device_class, count in claim.wants.items():
+        for claim in claims:
+            for device_class, count in claim.items():
                 wants[device_class] = wants.get(device_class, 0) + count
         if not wants:
             return None
