@@ -39,3 +39,15 @@ def test_the_counts_findings_and_fit_are_right(folder, case):
         assert sum(source["physical_gpus"] or 0 for source in status["sources"]) == case["physical_gpus"]
     placements = {flags: ask("fit", *sources, *flags.split())["placements"] for flags in case.get("fit", {})}
     assert placements == case.get("fit", {})
+
+
+def outcome(answer):
+    return answer["why_not"][0]["reason"] if answer["verdict"] == "no" else answer["verdict"]
+
+
+@pytest.mark.parametrize(("folder", "case"), [each for each in CASES if "jobs" in each.values[1]])
+def test_job_files_and_waiting_jobs_get_the_right_verdict_and_reason(folder, case):
+    sources = [word for name in case["files"] for word in ("--from", str(folder / name))]
+    files = {name: ask("fit", *sources, "--file", str(folder / name), "--user", "carol") for name in case["jobs"]}
+    assert {name: outcome(answer) for name, answer in files.items()} == case["jobs"]
+    assert {job: outcome(ask("why", job, *sources)) for job in case.get("why", {})} == case.get("why", {})

@@ -132,7 +132,7 @@ class Cluster:
         lab("kubernetes", "restart", self.directory)
 
     def reset(self) -> None:
-        """Removes nodes, workloads, DRA objects, quotas and admission policies. Namespaces and RBAC stay."""
+        """Removes nodes, workloads, volumes, DRA objects, quotas and admission policies. Namespaces and RBAC stay."""
         wait_until(lambda: not [path for path in _SWEPT if self._sweep(path)], "an empty cluster")
 
     def _sweep(self, collection: str) -> bool:
@@ -156,9 +156,12 @@ _SWEPT = (
     "/apis/admissionregistration.k8s.io/v1beta1/mutatingadmissionpolicies",
     "/apis/apps/v1/deployments",
     "/apis/apps/v1/replicasets",
+    "/apis/apps/v1/statefulsets",
     "/apis/batch/v1/jobs",
     "/api/v1/pods",
     "/api/v1/nodes",
+    "/api/v1/persistentvolumeclaims",
+    "/api/v1/persistentvolumes",
     "/api/v1/limitranges",
     "/api/v1/resourcequotas",
     "/apis/resource.k8s.io/v1/resourceclaims",

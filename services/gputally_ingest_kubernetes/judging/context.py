@@ -30,9 +30,10 @@ _MOST_COMPARED = 40
 class StoppedError(Exception):
     """A stage stops the job."""
 
-    def __init__(self, reason: str, message: str, nodes: int = 0) -> None:
+    def __init__(self, reason: str, message: str, nodes: int = 0, *, passing: bool = False) -> None:
+        """`passing`: the end of other jobs would help."""
         super().__init__(message)
-        self.reason, self.message, self.nodes = reason, message, nodes
+        self.reason, self.message, self.nodes, self.passing = reason, message, nodes, passing
 
 
 class OutOfTimeError(Exception):

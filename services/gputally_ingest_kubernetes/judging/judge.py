@@ -78,7 +78,7 @@ class ClusterJudge:
                         Suggestion(message=message, source=self._observer.source, shape=near, copies=count)
                     )
         update = {"job": self._described(context, outcome), "suggestions": suggestions}
-        return Judgement(answer=answer.model_copy(update=update), shape=shape, copies=copies)
+        return Judgement(answer=answer.model_copy(update=update), shape=shape, copies=copies, hopeless=outcome.hopeless)
 
     async def _judge_shape(self, context: Context, shape: JobShape, copies: int, namespace: str) -> Judgement:
         """Flags cannot give limits, so a namespace that insists on them gets limits equal to the requests."""
@@ -103,7 +103,9 @@ class ClusterJudge:
             "disk": quantities.memory_text(requests[DISK]) if DISK in requests else None,
         }
         answer = self._answer(context, outcome, _NOT_CHECKED_FOR_FLAGS)
-        return Judgement(answer=answer, shape=shape.model_copy(update=defaults), copies=copies)
+        return Judgement(
+            answer=answer, shape=shape.model_copy(update=defaults), copies=copies, hopeless=outcome.hopeless
+        )
 
     def _answer(self, context: Context, outcome: Outcome, not_checked: str) -> FitAnswer:
         why_not, doubts = outcome.why_not, list(context.doubts)[:_MOST_NOTES]

@@ -28,8 +28,8 @@ _ONE_BY_ONE = ("Pod", "Deployment", "ReplicaSet")
 _UNMANAGED = ("kube-system", "kueue-system")
 
 
-def _stop(message: str) -> StoppedError:
-    return StoppedError("queue", message)
+def _stop(message: str, *, passing: bool = False) -> StoppedError:
+    return StoppedError("queue", message, passing=passing)
 
 
 class Queues:
@@ -124,7 +124,7 @@ class Queues:
         each: Amounts,
         count: int,
     ) -> tuple[str, policy.FlavorSpec]:
-        name, fitting, lacks, misfits = queue.metadata.name, [], [], []
+        name, fitting, lacks, misfits, passing = queue.metadata.name, [], [], [], False
         for flavor in (given.name for given in group.flavors):
             found = self._context.require(kinds.FLAVOR, policy.ResourceFlavor, flavor, reason="queue")
             spec = found.spec if found else policy.FlavorSpec()
@@ -134,6 +134,7 @@ class Queues:
             elif short := [key for key, amount in needs.items() if amount > tree.available(name, key)]:
                 key = max(short, key=lambda key: "/" in key[1])
                 lacks.append(_lack(tree, name, key, needs[key]))
+                passing |= all(needs[key] <= tree.available(name, key, empty=True) for key in short)
             else:
                 fitting.append((any(amount > tree.own(name, key) for key, amount in needs.items()), flavor, spec))
         if queue.spec.flavor_fungibility.when_can_borrow == "TryNextFlavor":
@@ -145,7 +146,7 @@ class Queues:
         if {queue.spec.preemption.reclaim_within_cohort, queue.spec.preemption.within_cluster_queue} != {"Never"}:
             self._context.caveat(f"The ClusterQueue {name} may preempt other jobs for it, which was not counted")
         together = ". All of these pods must fit in one flavor" if len(lacks) > 1 and count > 1 else ""
-        raise _stop(f"The ClusterQueue {name} {', and '.join(lacks[:4])}{together}")
+        raise _stop(f"The ClusterQueue {name} {', and '.join(lacks[:4])}{together}", passing=passing)
 
 
 def _lack(tree: QuotaTree, queue: str, key: Key, needed: int) -> str:
@@ -231,4 +232,5 @@ def _check_order(context: Context, workload: Workload, queue: policy.Queue, pods
                 earlier = not own or bool(since and other.since and other.since < since)
                 ahead += other.priority > priority or (other.priority == priority and earlier)
     if ahead:
-        raise _stop(f"The ClusterQueue {name} admits in strict order (StrictFIFO), with {counted(ahead, 'job')} ahead")
+        order = f"admits in strict order (StrictFIFO), with {counted(ahead, 'job')} ahead"
+        raise _stop(f"The ClusterQueue {name} {order}", passing=True)

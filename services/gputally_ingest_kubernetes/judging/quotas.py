@@ -144,5 +144,5 @@ def _room(context: Context, quota: policy.ResourceQuota, namespace: str, charge:
             message = (
                 f"The namespace {namespace} may use {allowed}{state}; {needs} (ResourceQuota {quota.metadata.name})"
             )
-            raise StoppedError("quota", message)
+            raise StoppedError("quota", message, passing=charge[name] <= hard[name])
     return copies

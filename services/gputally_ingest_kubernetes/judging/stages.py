@@ -31,6 +31,7 @@ class Outcome:
     nodes: list[tuple[int, int, int]] = field(default_factory=list)
     """The best few: each one's idle GPUs, index, and how many of the pods it takes."""
     total_nodes: int = 0
+    hopeless: bool = False
 
     @classmethod
     def of(cls, workloads: list[Workload]) -> "Outcome":
@@ -38,6 +39,7 @@ class Outcome:
 
     def stop(self, stopped: StoppedError) -> None:
         self.copies, self.why_not = 0, [WhyNot(reason=stopped.reason, nodes=stopped.nodes, message=stopped.message)]
+        self.hopeless = not stopped.passing
 
 
 async def through_admission(context: Context, workloads: list[Workload]) -> Outcome:
@@ -93,6 +95,7 @@ async def _onto_nodes(context: Context, outcome: Outcome, explain: bool, limit: 
         )
         outcome.total_nodes = len(packing.on_nodes)
     elif explain:
-        outcome.why_not = await Obstacles(context, room, parts, packing).find()
+        obstacles = Obstacles(context, room, parts, packing)
+        outcome.why_not, outcome.hopeless = await obstacles.find(), await obstacles.is_hopeless()
         if any((each.spec.priority or 0) > 0 for each in outcome.pods):
             context.caveat("Preempting ordinary pods of lower priority was not counted")

@@ -44,6 +44,10 @@ class Obstacles:
                 lifted.remove(reason)
         return [await self._in_words(reason, lifted) for reason in lifted if reason != "unknown"]
 
+    async def is_hopeless(self) -> bool:
+        """Whether it would not start even after the other pods had ended."""
+        return not (await self._without({"busy", "unknown", "unavailable", "affinity", "ports"})).fits
+
     async def _without(self, reasons: Collection[str]) -> Packing:
         parts = [part.without(reasons) for part in self._parts]
         return await Packer(self._context, self._room, parts, _load(reasons)).pack(at_best=True)
