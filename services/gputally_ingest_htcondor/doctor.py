@@ -35,11 +35,12 @@ def _of_dumps(spec: SourceSpec, settings: Settings) -> Iterator[Check]:
 
 def _of_pool(spec: SourceSpec, settings: Settings) -> Iterator[Check]:
     try:
-        poll, schedds = poll_once(spec, settings)
+        pool = poll_once(spec, settings)
     except GputallyError as error:
         command = f"condor_status -pool {spec.collector}" if spec.collector else "condor_status"
         yield Check("collector", False, str(error), f"Check the host and port with `{command}`. {_ACCESS}")
         return
+    poll, schedds = pool.poll, pool.schedds
     yield Check(
         "collector", True, f"{collector_name(spec)} answers; HTCondor {poll.report.version or 'version unknown'}"
     )

@@ -11,8 +11,10 @@ from gputally_ingest import dumps
 from gputally_ingest_htcondor.classads.attributes import Attributes, lowered, moment, text, version_of
 from gputally_ingest_htcondor.jobs.names import JobName, name_in
 from gputally_ingest_htcondor.jobs.queues import waiting_jobs
+from gputally_ingest_htcondor.matching import hopeless
 from gputally_ingest_htcondor.matching.judge import PoolJudge
 from gputally_ingest_htcondor.matching.places import Machine
+from gputally_ingest_htcondor.matching.pool import places_in
 from gputally_ingest_htcondor.pool.queries import kept_names, trim
 from gputally_ingest_htcondor.slots import findings
 from gputally_ingest_htcondor.slots.ads import DAEMON_TYPES, PARENT_ROLES, Ad, AdReader
@@ -30,27 +32,23 @@ _OTHER_TYPES = frozenset(
 
 def read_objects(name: str, objects: Iterable[dict[str, Any]], settings: Settings) -> Observation:
     """Slot, StartDaemon and job ads in their JSON form, judged as of the newest among them."""
-    return _read(name, [objects], settings, from_dump=False)[0]
+    return open_objects(name, objects, settings).observation
 
 
 def open_objects(name: str, objects: Iterable[dict[str, Any]], settings: Settings) -> OpenSource:
-    return _opened(*_read(name, [objects], settings, from_dump=False, whole=True), settings)
+    return _read(name, [objects], settings, from_dump=False)
 
 
 def open_source(spec: SourceSpec, settings: Settings) -> OpenSource:
     if spec.files:
-        return _opened(*_read(spec.name, _saved(spec), settings, from_dump=True, whole=True), settings)
+        return _read(spec.name, [dumps.objects_of([path], "htcondor") for path in spec.files], settings, from_dump=True)
     from gputally_ingest_htcondor.pool.live import open_live
 
     return open_live(spec, settings)
 
 
 def observe(spec: SourceSpec, settings: Settings) -> Observation:
-    if spec.files:
-        return _read(spec.name, _saved(spec), settings, from_dump=True)[0]
-    from gputally_ingest_htcondor.pool.live import observe_live
-
-    return observe_live(spec, settings)
+    return open_source(spec, settings).observation
 
 
 def default_source() -> SourceSpec | None:
@@ -80,18 +78,7 @@ class _SavedPool:
         return [ad for ad in self.jobs if ad.get("clusterid") == name.cluster and name.covers(name_in(ad))]
 
 
-def _opened(observation: Observation, pool: _SavedPool, settings: Settings) -> OpenSource:
-    return OpenSource(observation, PoolJudge(observation.source, pool, settings))
-
-
-def _saved(spec: SourceSpec) -> list[Iterable[dict[str, Any]]]:
-    return [dumps.objects_of([path], "htcondor") for path in spec.files]
-
-
-def _read(
-    name: str, batches: list[Iterable[dict[str, Any]]], settings: Settings, *, from_dump: bool, whole: bool = False
-) -> tuple[Observation, _SavedPool]:
-    """`whole` keeps every attribute of the slots where a job can start, since a job may ask about any."""
+def _read(name: str, batches: list[Iterable[dict[str, Any]]], settings: Settings, *, from_dump: bool) -> OpenSource:
     reader, keep = AdReader(settings), kept_names(settings.htcondor)
     by_machine: dict[str, list[Ad]] = {}
     jobs: dict[object, Attributes] = {}
@@ -103,7 +90,7 @@ def _read(
             if kind == "job":
                 jobs[text(attributes.get("globaljobid")) or len(jobs)] = attributes
             elif kind == "startd" and (ad := reader.read(attributes)):
-                if not (whole and ad.role in PARENT_ROLES):
+                if ad.role not in PARENT_ROLES:  # A job may ask about any attribute of a slot where it could start.
                     trim(ad, keep)
                 version = version or version_of(attributes)
                 ads.append(ad)
@@ -131,14 +118,18 @@ def _read(
         dump_time=moment(newest) if from_dump else None,
         findings=raised,
     )
+    waiting = waiting_jobs(jobs.values(), None, settings.htcondor)
+    checked = {} if report.degraded else hopeless.to_check(*waiting)
+    never = hopeless.causes(checked, places_in(name, machines, None, settings), newest, settings)
     observation = Observation(
         source=name,
         type="htcondor",
         report=report,
         nodes=[IdleJobs(settings).marked(machine.facts, machine.ads) for machine in machines],
-        waiting=waiting_jobs(jobs.values(), None, settings.htcondor),
+        waiting=hopeless.marked(waiting.jobs, never),
     )
-    return observation, _SavedPool(machines, list(jobs.values()), newest, version, report.degraded)
+    pool = _SavedPool(machines, list(jobs.values()), newest, version, report.degraded)
+    return OpenSource(observation, PoolJudge(name, pool, settings))
 
 
 def _kind(ad: Attributes) -> str:

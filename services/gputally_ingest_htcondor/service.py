@@ -34,7 +34,9 @@ async def _follow(spec: SourceSpec, settings: Settings, publisher: Publisher) ->
     pool = LivePool(spec, settings, schedds)
     publisher.judge = PoolJudge(spec.name, pool, settings)
     try:
-        await together(_follow_slots(collector, schedds, pool, settings, publisher), _follow_queues(schedds, settings))
+        await together(
+            _follow_slots(collector, schedds, pool, settings, publisher), _follow_queues(schedds, pool, settings)
+        )
     finally:
         await pool.close()
         await collector.close()
@@ -63,7 +65,7 @@ async def _follow_slots(
             publisher.replace(poll.nodes.values())
         else:
             publish_changes(publisher, published, poll.nodes)
-        published, jobs = poll.nodes, schedds.waiting
+        published, jobs = poll.nodes, pool.waiting
         for ended in waiting - jobs.keys():
             publisher.remove_waiting(ended)
         for job in jobs.values():
@@ -83,7 +85,8 @@ def publish_changes(publisher: Publisher, before: dict[str, NodeFacts], now: dic
             publisher.put_node(facts)
 
 
-async def _follow_queues(schedds: Schedds, settings: Settings) -> NoReturn:
+async def _follow_queues(schedds: Schedds, pool: LivePool, settings: Settings) -> NoReturn:
     while True:
         await schedds.poll()
+        await pool.find_hopeless()
         await asyncio.sleep(settings.htcondor.queue_poll_seconds)

@@ -27,6 +27,8 @@ class Evaluation:
     def __init__(self, source: str, my: Mapping[str, Any], target: Mapping[str, Any]) -> None:
         self.my: Attributes = {}
         self.target: Attributes = {}
+        self.names: set[str] = set()
+        """Every name that it refers to, defined or not."""
         self.missing: set[str] = set()
         """Names without a scope that neither ad has."""
         self.names_target = False
@@ -44,6 +46,7 @@ class Evaluation:
         self.timed |= timed
         self.calls |= calls
         for scope, name in references:
+            self.names.add(name)
             self.names_target |= scope == "target"
             owner = side if scope == "my" or (not scope and name in self._ads[side]) else 1 - side
             if name not in self._ads[owner]:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
@@ -22,9 +22,16 @@ _CAPABILITY = re.compile(_AT_LEAST.format("Capability"), re.IGNORECASE)
 _PRODUCT = re.compile(r'\bDeviceName\s*(?:==|=\?=|is)\s*"([^"\\]+)"', re.IGNORECASE)
 
 
-def waiting_jobs(ads: Iterable[Attributes], schedd: str | None, settings: HtcondorSettings) -> list[WaitingJob]:
+class Waiting(NamedTuple):
+    jobs: list[WaitingJob]
+    ads: dict[str, Attributes]
+    """One ad for each, by its id."""
+
+
+def waiting_jobs(ads: Iterable[Attributes], schedd: str | None, settings: HtcondorSettings) -> Waiting:
     """The idle GPU jobs, one entry for each shape in a cluster. Without `schedd`, each ad names its own."""
     found: dict[tuple[str, tuple[tuple[str, Any], ...]], dict[str, Any]] = {}
+    first_ads = {}
     for ad in ads:
         if ad.get("jobstatus") != _IDLE or not (shape := _shape(ad, settings)):
             continue
@@ -43,10 +50,11 @@ def waiting_jobs(ads: Iterable[Attributes], schedd: str | None, settings: Htcond
                 "user": first_text(ad, ["User", "Owner"]),
                 "project": shape.get("project") or accounting_group(ad),
             }
+            first_ads[job["id"]] = ad
         job["jobs"] += 1
         job["since"] = min(job["since"] or since, since or job["since"])
         job["reason"] = job["reason"] or text(ad.get("lastrejmatchreason"))
-    return [waiting for fields in found.values() if (waiting := _validated(fields))]
+    return Waiting([waiting for fields in found.values() if (waiting := _validated(fields))], first_ads)
 
 
 def _validated(fields: dict[str, Any]) -> WaitingJob | None:

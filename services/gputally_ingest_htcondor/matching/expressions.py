@@ -6,7 +6,7 @@ from functools import lru_cache
 from gputally_ingest_htcondor.classads.attributes import Attributes, expression
 from gputally_ingest_htcondor.classads.expressions import Evaluation
 from gputally_ingest_htcondor.classads.library import CannotEvaluate
-from gputally_ingest_htcondor.classads.outcomes import Conditions
+from gputally_ingest_htcondor.classads.outcomes import ANYTHING, Conditions
 from gputally_ingest_htcondor.classads.syntax import DEEPEST, parts_of, source_of, split
 
 CHANGING = frozenset({"cpus", "memory", "disk", "gpus", "availablegpus", "numdynamicslots", "slottype"})
@@ -81,24 +81,13 @@ class Expressions:
         self._unknown = unknown
         self._now = now
         self._hide_names = hide_names
-        self._values: dict[tuple[str, str], object] = {}
+        self._values: dict[tuple[str, bool, str], object] = {}
 
     def of_job(self, source: str, slot: Attributes) -> object:
-        try:
-            found = Evaluation(source, self.job, slot)
-        except CannotEvaluate as error:
-            raise CannotEvaluate(f"an expression of the job {error}") from None
-        # Else a job could ask, one guess at a time, who holds a machine.
-        if self._hide_names and any(_NAMES_PEOPLE.match(name) for _, name in self._references(source, found)):
-            raise CannotEvaluate("the job asks about who uses a machine, and names are hidden here")
-        return self._value(source, found, found.my, found.target, slot)
+        return self._value(source, slot, in_slot=False, jobs_own=True)
 
     def of_slot(self, source: str, slot: Attributes) -> object:
-        try:
-            found = Evaluation(source, slot, self.job)
-        except CannotEvaluate as error:
-            raise CannotEvaluate(f"the slot's policy {error}") from None
-        return self._value(source, found, found.target, found.my, slot)
+        return self._value(source, slot, in_slot=True, jobs_own=False)
 
     def job_accepts(self, source: str, slot: Attributes) -> bool:
         return _is_true(self.of_job(source, slot))
@@ -106,36 +95,45 @@ class Expressions:
     def slot_accepts(self, source: str, slot: Attributes) -> bool:
         return _is_true(self.of_slot(source, slot))
 
-    def _references(self, source: str, found: Evaluation) -> list[tuple[str, str]]:
-        sources = (source, *filter(None, map(expression, found.my.values())))
-        every = (reference for each in sources for reference in parts_of(each).references)
-        return [(scope, name) for scope, name in every if scope == "target" or (not scope and name not in self.job)]
+    def gpu_meets(self, source: str, gpu_and_slot: Attributes) -> bool:
+        """RequireGPUs is evaluated inside the GPU's nested ad. There MY is the GPU and its slot, and TARGET the job."""
+        return _is_true(self._value(source, gpu_and_slot, in_slot=True, jobs_own=True))
 
-    def _value(
-        self, source: str, found: Evaluation, of_job: Attributes, of_slot: Attributes, slot: Attributes
-    ) -> object:
-        self.used.update(of_job)
-        self.changing |= not (CHANGING.isdisjoint(of_slot) and CHANGING.isdisjoint(found.missing))
-        self.changing |= (
-            any(name in CHANGING for _, name in parts_of(source).references) or "dynamicslot" in repr(of_slot).lower()
-        )
+    def _value(self, source: str, slot: Attributes, *, in_slot: bool, jobs_own: bool) -> object:
+        try:
+            found = Evaluation(source, slot, self.job) if in_slot else Evaluation(source, self.job, slot)
+        except CannotEvaluate as error:
+            raise _in_whose(error, jobs_own) from None
+        of_job, of_slot = (found.target, found.my) if in_slot else (found.my, found.target)
         if cause := next((self._unknown[name] for name in of_job if name in self._unknown), None):
             raise CannotEvaluate(cause)
-        key = source, repr((found.my, found.target))
+        if self._hide_names:
+            self._refuse_to_name_people([source] * jobs_own, of_job, of_slot)
+        self.used.update(of_job)
+        self.changing |= not CHANGING.isdisjoint(found.names)
+        key = source, in_slot, repr((of_job, of_slot))
         if key not in self._values:
             try:
                 self._values[key] = found.value(self._now)
             except CannotEvaluate as error:
-                whose = "the slot's policy" if of_slot is found.my else "an expression of the job"
-                outcomes = (
-                    Conditions(slot, self.job, self._now).outcomes(source)
-                    if of_slot is found.my and found.foreign_call
-                    else {True, False}
-                )
+                # The rest of a policy may settle it, whatever a function that only the pool has would give.
+                partly = not jobs_own and found.foreign_call
+                outcomes = Conditions(slot, self.job, self._now).outcomes(source) if partly else ANYTHING
                 if True in outcomes and len(outcomes) > 1:
-                    raise CannotEvaluate(f"{whose} {error}") from None
+                    raise _in_whose(error, jobs_own) from None
                 self._values[key] = True in outcomes
         return self._values[key]
+
+    def _refuse_to_name_people(self, sources: list[str], of_job: Attributes, of_slot: Attributes) -> None:
+        """Else a job could ask, one guess at a time, who holds a machine."""
+        for source in (*sources, *filter(None, map(expression, of_job.values()))):
+            for _, name in parts_of(source).references:
+                if _NAMES_PEOPLE.match(name) and (name in of_slot or name not in self.job):
+                    raise CannotEvaluate("the job asks about who uses a machine, and names are hidden here")
+
+
+def _in_whose(error: CannotEvaluate, jobs_own: bool) -> CannotEvaluate:
+    return CannotEvaluate(f"an expression of the {'job' if jobs_own else 'slot'} {error}")
 
 
 def _is_true(value: object) -> bool:

@@ -2,58 +2,34 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any
 
 from gputally.errors import InputError, NotFoundError
 from gputally.fit import FitAnswer, JobShape, NodeFit, Suggestion, WhyNot
 from gputally_core.wording import counted, listed
 from gputally_ingest_htcondor.classads.attributes import Attributes, expression, number, text
-from gputally_ingest_htcondor.classads.library import CannotEvaluate
+from gputally_ingest_htcondor.classads.expressions import evaluated
 from gputally_ingest_htcondor.classads.syntax import parts_of
 from gputally_ingest_htcondor.jobs.names import JobName, name_in
 from gputally_ingest_htcondor.jobs.queues import shape_of
 from gputally_ingest_htcondor.matching.changes import changes
-from gputally_ingest_htcondor.matching.expressions import Expressions, too_costly
-from gputally_ingest_htcondor.matching.matcher import Matcher
-from gputally_ingest_htcondor.matching.places import Machine, Place, SlotKey, places_of
+from gputally_ingest_htcondor.matching.matcher import Matcher, matcher_for
+from gputally_ingest_htcondor.matching.places import Place
 from gputally_ingest_htcondor.matching.placing import Part, Placing, in_several_orders, place
+from gputally_ingest_htcondor.matching.pool import MOST_ATTRIBUTES, Pool, places_in, slot_names
 from gputally_ingest_htcondor.matching.reasons import Wording, amount
 from gputally_ingest_htcondor.slots.ordinary_job import submitted_job
 from gputally_ingest_htcondor.submit.job_ads import SUBMITTERS_ARCH, Kind, Submission, read_submit_file
+from gputally_ingest_htcondor.submit.statements import version_in
 from gputally_runtime.settings import Settings
 from gputally_schedulers.judging import JobQuestion, Judgement, Pace
 
 _IDLE, _HELD = 1, 5
 _MATCHED_UNIVERSES = (5, 10)
 _MOST_SUGGESTIONS = 3
-_MOST_ATTRIBUTES = 200
-_ALWAYS_NEEDED = ("arch", "uiddomain", "filesystemdomain", "totalslotmemory", "totalslotdisk", "totaldisk")
 _LIMIT = re.compile(r"concurrency limit|limit exceeded|quota", re.IGNORECASE)
 _NOT_CHECKED = "HTCondor: fair share, group quotas, concurrency limits and the schedd's job transforms were not checked"
-
-
-class Pool(Protocol):
-    """What the judge needs of a dump or a live pool."""
-
-    @property
-    def machines(self) -> list[Machine]: ...
-
-    @property
-    def now(self) -> float: ...
-
-    @property
-    def version(self) -> str | None: ...
-
-    @property
-    def partial(self) -> bool:
-        """Some machines may be missing."""
-
-    async def slot_attributes(self, names: Collection[str]) -> Mapping[SlotKey, Attributes] | None:
-        """None where the machines' ads are whole already."""
-
-    async def job_ads(self, name: JobName) -> list[Attributes]: ...
 
 
 @dataclass(frozen=True)
@@ -78,52 +54,42 @@ class PoolJudge:
         else:
             raise InputError("HTCondor has no namespaces")
         kinds, own_job = submission.kinds, question.text is not None
-        places = await self.places(kind.ad for kind in kinds)
+        places = await self._places(kinds)
         if own_job:
             _add_submitter(submission, places)
-        case = _Case(submission, places, [Part(self.matcher(kind), kind.count) for kind in kinds], own_job)
+        case = _Case(submission, places, [Part(self._matcher(kind), kind.count) for kind in kinds], own_job)
         stopped = self._before_matching(case)
         answer, hopeless = (stopped, True) if stopped else await self._matched(case, question)
-        # A size that only the library could work out is not trusted to it here.
+        # Working out the shape evaluates expressions too, so those that are too costly are left out.
         plain = [{n: v for n, v in kind.ad.items() if n not in kind.unknown} for kind in kinds]
         shapes = [(shape_of(ad, self._settings.htcondor), kind.count) for ad, kind in zip(plain, kinds, strict=True)]
         shape, copies = max(shapes, key=lambda each: each[0].gpus if each[0] else 0)
-        job = _described(kinds, shapes[0][0])
+        job = _described(kinds, plain[0], shapes[0][0])
         if not own_job and not self._settings.hide_names:
             job = f"{name_in(kinds[0].ad).short}: {job}"
         return Judgement(answer=answer.model_copy(update={"job": job}), shape=shape, copies=copies, hopeless=hopeless)
 
-    async def places(self, jobs: Iterable[Attributes]) -> list[Place]:
-        names = {name: None for job in jobs for name in _slot_names(job)}
-        if len(names) > _MOST_ATTRIBUTES:
-            raise InputError(f"the job names more than {_MOST_ATTRIBUTES} attributes of a machine")
-        more, pace, places = await self._pool.slot_attributes([*_ALWAYS_NEEDED, *names]), Pace(), []
-        excluding = [rule for rule in self._settings.rules.machines if rule.exclude]
-        for machine in self._pool.machines:
+    async def _places(self, kinds: list[Kind]) -> list[Place]:
+        if len(names := slot_names(kind.ad for kind in kinds)) > MOST_ATTRIBUTES:
+            raise InputError(f"the job names more than {MOST_ATTRIBUTES} attributes of a machine")
+        more, pace, places = await self._pool.slot_attributes(names), Pace(), []
+        for each in places_in(self._source, self._pool.machines, more, self._settings):
             await pace.pause()
-            if not any(rule.matches(self._source, machine.facts.name) for rule in excluding):
-                places += list(places_of(machine, more))
+            places.append(each)
         return places
 
-    def matcher(self, kind: Kind) -> Matcher:
-        kind.unknown |= too_costly(kind.ad)
-        kind.unknown |= {"procid": "it depends on ProcId, which differs from job to job"} if kind.count > 1 else {}
-        # What is split into clauses is not looked up by name, so a clause must lead back to it.
-        stand_ins = [name for name in ("requirements", "requiregpus") if name in kind.unknown]
-        job = kind.ad | {f"{name}_": True for name in stand_ins} | {name: f"/Expr(MY.{name}_)/" for name in stand_ins}
-        unknown = kind.unknown | {f"{name}_": kind.unknown[name] for name in stand_ins}
-        expressions = Expressions(job, unknown, self._pool.now, hide_names=self._settings.hide_names)
-        return Matcher(expressions, self._settings.htcondor.memory_quantum_mb)
+    def _matcher(self, kind: Kind) -> Matcher:
+        return matcher_for(kind, self._pool.now, self._settings)
 
     async def _submitted(self, file: str, user: str | None) -> Submission:
-        asked, pace, seen = {self._settings.htcondor.job_project_attribute.lower()}, Pace(), set()
+        asked, pace, seen = {self._settings.htcondor.job_project_attribute.lower()}, Pace(), set[str]()
         for machine in self._pool.machines:
             await pace.pause()
             for ad in machine.ads:
                 sources = {source for name in ad.policy.names if (source := expression(ad.raw.get(name)))} - seen
                 asked.update(name for source in sources for _, name in parts_of(source).references)
                 seen |= sources
-        return await read_submit_file(file, submitted_job(user), asked, self._pool.version)
+        return await read_submit_file(file, submitted_job(user), asked, version_in(self._pool.version))
 
     async def _waiting(self, written: str) -> Attributes:
         name = JobName.parse(written)
@@ -140,6 +106,8 @@ class PoolJudge:
         return min(waiting, key=lambda ad: (ad["jobstatus"], number(ad.get("procid")) or 0))
 
     def _before_matching(self, case: _Case) -> FitAnswer | None:
+        if case.submission.refusal:
+            return _stopped("no", "refused", case.submission.refusal)
         for kind in case.submission.kinds:
             ad, total = kind.ad, sum(kind.count for kind in case.submission.kinds)
             if ad.get("jobstatus") == _HELD:
@@ -253,7 +221,7 @@ class PoolJudge:
         for choices in changes(matcher, found.misses, copies, hide_names=hidden):
             for change in choices if len(advice) < _MOST_SUGGESTIONS else ():
                 changed = replace(kind, ad=kind.ad | change.attributes, unknown=dict(kind.unknown))
-                if not (await place([Part(self.matcher(changed), copies)], usable)).stuck:
+                if not (await place([Part(self._matcher(changed), copies)], usable)).stuck:
                     advice.append((change.advice, copies))
                     break
         where = f"would start now in {self._source}"
@@ -274,24 +242,11 @@ def _stopped(verdict: str, reason: str, message: str) -> FitAnswer:
     return FitAnswer(**fields | {"verdict": verdict, "why_not": [WhyNot(reason=reason, nodes=0, message=message)]})
 
 
-def _slot_names(job: Attributes) -> Iterable[str]:
-    """The attributes of a slot that the job's expressions may look at."""
-    for name, value in job.items():
-        if name.startswith("request") and name[7:].isidentifier():
-            yield from (name[7:], f"totalslot{name[7:]}")
-        try:
-            references = parts_of(source).references if (source := expression(value)) else ()
-        except CannotEvaluate:
-            continue
-        yield from (
-            n for scope, n in references if n.isidentifier() and (scope == "target" or (not scope and n not in job))
-        )
-
-
 def _add_submitter(submission: Submission, places: list[Place]) -> None:
     """The submitting machine is not known, so it is taken to be like the pool."""
     arch, users, files = (
-        Counter(filter(None, (text(each.ad.get(name)) for each in places))) for name in _ALWAYS_NEEDED[:3]
+        Counter(filter(None, (text(each.ad.get(name)) for each in places)))
+        for name in ("arch", "uiddomain", "filesystemdomain")
     )
     usual: Attributes = {SUBMITTERS_ARCH: "X86_64" if "X86_64" in arch or not arch else arch.most_common(1)[0][0]}
     if len(files) == 1:
@@ -303,12 +258,12 @@ def _add_submitter(submission: Submission, places: list[Place]) -> None:
         kind.ad = {"user": f"{kind.ad['owner']}@{domain}"} | usual | kind.ad
 
 
-def _described(kinds: list[Kind], shape: JobShape | None) -> str:
-    total, ad = sum(kind.count for kind in kinds), kinds[0].ad
+def _described(kinds: list[Kind], ad: Attributes, shape: JobShape | None) -> str:
+    total = sum(kind.count for kind in kinds)
     if len(kinds) > 1:
         return f"{total:,} jobs of {len(kinds)} kinds"
     needs = [counted(shape.gpus, shape.model or "GPU") if shape else "GPUs"]
     for name, noun in (("cpus", " CPU"), ("memory", " of memory"), ("disk", " of disk")):
-        if value := number(ad.get(f"request{name}")):
+        if value := number(evaluated(ad.get(f"request{name}"), ad, 0)):
             needs.append(amount(name, value) + noun)
     return ", ".join(needs) if total == 1 else f"{total:,} jobs, each {', '.join(needs)}"

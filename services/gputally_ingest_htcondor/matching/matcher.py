@@ -9,9 +9,11 @@ from gputally_core.states.usage import rounded_up
 from gputally_ingest_htcondor.classads.attributes import Attributes, expression, lowered, number
 from gputally_ingest_htcondor.classads.library import CannotEvaluate
 from gputally_ingest_htcondor.classads.syntax import source_of
-from gputally_ingest_htcondor.matching.expressions import Expressions, clauses_of
+from gputally_ingest_htcondor.matching.expressions import Expressions, clauses_of, too_costly
 from gputally_ingest_htcondor.matching.places import Place, Unit
 from gputally_ingest_htcondor.slots.policy import RESOURCES
+from gputally_ingest_htcondor.submit.job_ads import Kind
+from gputally_runtime.settings import Settings
 
 REASONS = {"cpus": "cpu", "memory": "memory", "disk": "disk"}
 _DISK_STEP_KIB = 1024
@@ -89,7 +91,7 @@ class Matcher:
             if (found := _REQUEST.fullmatch(name)) and (found[1] in RESOURCES or type(value) in (int, float))
         ]
         self._settled: set[Place] = set()
-        self._gpu_faults: dict[int, str | None] = {}
+        self._gpu_faults: dict[tuple[Place, str], str | None] = {}
 
     def start(self, place: Place, room: Room) -> Miss | list[Unit]:
         """Takes one job's share from `room`, and gives its GPUs. Or says why the job does not start there."""
@@ -110,11 +112,11 @@ class Matcher:
         if (cost := self._cost(place, ad, wanted)) is None:
             return Miss("start", "its consumption policy", never=True)
         gpus = max(gpus, math.ceil(cost.get("gpus", 0))) if place.partitionable else gpus
-        free = self.suitable(room.free(place))
+        free = self._suitable(place, room.free(place))
         if len(free) < gpus or place.claimed or (place in room.amounts and not place.partitionable):
             if place.in_doubt:
                 return Miss("unknown", "there is no current evidence of what is idle there")
-            evictable = 0 if room.evicting else len(self.suitable(place.evictable))
+            evictable = 0 if room.evicting else len(self._suitable(place, place.evictable))
             enough = evictable and len(free) + evictable >= gpus
             return Miss("held_by_backfill" if enough else "busy", has=len(free), needs=gpus)
         if miss := self._short(place, ad, wanted, cost):
@@ -130,15 +132,28 @@ class Matcher:
         room.take(place, cost, free[:gpus])
         return free[:gpus]
 
-    def suitable(self, units: list[Unit]) -> list[Unit]:
-        return [unit for unit in units if not self._gpu_fault(unit)] if self.gpu_clauses else units
+    def never_on(self, place: Place) -> Miss | None:
+        """What the job asks for that this slot lacks even when it is empty. The slot's own policy may change."""
+        empty = _emptied(place)
+        try:
+            miss = self._unfit(place, empty)
+            wanted = self._requests(empty)
+            miss = miss or self._lacking_gpus(place, math.ceil(wanted.get("gpus", 0)))
+        except CannotEvaluate:
+            return None
+        if not miss and 0 < empty["disk"] < wanted.get("disk", 0):
+            return Miss("disk", "disk", needs=wanted["disk"], never=True)
+        return miss if miss and miss.never and not place.in_doubt else None
 
-    def _gpu_fault(self, unit: Unit) -> str | None:
-        """The clause that this GPU fails. Its own properties hide the job's attributes."""
-        if (key := id(unit.properties)) not in self._gpu_faults:
-            own = lowered(unit.properties or {})
-            failed = (clause for clause in self.gpu_clauses if not self.expressions.job_accepts(clause, own))
-            self._gpu_faults[key] = next(failed, None)
+    def _suitable(self, place: Place, units: list[Unit]) -> list[Unit]:
+        return [unit for unit in units if not self._gpu_fault(place, unit)] if self.gpu_clauses else units
+
+    def _gpu_fault(self, place: Place, unit: Unit) -> str | None:
+        """The clause that this GPU fails."""
+        if (key := (place, unit.device)) not in self._gpu_faults:
+            own = place.ad | lowered(unit.properties or {})
+            failed = (clause for clause in self.gpu_clauses if not self.expressions.gpu_meets(clause, own))
+            self._gpu_faults[key] = next(failed, None) if unit.properties else self.gpu_clauses[0]
         return self._gpu_faults[key]
 
     def _unfit(self, place: Place, ad: Attributes) -> Miss | None:
@@ -163,13 +178,18 @@ class Matcher:
         return wanted
 
     def _lacking_gpus(self, place: Place, gpus: int) -> Miss | None:
-        suitable = self.suitable(place.units)
+        suitable = self._suitable(place, place.units)
         if len(suitable) >= gpus:
             return None
         if not suitable or len(place.units) >= gpus:
             if place.in_doubt and not any(unit.properties for unit in place.units):
                 raise CannotEvaluate("the properties of its GPUs are not known")
-            return Miss("requirements", next(filter(None, map(self._gpu_fault, place.units))), "gpu", never=True)
+            return Miss(
+                "requirements",
+                next(fault for unit in place.units if (fault := self._gpu_fault(place, unit))),
+                "gpu",
+                never=True,
+            )
         return Miss("too_small", has=len(suitable), needs=gpus, never=True)
 
     def _closed(self, place: Place, ad: Attributes, wanted: Amounts) -> Miss | None:
@@ -232,6 +252,19 @@ class Matcher:
         if not self.expressions.slot_accepts("MY.Requirements", own):
             return Miss("start", self._refusing_clause(own), "dynamic")
         return None
+
+
+def matcher_for(kind: Kind, now: float, settings: Settings) -> Matcher:
+    """Adds to `kind.unknown` what will not be evaluated."""
+    kind.unknown |= too_costly(kind.ad)
+    if kind.count > 1:
+        kind.unknown["procid"] = "the answer depends on ProcId, which differs from job to job"
+    job, unknown = dict(kind.ad), dict(kind.unknown)
+    # These two are split into clauses and never looked up by name, so their one clause leads to the cause.
+    for name in unknown.keys() & {"requirements", "requiregpus"}:
+        job[name], job[f"{name}_"], unknown[f"{name}_"] = f"/Expr({name}_)/", True, unknown[name]
+    expressions = Expressions(job, unknown, now, hide_names=settings.hide_names)
+    return Matcher(expressions, settings.htcondor.memory_quantum_mb)
 
 
 def _emptied(place: Place) -> Attributes:

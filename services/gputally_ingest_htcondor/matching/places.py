@@ -11,6 +11,9 @@ from gputally_ingest_htcondor.slots.ads import Ad, key_of
 from gputally_ingest_htcondor.slots.policy import with_room
 from gputally_ingest_htcondor.slots.startds import Startd, startds_of
 
+_SECRETS = frozenset(
+    {"capability", "claimid", "claimids", "claimidlist", "childclaimids", "pairedclaimid", "transferkey"}
+)
 SlotKey = tuple[str | None, float]
 """A slot's name, and when its startd began."""
 
@@ -65,6 +68,8 @@ def places_of(machine: Machine, more: Mapping[SlotKey, Attributes] | None) -> It
     for ad, startd in sorted(parents, key=lambda pair: bool(pair[0].backfill)):
         looked_up = {} if more is None else more.get((ad.name, ad.started))
         raw = (looked_up or {}) | ad.raw
+        for name in _SECRETS & raw.keys():
+            del raw[name]
         place = Place(facts.name, with_room(raw), ad.role == "partitionable", bool(ad.backfill), [])
         index = indexes.get(ad.name)
         slot = None if index is None else facts.slots[index]

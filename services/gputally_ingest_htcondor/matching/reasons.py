@@ -101,9 +101,10 @@ class Wording:
                     "CPU" if miss.reason == "cpu" else f"of {miss.reason}",
                     "even when empty" if miss.never else "left",
                 )
+                left = f"at most {amount(miss.detail, most)} {noun}" if most else f"no {noun.removeprefix('of ')}"
                 return (
                     f"The job takes {amount(miss.detail, miss.needs)} {noun} (request_{miss.detail}). "
-                    f"{machines} {has} GPUs idle, but at most {amount(miss.detail, most)} {noun} {when}"
+                    f"{machines} {has} {'' if miss.never else 'GPUs idle, but '}{left} {when}"
                 )
             case "busy" if miss.detail:
                 return f"{machines} {are} too busy to meet {self._clause(miss.detail)}"
@@ -152,9 +153,9 @@ class Wording:
             return message
         for name in [name for name in names_in(miss.detail) if name.lower() not in self.job][:2]:
             values = list(dict.fromkeys(_shown(ad[name.lower()]) for ad in ads if ad.get(name.lower()) is not None))
-            message += f". {name} there is {listed(sorted(values))}" if values else f". {name} is not defined there"
             if close := _close(parts_of(miss.detail).strings, values):
-                return f"{message}; did you mean {close}?"
+                return f"{message}. Did you mean {close}?"
+            message += f". {name} there is {listed(sorted(values))}" if values else f". {name} is not defined there"
         return message
 
     def _clause(self, clause: str) -> str:

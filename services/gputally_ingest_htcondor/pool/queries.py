@@ -24,7 +24,7 @@ _OF_A_PARENT = """Name DaemonStartTime LastHeardFrom MyCurrentTime CondorVersion
     ConsumptionCpus ConsumptionMemory ConsumptionDisk ConsumptionGPUs GPUs_DeviceUuid GPUs_DevicePciBusId"""
 _OF_GPUS = ("gpus_", "gpu_", "mig_", "cuda", "ocl", "hip")
 _OF_A_JOB = """JobStatus ClusterId RequestGPUs RequireGPUs GPUsMinMemory GPUsMinCapability RequestCpus RequestMemory
-    QDate EnteredCurrentStatus LastRejMatchReason User Owner AccountingGroup"""
+    QDate EnteredCurrentStatus LastRejMatchReason User Owner AccountingGroup Requirements RequestDisk"""
 
 
 def slots(settings: HtcondorSettings) -> Query:

@@ -7,8 +7,8 @@ from typing import Any
 from gputally.demand import WaitingJob
 from gputally.errors import UnreachableError
 from gputally.inventory import SourceReport
-from gputally_ingest_htcondor.classads.attributes import text
-from gputally_ingest_htcondor.jobs.queues import waiting_jobs
+from gputally_ingest_htcondor.classads.attributes import Attributes, text
+from gputally_ingest_htcondor.jobs.queues import Waiting, waiting_jobs
 from gputally_ingest_htcondor.pool import queries
 from gputally_ingest_htcondor.pool.bindings import Bindings, decoded
 from gputally_ingest_htcondor.pool.collector import collector_name
@@ -23,7 +23,7 @@ class Schedds:
         self._settings = settings.htcondor
         self._collector = collector_name(spec)
         self._workers = [Bindings(spec.collector) for _ in range(_WORKERS)]
-        self._jobs: dict[str, list[WaitingJob]] = {}
+        self._jobs: dict[str, Waiting] = {}
         self.faults: dict[str, str] = {}
         """Why a schedd's queue is not known, by its name. Its last known jobs stay listed."""
         self.polled = False
@@ -35,7 +35,11 @@ class Schedds:
 
     @property
     def waiting(self) -> dict[str, WaitingJob]:
-        return {job.id: job for jobs in self._jobs.values() for job in jobs}
+        return {job.id: job for queue in self._jobs.values() for job in queue.jobs}
+
+    @property
+    def ads(self) -> dict[str, Attributes]:
+        return {job_id: ad for queue in self._jobs.values() for job_id, ad in queue.ads.items()}
 
     @property
     def located(self) -> dict[str, dict[str, Any]]:

@@ -11,13 +11,14 @@ from gputally_ingest_htcondor.classads.attributes import Attributes, expression
 from gputally_ingest_htcondor.classads.library import CannotEvaluate, InvalidExpression, parsed
 from gputally_ingest_htcondor.classads.syntax import parts_of, source_of
 from gputally_ingest_htcondor.submit.macros import UNKNOWN, Macros, fault
-from gputally_ingest_htcondor.submit.statements import TRUTH, Queue, queue_statements
+from gputally_ingest_htcondor.submit.statements import TRUTH, Queue, Version, queue_statements
 from gputally_schedulers.judging import Pace
 
 LONGEST_EXPRESSION = 8000
+MOST_COMMANDS = 300
 MOST_KINDS = 50
 """Of jobs in one file that differ in what they ask of a machine."""
-_SIZE = re.compile(r"([0-9]{1,18}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})\s*(?:([KMGT])B?|(B))?(?:\s*,.*)?", re.IGNORECASE)
+_SIZE = re.compile(r"([0-9]{1,18}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})\s*+(?:([KMGT])B?)?(?:\s*,.*)?", re.IGNORECASE)
 _SIZES = {"requestmemory": 2**20, "requestdisk": 2**10, "gpusminmemory": 2**20}
 _EXPRESSIONS = {
     "requirements": "requirements",
@@ -66,6 +67,10 @@ _GPU_LIMITS = {
 }
 _SYSTEM = frozenset({"opsys", "opsysandver", "opsyslongname", "opsysshortname", "opsysname", "opsyslegacy"})
 _SCHEME = re.compile(r"(?<![\w.+-])(?:[\w.-]+\+)?([A-Za-z][\w.-]*)://")
+_FIRST_WITH_PROJECT_NAME = (25,)
+_MAY_END_AT_QUEUE, _ENDS_AT_QUEUE = (25, 1), (25, 14)
+"""SUBMIT_PREVENT_MULTI_QUEUE came to be on by default between these versions."""
+_LOCAL_FILES = "-"
 _WORD = re.compile(r"\w+")
 SUBMITTERS_ARCH = "gputallyarch"
 """condor_submit asks for the architecture of the machine that it runs on. The judge supplies this attribute."""
@@ -92,23 +97,31 @@ class Submission:
     caveats: list[str] = field(default_factory=list)
     macros: Collection[str] = ()
     """The names that the file defines."""
+    refusal: str | None = None
 
 
-async def read_submit_file(text: str, usual: Attributes, asked: Collection[str], version: str | None) -> Submission:
+async def read_submit_file(text: str, usual: Attributes, asked: Collection[str], version: Version) -> Submission:
     """`usual` is what every job has. `asked` names the job attributes that any slot looks at."""
-    macros, pace = Macros(), Pace()
+    macros, pace, after_queue = Macros(), Pace(), None
     kinds: dict[tuple[tuple[str, str], ...], Kind] = {}
     for queue in queue_statements(text, macros, version):
         await pace.pause()
-        if not queue or not queue.processes:
+        if isinstance(queue, int):
+            after_queue = after_queue or (queue if kinds else None)
             continue
-        commands, varying = _first_commands(macros, queue, asked)
+        if not queue.processes:
+            continue
+        if version < _FIRST_WITH_PROJECT_NAME:
+            macros.values.pop("project_name", None)
+        commands, varying = _first_commands(macros, queue)
+        labels = _labels(commands, asked)
+        varying = {name: key for name, key in varying.items() if name not in labels}
         for process in queue.processes if varying else queue.processes[:1]:
             await pace.pause()
             macros.of_the_process = process
             commands |= {name: (_value(macros, key), macros.lines[key]) for name, key in varying.items()}
             macros.spend(len(commands) // 20, queue.line)
-            identity = tuple((name, value) for name, (value, _) in commands.items() if _matters(name, commands, asked))
+            identity = tuple((name, value) for name, (value, _) in commands.items() if name not in labels)
             if identity not in kinds:
                 if len(kinds) == MOST_KINDS:
                     raise fault(queue.line, f"the file has more than {MOST_KINDS} different kinds of job")
@@ -124,10 +137,15 @@ async def read_submit_file(text: str, usual: Attributes, asked: Collection[str],
     if not any(kind.ad.get("requestgpus") for kind in kinds.values()):
         hint = f" {caveats[-1]}" if caveats else " Add the line: request_gpus = 1"
         raise InputError(f"this job asks for no GPU, and gputally knows only GPU machines.{hint}")
-    return Submission(list(kinds.values()), caveats, macros.values.keys())
+    submission = Submission(list(kinds.values()), caveats, macros.values.keys())
+    if after_queue and version >= _ENDS_AT_QUEUE:
+        submission.refusal = f"Line {after_queue} follows the queue statement, which this pool's HTCondor refuses"
+    elif after_queue and version >= _MAY_END_AT_QUEUE:
+        caveats.append(f"Line {after_queue} follows the queue statement, which this pool's HTCondor may refuse")
+    return submission
 
 
-def _first_commands(macros: Macros, queue: Queue, asked: Collection[str]) -> tuple[Commands, dict[str, str]]:
+def _first_commands(macros: Macros, queue: Queue) -> tuple[Commands, dict[str, str]]:
     """The first job's commands, and the macro behind each one that may differ for the others."""
     for name in queue.processes[0].keys() - macros.values.keys():
         if _command(name):  # As in `queue request_gpus in (1, 2)`.
@@ -137,39 +155,40 @@ def _first_commands(macros: Macros, queue: Queue, asked: Collection[str]) -> tup
     commands: Commands = {}
     varying = {}
     for key in macros.values:
-        if name := _command(key):
+        if command := _command(key):
             macros.varies = key in macros.of_the_process
-            commands[name] = _value(macros, key), macros.lines[key]
+            commands[command] = _value(macros, key), macros.lines[key]
             if macros.varies:
-                varying[name] = key
-    commands[""] = " ".join(sorted({w for value, _ in commands.values() for w in _own_names(value, commands)})), 0
-    return commands, {name: key for name, key in varying.items() if _matters(name, commands, asked)}
+                varying[command] = key
+            if len(commands) > MOST_COMMANDS:
+                raise fault(macros.lines[key], f"the job has more than {MOST_COMMANDS} attributes")
+    return commands, varying
 
 
-def _own_names(value: str, commands: Commands) -> list[str]:
-    return [word for word in _WORD.findall(value.lower()) if f"my.{word}" in commands or word in _STRINGS.values()]
-
-
-def _matters(name: str, commands: Commands, asked: Collection[str]) -> bool:
-    """A label such as `+Seed = $(Process)` does not make each job a kind of its own."""
-    attribute = _STRINGS[name] if name in ("executable", "batch_name") else name[3:] if name[:3] == "my." else None
-    if attribute is None or attribute.startswith(("requ", "gpus")):
-        return bool(name)
-    return attribute in asked or f" {attribute} " in f" {commands[''][0]} "
+def _labels(commands: Commands, asked: Collection[str]) -> set[str]:
+    """The commands that nothing looks at. One such as `+Seed = $(Process)` does not make each job a kind of its own."""
+    used = {*asked, *(word for value, _ in commands.values() for word in _WORD.findall(value.lower()))}
+    attributes = {name: name[3:] for name in commands if name.startswith("my.")}
+    attributes |= {name: _STRINGS[name] for name in ("executable", "batch_name")}
+    return {name for name, own in attributes.items() if own not in used and not own.startswith(("requ", "gpus"))}
 
 
 def _command(key: str) -> str | None:
+    if key in ("my.owner", "my.user"):
+        return None  # The schedd sets these.
     own = key.startswith("my.") or (re.match(r"request_[^_].", key) and key not in _MISSPELT)
     return key if own else _COMMANDS.get(key)
 
 
 def _value(macros: Macros, key: str) -> str:
     value = macros.of_the_process[key] if key in macros.of_the_process else macros.value(key)
-    return " ".join(sorted(set(_SCHEME.findall(value.lower())))) if key in _URLS else value
+    if key in _URLS and value:
+        return " ".join(sorted(set(_SCHEME.findall(value.lower())))) or _LOCAL_FILES
+    return value
 
 
 async def _kind(commands: Commands, usual: Attributes, line: int) -> Kind:
-    given = {name: value for name, (value, _) in commands.items() if value and name}
+    given = {name: value for name, (value, _) in commands.items() if value}
     kind, pace = Kind(dict(usual)), Pace()
     ad = kind.ad
     for name in sorted(given, key=lambda name: name.startswith("my.")):
@@ -199,6 +218,8 @@ async def _kind(commands: Commands, usual: Attributes, line: int) -> Kind:
             commands.get("should_transfer_files", ("", line))[1], "should_transfer_files is YES, NO or IF_NEEDED"
         )
     ad["shouldtransferfiles"] = {"TRUE": "YES", "FALSE": "NO"}.get(transfer, transfer)
+    if ad["shouldtransferfiles"] == "NO" and "transfer_input_files" in given:
+        raise fault(commands["transfer_input_files"][1], "transfer_input_files needs should_transfer_files = YES")
     ad["jobuniverse"], ad["jobstatus"] = _UNIVERSES[universe], 5 if TRUTH.get(given.get("hold", "").lower()) else 1
     if "acctgroup" in ad:
         ad.setdefault("accountinggroup", f"{ad['acctgroup']}.{ad.setdefault('acctgroupuser', ad['owner'])}")
@@ -214,7 +235,7 @@ async def _kind(commands: Commands, usual: Attributes, line: int) -> Kind:
 def _attribute(name: str, attribute: str, value: str, line: int) -> object:
     if not name.startswith("my."):
         if attribute in _SIZES and (size := _SIZE.fullmatch(value)):
-            unit = 1024 ** ("KMGT".index(size[2].upper()) + 1) if size[2] else 1 if size[3] else _SIZES[attribute]
+            unit = 1024 ** ("KMGT".index(size[2].upper()) + 1) if size[2] else _SIZES[attribute]
             return math.ceil(Fraction(size[1]) * unit / _SIZES[attribute])
         if attribute == "gpusminruntime" and (version := re.fullmatch(r"([0-9]{1,3})(?:\.([0-9]{1,2}))?", value)):
             return int(version[1]) * 1000 + int(version[2] or 0) * 10
@@ -295,7 +316,7 @@ def _transfer_clauses(transfer: str, given: dict[str, str], named: set[str]) -> 
     if transfer == "NO" or "hasfiletransfer" in named:
         return shared if transfer == "NO" else []
     own = set(_WORD.findall(given.get("transfer_plugins", "").lower()))
-    schemes = sorted({scheme for name in _URLS for scheme in given.get(name, "").split()} - own)[:20]
+    schemes = sorted({scheme for name in _URLS for scheme in given.get(name, "").split()} - own - {_LOCAL_FILES})[:20]
     sent = ["TARGET.HasJobTransferPlugins" if own else "TARGET.HasFileTransfer"]
     if "hasfiletransferpluginmethods" not in named:
         sent += [f'stringListIMember("{scheme[:40]}", TARGET.HasFileTransferPluginMethods)' for scheme in schemes]

@@ -9,6 +9,7 @@ from gputally.errors import InputError
 LONGEST_VALUE = 131_072
 MOST_NESTING = 30
 MOST_STEPS = 300_000
+MOST_STEPS_IN_A_VALUE = 5000
 UNKNOWN = "\ue000"
 """Stands in a value for what only the submitting machine knows, such as `$ENV(HOME)`."""
 _CALL = re.compile(r"(?<!\$)\$([A-Za-z_]{0,20})\(")
@@ -43,7 +44,7 @@ class Macros:
         """Set when one of those is used."""
         self.undefined: dict[str, int] = {}
         """Names that were used and not defined, with the line. They count as empty."""
-        self._steps = 0
+        self._steps = self._value_began = 0
 
     def define(self, name: str, value: str, line: int) -> None:
         key = key_of(name)
@@ -64,6 +65,9 @@ class Macros:
     def expanded(self, text: str, line: int, depth: int = 0) -> str:
         if depth > MOST_NESTING:
             raise fault(line, f"a macro refers to itself, or macros are nested more than {MOST_NESTING} deep")
+        self._value_began = self._value_began if depth else self._steps
+        if self._steps - self._value_began > MOST_STEPS_IN_A_VALUE:
+            raise fault(line, f"its macros take more than {MOST_STEPS_IN_A_VALUE:,} steps to expand")
         self.spend(1 + len(text) // 100, line)
         done, position = "", 0
         while call := _CALL.search(text, position):
@@ -75,7 +79,7 @@ class Macros:
                 inside = self.expanded(text[call.end() : end], line, depth + 1)
                 value = self._call(call[1], inside, line, depth + 1)
             done, position = _bounded(done + text[position : call.start()] + value, line), end + 1
-        return done + text[position:]
+        return _bounded(done + text[position:], line)
 
     def _call(self, function: str, inside: str, line: int, depth: int) -> str:
         if UNKNOWN in inside:

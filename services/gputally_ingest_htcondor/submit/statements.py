@@ -19,6 +19,11 @@ _COMPARISONS |= {">": operator.gt, ">=": operator.ge}
 TRUTH = {"true": True, "yes": True, "t": True, "1": True, "false": False, "no": False, "f": False, "0": False}
 
 Lines = Iterator[tuple[int, str]]
+Version = tuple[int, ...]
+
+
+def version_in(text: str | None) -> Version:
+    return tuple(map(int, re.findall(r"[0-9]{1,9}", text or "")))
 
 
 class Queue(NamedTuple):
@@ -27,12 +32,12 @@ class Queue(NamedTuple):
     """The macros that each job has for itself."""
 
 
-def queue_statements(text: str, macros: Macros, version: str | None) -> Iterator[Queue | None]:
-    """At each `queue`, `macros` holds the lines above it. Every other line gives None, so that the caller can pause."""
+def queue_statements(text: str, macros: Macros, version: Version) -> Iterator[Queue | int]:
+    """At each `queue`, `macros` holds the lines above it. Each line first gives its number."""
     lines, queued, number = _logical_lines(text), 0, 1
     branches: list[tuple[int, bool, bool]] = []  # Each open `if`: its line; is this branch taken; was any?
     for number, line in lines:
-        yield None
+        yield number
         active = not branches or branches[-1][1]
         if definition := _DEFINITION.fullmatch(line):
             name, tagged, value = definition.groups()
@@ -81,6 +86,8 @@ def _logical_lines(text: str) -> Lines:
     first = 0
     for number, raw in enumerate([*text.split("\n"), ""], 1):
         if (line := raw.strip()).startswith("#"):
+            if parts and not line.endswith("\\"):
+                raise fault(number, "a comment inside a continued line must end with a backslash too")
             continue
         first = first if parts else number
         parts.append(line.removesuffix("\\"))
@@ -98,7 +105,7 @@ def _until(lines: Lines, end: str, opened: int) -> Iterator[str]:
     raise fault(opened, f"no later line begins with {end[:40]}, which would end this list or value")
 
 
-def _holds(condition: str, macros: Macros, version: str | None, line: int) -> bool:
+def _holds(condition: str, macros: Macros, version: Version, line: int) -> bool:
     test = macros.expanded(condition, line).strip().lower()
     negated, test = test.startswith("!"), test.removeprefix("!").strip()
     if UNKNOWN in test:
@@ -107,16 +114,16 @@ def _holds(condition: str, macros: Macros, version: str | None, line: int) -> bo
         name = test.removeprefix("defined").strip()
         return negated != bool(macros.values.get(key_of(name)) if re.fullmatch(r"[a-z_+][\w.]*", name) else name)
     if (compared := _VERSION.fullmatch(test)) and version:
-        wanted = [int(part) for part in compared[2].split(".")]
-        actual = [int(part) for part in re.findall(r"[0-9]{1,9}", version)][: len(wanted)]
-        return negated != _COMPARISONS[compared[1]](actual, wanted)
+        wanted = version_in(compared[2])
+        actual = version[: len(wanted)]
+        return negated != bool(_COMPARISONS[compared[1]](actual, wanted))
     if test in TRUTH or not test or whole_number(test) is not None:
         return negated != TRUTH.get(test, bool(whole_number(test)))
     raise fault(line, "cannot settle this condition. Use true, false, a number, defined NAME or version >= N")
 
 
 def _processes(arguments: str, lines: Lines, line: int, queued: int) -> list[dict[str, str]]:
-    head, names, rows = arguments, [], [[]]
+    head, names, rows = arguments, list[str](), [list[str]()]
     if loop := _LOOP.search(arguments):
         words = list(filter(None, _SEPARATOR.split(arguments[: loop.start()])))
         names = [word.lower() for word in words if word[0].isalpha() or word[0] == "_"] or ["item"]

@@ -11,10 +11,12 @@ import pytest
 from gputally_ingest_htcondor.reading import open_source
 from gputally_runtime.settings import Settings, SourceSpec
 from gputally_schedulers.judging import JobQuestion
-from tests.harness import Pool, wait_until
+from tests.harness import Pool, eventually, wait_until
+from tests.ingest_htcondor.judging.asking import file
 from tests.ingest_htcondor.judging.random_files import random_file
 from tests.ingest_htcondor.test_fit_proof import in_step, queue, slots_of, understated
 from tests.ingest_htcondor.test_policy_proof import configure
+from tests.ingest_htcondor.watching import watching
 
 pytestmark = pytest.mark.real
 FILES = int(os.environ.get("LAB_POOL_FILES", 4))
@@ -100,9 +102,14 @@ def test_a_submit_file_starts_if_and_only_if_the_answer_is_yes(own_pool, tmp_pat
         if "WantBackfill" in (text := random_file(chance)):
             wait_until(lambda: not understated(slots_of(pool)), "the backfill slots' next report", interval=0.5)
         live, saved = answers(pool, tmp_path, text=text, user="daemon")
-        (file := pool.directory / "job.sub").write_text(text)
-        file.chmod(0o644)
-        cluster = int(pool.run("condor_submit", "-terse", file).split(".")[0])
+        (path := pool.directory / "job.sub").write_text(text)
+        path.chmod(0o644)
+        if live.why_not and live.why_not[0].reason == "refused":
+            with pytest.raises(RuntimeError, match="after queue statement"):
+                pool.run("condor_submit", path)
+            seen["refused"] += 1
+            continue
+        cluster = int(pool.run("condor_submit", "-terse", path).split(".")[0])
         jobs = outcome(pool, cluster, live.verdict == "yes")
         waiting = [job["ProcId"] for job in jobs if job["JobStatus"] != 2]
         right = "no" if waiting else "yes"
@@ -122,3 +129,22 @@ def test_a_submit_file_starts_if_and_only_if_the_answer_is_yes(own_pool, tmp_pat
         wait_until(lambda: all(job["ClusterId"] != cluster for job in queue(pool)), "its end", interval=0.3)  # noqa: B023
     assert not wrong, "\n\n".join(wrong)
     assert seen["yes"] and seen["no"]
+
+
+async def test_the_ingest_judges_files_and_waiting_jobs_and_finds_the_hopeless_one(pool):
+    hopeless = pool.submit(commands={"requirements": "OpSysMajorVer == 1"})
+    held = pool.submit(commands={"hold": "true"})
+    fast = {"htcondor": {"poll_seconds": 0.5, "queue_poll_seconds": 0.5}}
+    async with watching(fast, collector=pool.collector) as told:
+        await eventually(lambda: any(job.never for job in told.waiting.values()), "the hopeless job")
+        [waiting] = told.waiting.values()
+        assert "OpSysMajorVer == 1" in waiting.never
+
+        async def lead(**question):
+            answer = (await told.judge.judge(JobQuestion(**question))).answer
+            return answer.why_not[0].reason if answer.verdict == "no" else answer.verdict
+
+        names = (waiting.workload, f"{hopeless}.0", held)
+        assert [await lead(waiting=name) for name in names] == ["requirements", "requirements", "queue"]
+        files = (file(f"requirements = OpSysMajorVer > {least}", queue="queue 6") for least in (1, 999))
+        assert [await lead(text=text) for text in files] == ["yes", "requirements"]
