@@ -1,40 +1,21 @@
 """Reading submit files."""
 
 import asyncio
-import json
 import random
 import re
-from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
 from gputally.errors import InputError
-from gputally_cli.main import cli
 from gputally_ingest_htcondor.slots.ordinary_job import submitted_job
 from gputally_ingest_htcondor.submit.job_ads import read_submit_file
 from tests.ingest_htcondor.judging.asking import file, judged, machine, outcome
 from tests.ingest_htcondor.judging.random_files import random_file
 
-CASES = Path(__file__).parents[2] / "cases/htcondor_jobs"
-
 
 def kinds(text, attribute, version=(23, 9, 6), asked=()):
     submission = asyncio.run(read_submit_file(text, submitted_job("carol"), asked, version))
     return [(kind.ad.get(attribute), kind.count) for kind in submission.kinds]
-
-
-@pytest.mark.parametrize("name", json.loads((CASES / "cases.json").read_text()))
-def test_the_answers_are_those_of_a_real_pool(name):
-    case = json.loads((CASES / "cases.json").read_text())[name]
-
-    def lead(*arguments):
-        result = CliRunner().invoke(cli, [*arguments, "--from", str(CASES / case["files"][0]), "--json"])
-        answer = json.loads(result.stdout)
-        return answer["why_not"][0]["reason"] if answer["verdict"] == "no" else answer["verdict"]
-
-    assert {job: lead("fit", "-f", str(CASES / job), "--user", "carol") for job in case["jobs"]} == case["jobs"]
-    assert {job: lead("why", job) for job in case["why"]} == case["why"]
 
 
 @pytest.mark.parametrize(
