@@ -2,6 +2,8 @@
 sources:
   - name: prod
     kubeconfig: /etc/gputally/kubernetes/prod.yaml
+    # To find idle jobs and broken GPUs (docs/idle.md):
+    # prometheus: http://prometheus.example.org:9090
   - name: campus
     collector: cm.example.org:9618
 

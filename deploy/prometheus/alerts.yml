@@ -38,6 +38,33 @@ groups:
           summary: "{{ $labels.source }}: GPUs are unhealthy, in {{ $value }} place(s)"
           description: /v1/findings?code=unhealthy_devices names the nodes.
 
+      - alert: GputallyGpuFault
+        expr: sum by (source) (max by (source, severity) (gputally_findings{code="gpu_fault"})) > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.source }}: {{ $value }} GPU(s) are broken"
+          description: /v1/findings?code=gpu_fault names them. The scheduler may still give them to jobs.
+
+      - alert: GputallyHeldButIdle
+        expr: max by (source, kind, model) (gputally_held_but_idle_units) > 0
+        for: 1h
+        labels:
+          severity: info
+        annotations:
+          summary: "{{ $labels.source }}: jobs hold {{ $value }} {{ $labels.model }} and do not use them"
+          description: "`gputally jobs --idle` names the jobs and their users."
+
+      - alert: GputallyTelemetryUnreadable
+        expr: max by (source) (gputally_findings{code="telemetry_unreadable"}) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.source }}: GPU metrics cannot be read, so idle jobs and broken GPUs are not seen"
+          description: /v1/findings?code=telemetry_unreadable says why.
+
       - alert: GputallyGpusMissing
         expr: max by (source) (gputally_findings{code="gpus_missing"}) > 0
         for: 10m

@@ -66,6 +66,40 @@ tests:
               summary: "pool: backfill slots offer GPUs that are not idle, on 1 machine(s)"
               description: /v1/findings?code=phantom_backfill names the machines.
 
+  - name: broken GPUs, idle jobs and unreadable metrics, with replicas not added
+    input_series:
+      - {series: 'gputally_findings{instance="a", source="prod", code="gpu_fault", severity="error"}', values: 2x70}
+      - {series: 'gputally_findings{instance="b", source="prod", code="gpu_fault", severity="error"}', values: 2x70}
+      - {series: 'gputally_findings{instance="a", source="lab", code="telemetry_unreadable"}', values: 1x70}
+      - {series: 'gputally_findings{instance="a", source="prod", code="telemetry_unreadable"}', values: 1x3 stale}
+      - {series: 'gputally_held_but_idle_units{instance="a", source="prod", kind="whole", model="H100"}', values: 4x70}
+      - {series: 'gputally_held_but_idle_units{instance="b", source="prod", kind="whole", model="H100"}', values: 4x70}
+      - {series: 'gputally_held_but_idle_units{instance="a", source="prod", kind="whole", model="T4"}', values: 0x70}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: GputallyGpuFault, exp_alerts: []}
+      - eval_time: 5m
+        alertname: GputallyGpuFault
+        exp_alerts:
+          - exp_labels: {source: prod, severity: critical}
+            exp_annotations:
+              summary: "prod: 2 GPU(s) are broken"
+              description: /v1/findings?code=gpu_fault names them. The scheduler may still give them to jobs.
+      - eval_time: 15m
+        alertname: GputallyTelemetryUnreadable
+        exp_alerts:
+          - exp_labels: {source: lab, severity: warning}
+            exp_annotations:
+              summary: "lab: GPU metrics cannot be read, so idle jobs and broken GPUs are not seen"
+              description: /v1/findings?code=telemetry_unreadable says why.
+      - {eval_time: 59m, alertname: GputallyHeldButIdle, exp_alerts: []}
+      - eval_time: 60m
+        alertname: GputallyHeldButIdle
+        exp_alerts:
+          - exp_labels: {source: prod, kind: whole, model: H100, severity: info}
+            exp_annotations:
+              summary: "prod: jobs hold 4 H100 and do not use them"
+              description: "`gputally jobs --idle` names the jobs and their users."
+
   - name: lost GPUs and a dead node raise alerts, and a reboot does not
     input_series:
       - {series: 'gputally_findings{instance="a", source="prod", code="gpus_missing"}', values: 1x20}

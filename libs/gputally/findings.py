@@ -48,5 +48,10 @@ class FindingPage(Message):
 
 
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:
-    """By severity; within one, findings about a whole source come before those about a node."""
-    return sorted(findings, key=lambda f: (SEVERITIES.index(f.severity), f.node is not None, f.key))
+    """By severity; within one, findings about a whole source come before those about a node.
+
+    Idle jobs come last, since a large site has enough of them to fill any list.
+    """
+    return sorted(
+        findings, key=lambda f: (SEVERITIES.index(f.severity), f.node is not None, f.code == "held_but_idle", f.key)
+    )

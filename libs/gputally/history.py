@@ -17,7 +17,7 @@ MOST_ROWS = 200_000
 """How many rows an answer may have, over all its pages."""
 MOST_STEPS = 5000
 IDLE_BELOW = 0.1
-"""A held GPU is idle while its measured utilisation is below this."""
+"""A held hour is idle if the utilisation that its scheduler gives is below this."""
 
 Text = Annotated[str, Field(max_length=400)]
 Lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)

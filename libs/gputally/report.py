@@ -8,6 +8,7 @@ from gputally.base import AnyKind, Message, Time
 from gputally.cost import Costs, HolderFilters
 from gputally.findings import AnySeverity
 from gputally.history import Answer, History, Share, Totals
+from gputally.utilisation import MeasuredUses
 
 COMPARABLE_PERCENT = 90
 """Two periods are compared only if each source was recorded for this much of both."""
@@ -45,14 +46,14 @@ class Ranking(Message):
 
 
 class Utilisation(Message):
-    """Of the held hours for which the scheduler measured how busy the GPU was."""
+    """Of the held hours for which something measured how busy the GPU was."""
 
     kind: AnyKind
     held_hours: float
     measured_hours: float
     mean_percent: float = Field(description="Of measured hours")
     idle_hours: float
-    idle_below_percent: float
+    idle_below_percent: float = Field(description="`telemetry.idle_below` at a site with a Prometheus, and else 10")
 
 
 class Evictions(Message):
@@ -115,6 +116,7 @@ class Sections(Message):
     stranded_by_node: Ranking
     utilisation: list[Utilisation]
     held_but_idle: Ranking
+    measured_use: MeasuredUses = Field(default_factory=MeasuredUses, description="As `/v1/history/utilisation`")
     evictions: Evictions
     queue_known: bool
     waiting: list[Waiting]

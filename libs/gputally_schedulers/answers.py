@@ -14,6 +14,7 @@ from gputally.errors import InputError, NotFoundError, UnreachableError
 from gputally.fit import FitAnswer, JobShape
 from gputally.jobs import JobFile, JobFilter
 from gputally_core.fit import merging
+from gputally_core.fit.broken_cards import without_broken
 from gputally_core.fit.matching import Wanted
 from gputally_core.views import suggestions
 from gputally_core.views.jobs import JobList
@@ -109,9 +110,14 @@ class JobAnswers:
         try:
             if not source.holds_at(self._clock()):
                 raise UnreachableError("it is stale")
-            return await self._ingests.judge(source.source, question)
+            judged = await self._ingests.judge(source.source, question)
         except UnreachableError as error:
             return Judgement(answer=merging.cannot_tell(f"{source.source} could not be asked: {error}"))
+        if question.text and judged.shape and any("gpu_fault" in group.reasons for group in source.groups):
+            nodes = self._site.known_nodes(self._clock(), source.source) or ()
+            answer = without_broken(judged.answer, nodes, judged.shape.gpus, judged.copies)
+            return judged.model_copy(update={"answer": answer})
+        return judged
 
     async def _fit_in(
         self, source: SourceSnapshot, shape: JobShape, copies: int, namespace: str | None, limit: int

@@ -8,6 +8,7 @@ from gputally.findings import Finding, FindingChanged
 from gputally.latest import LatestSnapshots
 
 Key = tuple[str, str, str, str]
+_MOST_CLOSED = 50_000
 
 
 class OpenFindings:
@@ -17,8 +18,8 @@ class OpenFindings:
         self._latest = LatestSnapshots()
         self._by_source: dict[str, dict[Key, Finding]] = {}
         self._complete: set[str] = set()
-        self._closed: dict[str, set[Key]] = {}
-        """Of each source that is not complete, the findings that were heard to close."""
+        self._closed: dict[str, dict[Key, None]] = {}
+        """Of each source that is not complete, the last findings that were heard to close."""
 
     @property
     def sources(self) -> set[str]:
@@ -43,7 +44,10 @@ class OpenFindings:
             findings[change.key] = Finding.model_validate(dict(change))
         elif change.change == "closed":
             findings.pop(change.key, None)
-            self._closed.setdefault(change.source, set()).add(change.key)
+            closed = self._closed.setdefault(change.source, {})
+            closed[change.key] = None
+            if len(closed) > _MOST_CLOSED:
+                del closed[next(iter(closed))]
 
     def now_open(self, unheard: Iterable[str], now: datetime) -> dict[Key, Finding]:
         """A source whose snapshot has expired is stale, even if accounting is not there to say so."""

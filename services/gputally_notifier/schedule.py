@@ -46,7 +46,10 @@ class Schedule:
             if self._wants(finding):
                 self._note_open(key, finding, now)
         for key, episode in list(self.episodes.items()):
-            if episode.closed is None and key not in found and is_closed(key):
+            if episode.told and episode.cleared is None and _cannot_be_seen(episode.finding, found):
+                self.unsaved |= episode.closed is not None
+                episode.closed = None
+            elif episode.closed is None and key not in found and is_closed(key):
                 episode.closed, self.unsaved = now, True
             blip = episode.due is None and self._has_stayed_closed(episode, now)
             if blip or (episode.cleared is not None and now - episode.cleared > _MEMORY_SECONDS):
@@ -105,3 +108,8 @@ class Schedule:
             and (not target.sources or finding.source in target.sources)
             and (not target.projects or (isinstance(projects, list) and any(p in projects for p in target.projects)))
         )
+
+
+def _cannot_be_seen(finding: Finding, found: Mapping[Key, Finding]) -> bool:
+    """Nobody is called idle while Prometheus is down, but that is no news that the job works again."""
+    return finding.code == "held_but_idle" and (finding.source, "", "telemetry_unreadable", "") in found

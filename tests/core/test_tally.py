@@ -12,7 +12,8 @@ def test_an_overcommitted_node_has_nothing_free_keeps_its_model_and_gives_the_ra
     snapshot = tallied(node(devices=UNHEALTHY, held=8))
     assert [(group.model, group.free, group.allocated) for group in snapshot.groups] == [("H100", 0, 8)]
     [evidence] = [finding.evidence for finding in snapshot.findings if finding.code == "overcommitted"]
-    assert evidence == {"device": GPU, "capacity": 8, "allocatable": 5, "requested": 8, "workloads": ["job"]}
+    figures = {"device": GPU, "capacity": 8, "allocatable": 5, "requested": 8}
+    assert evidence == figures | {"workloads": ["job"], "projects": []}
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.harness import Stack, gputally, node
+from tests.harness import Stack, gputally, node, pod
 from tests.harness.prometheus import Exporter, Prometheus
 from tests.ingest.telemetry.exporters import UTIL, XID, dcgm, running
 
@@ -60,6 +60,12 @@ def test_an_idle_job_and_a_broken_card_show_on_every_outlet(site, stack):
         assert [(job["job"], job["user"]) for job in listed["jobs"]] == [("nlp/stuck", "ana")]
     assert gputally("fit", "--gpus", 5, *site.flags).returncode == 1
     assert "measures 2 of 2 running jobs" in gputally("doctor", *site.flags).stdout
+
+
+def test_a_job_file_that_needs_the_broken_card_does_not_fit(stack):
+    four, five = (stack.http.post("/v1/fit", json={"text": json.dumps(pod("new", n))}).json() for n in (4, 5))
+    assert (four["verdict"], "broken GPU on a" in four["caveats"][-1]) == ("yes", True)
+    assert (five["verdict"], five["placements"], five["why_not"][0]["reason"]) == ("no", 0, "unavailable")
 
 
 def test_a_change_of_use_changes_no_node(site, stack):

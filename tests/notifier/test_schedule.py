@@ -78,6 +78,15 @@ def test_findings_are_routed(target, nodes):
     assert opened == nodes
 
 
+def test_an_idle_job_neither_clears_nor_repeats_while_prometheus_is_down():
+    idle, blind = down(code="held_but_idle", evidence={"projects": ["nlp"]}), down(None, code="telemetry_unreadable")
+
+    def open_at(now):
+        return [idle] * (now < 500 or 1000 <= now < 2000) + [blind] * (520 <= now < 1020)
+
+    assert told(open_at, 3000, projects=["nlp"]) == [(62, ["a"], []), (2062, [], ["a"])]
+
+
 def test_a_name_cannot_ping_link_or_add_a_line():
     name = "<!channel> <@U1> @here x@everyone [pay](http://x) &lt;at&gt;\nError in prod\x1b[2J"
     message = compose(Batch([down(source=name, evidence={"workloads": [name, "slot1@gpu01"]})], []))

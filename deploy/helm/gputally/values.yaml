@@ -10,6 +10,9 @@ imagePullSecrets: []
 localCluster:
   enabled: true
   name: kubernetes
+  # Where its GPU metrics are, to find idle jobs and broken GPUs: a URL, or the fields in docs/idle.md. It goes into a
+  # ConfigMap, so put a token in ingestKubernetes.credentialsSecret, and give `token_file: /etc/gputally/kubernetes/KEY`.
+  prometheus: null
 
 # Other clusters and pools, as in the `sources` setting:
 #   - {name: east, kubeconfig: /etc/gputally/kubernetes/east.yaml}

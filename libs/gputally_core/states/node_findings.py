@@ -66,8 +66,12 @@ def invariant_broken(facts: NodeFacts, broken: list[str]) -> Finding:
     )
 
 
-def _workloads(holders: list[Holder]) -> JsonValue:
-    return [holder.workload or holder.id for holder in holders[:_MOST_NAMES]]
+def _jobs(holders: list[Holder]) -> dict[str, JsonValue]:
+    """The notifier routes by `projects`."""
+    return {
+        "workloads": [holder.workload or holder.id for holder in holders[:_MOST_NAMES]],
+        "projects": [*sorted({holder.project for holder in holders if holder.project})],
+    }
 
 
 def _unknown_model(traits: Traits, facts: NodeFacts) -> Iterator[Finding]:
@@ -123,9 +127,8 @@ def _held_but_idle(facts: NodeFacts, holder: Holder) -> Finding:
         ),
         remedy="Ask the job's user whether it is stuck or forgotten. gputally stops no job.",
         evidence={
-            "workloads": [job],
+            **_jobs([holder]),
             "users": [holder.user] if holder.user else [],
-            "projects": [holder.project] if holder.project else [],
             "gpus": gpus,
             "model": held[0][0].model if held else UNKNOWN_MODEL,
             "kind": held[0][0].kind if held else "whole",
@@ -164,7 +167,7 @@ def _overcommitted(facts: NodeFacts, uses: list[DeviceUse]) -> Iterator[Finding]
                     "capacity": device.count,
                     "allocatable": use.in_service,
                     "requested": requested,
-                    "workloads": _workloads([holder for holder in facts.holders if device.id in holder.units]),
+                    **_jobs([holder for holder in facts.holders if device.id in holder.units]),
                 },
             )
 
@@ -192,7 +195,7 @@ def _double_booked(facts: NodeFacts, uses: list[DeviceUse]) -> Iterator[Finding]
             evidence={
                 "gpu_ids": [*booked],
                 "slots": [holder.slot for holder in holders[:_MOST_NAMES] if holder.slot],
-                "workloads": _workloads(holders),
+                **_jobs(holders),
             },
         )
 

@@ -169,7 +169,7 @@ def _holder_line(holder: Holder, held: list[str]) -> str:
         "backfill" if holder.backfill else None,
         "being evicted" if holder.evicting else None,
         None if holder.utilisation is None else f"{holder.utilisation:.0%} used",
-        holder.idle_since and f"idle since {holder.idle_since:%Y-%m-%d %H:%M} UTC",
+        f"idle since {holder.idle_since:%Y-%m-%d %H:%M} UTC" if holder.idle_since else None,
     ]
     about = ", ".join(filter(None, details))
     return f"{holder.workload or holder.id} holds {units}" + (f" ({about})" if about else "")

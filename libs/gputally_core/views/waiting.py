@@ -21,6 +21,7 @@ from gputally_core.wording import counted, duration
 
 MOST_SHAPES = 100
 _MOST_REASONS = 3
+_MOST_PROJECTS = 100
 _LONGEST_REASON = 500
 _SHARE_WITH_ROOM = 0.2
 """Of a long wait. GPUs that have only just come free are no fault: the scheduler has yet to hand them out."""
@@ -87,6 +88,7 @@ class Queue:
                         "shape": jobs[0].shape.model_dump(mode="json", exclude_defaults=True),
                         "jobs": count,
                         "workloads": list(dict.fromkeys(map(name_of, problem.jobs)))[:5],
+                        "projects": [*sorted({job.project for job in problem.jobs if job.project})[:_MOST_PROJECTS]],
                     },
                 )
 

@@ -56,11 +56,11 @@ class RunningJobs:
         """Gives the nodes of the jobs that became idle or stopped being so. A GPU without samples is never idle."""
         window_start = readings.at - self._settings.idle_seconds
         since, changed = datetime.fromtimestamp(int(window_start), UTC), set[str]()
-        means, measured, idle = readings.mean_use, readings.measured_gpus, readings.idle_gpus
+        used, measured, idle = readings.summed_use, readings.measured_gpus, readings.idle_gpus
         for name, job in self.by_name.items():
             label = name if name in measured else job.id
             gpus = measured.get(label, 0)
-            job.utilisation = means.get(label) if gpus >= job.units else None
+            job.utilisation = used[label] / gpus if gpus >= job.units and label in used else None
             is_idle = job.utilisation is not None and idle.get(label, 0) >= gpus and job.started <= window_start
             if is_idle != (job.idle_since is not None):
                 job.idle_since = since if is_idle else None

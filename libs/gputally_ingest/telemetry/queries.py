@@ -2,51 +2,49 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from gputally_runtime.settings.telemetry import TelemetrySettings
 
-# The first that a series has is taken. Unless Prometheus honours the exporter's labels, it renames them `exported_…`,
-# and `pod` is then the exporter's own, which holds no GPU.
-NAMESPACE_LABELS = ("exported_namespace", "pod_namespace", "namespace")
-POD_LABELS = ("exported_pod", "pod_name", "pod")
-BATCH_JOB_LABELS = ("hpc_job", "job_id")
-_JOB = "held_in, held_by, batch_job"
+_JOB = "exported_namespace, pod_namespace, namespace, exported_pod, pod_name, hpc_job, job_id"
 # With MIG or time-slicing, `UUID` is the parent card's. AMD's exporter may give no UUID.
 _GPU = "UUID, uuid, GPU_I_ID, vgpu, hostname, gpu_id, gpu_partition_id"
 # A whole card's figure is 0 or absent on a partition, however busy that is.
 _UNPARTITIONED = ('GPU_I_ID=""', 'gpu_partition_id!~"[1-9].*"')
+_Term = Callable[[str, str, float], str]
+"""An expression, from one metric's series, the labels to keep, and its value at full use."""
 
 
 class Queries:
     def __init__(self, settings: TelemetrySettings, selector: Mapping[str, str]) -> None:
         self._settings = settings
         self._selector = [f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in selector.items()]
-        self._recent = max(settings.longest_gap, settings.poll_seconds)
 
-    def mean_use(self) -> str:
-        """By job, 0 to 1."""
-        return f"avg by ({_JOB}) ({self._recent_use(_GPU)})"
+    def summed_use(self) -> str:
+        """By job. Each GPU adds 0 to 1."""
+        return f"sum by ({_JOB}, pod) ({self._recent_use(_GPU)})"
 
     def measured_gpus(self) -> str:
         """By job."""
-        return f"count by ({_JOB}) ({self._recent_use(_GPU)})"
+        return f"count by ({_JOB}, pod) ({self._recent_use(_GPU)})"
 
     def idle_gpus(self) -> str:
         """By job, the GPUs that have a sample in every part of the window, and none at or above the threshold."""
         window, gap = self._settings.idle_seconds, self._settings.longest_gap
-        # One step more than the window, so that the job's first sample is older than the window.
         parts = math.ceil(2 * window / gap)
         step = math.ceil(1000 * window / parts)
-        quiet = f"{self._use('max', window, _GPU)} < {self._settings.idle_below}"
-        sampled = f"{self._use('min', gap, _GPU)} >= 0"
-        throughout = f"count_over_time(({sampled})[{(parts + 1) * step}ms:{step}ms]) > {parts}"
-        return f"count by ({_JOB}) ({quiet} and {throughout} and {sampled})"
+
+        def parts_sampled(series: str, labels: str, _: float) -> str:
+            # One step more than the window, so that the job's first sample is older than the window.
+            sampled = f"max by ({labels}) (min_over_time({series}[{_ms(gap)}])) >= 0"
+            return f"count_over_time(({sampled})[{(parts + 1) * step}ms:{step}ms])"
+
+        quiet = f"{self._each_gpu(_use('max', window), _GPU)} < {self._settings.idle_below}"
+        return f"count by ({_JOB}, pod) ({quiet} and {self._each_gpu(parts_sampled, _GPU)} > {parts})"
 
     def exporters(self) -> str:
         """Which exporters report, and which jobs each of them sees."""
-        nodes = ", ".join(self._settings.node_labels)
-        return f"count by ({_JOB}, {nodes}) ({self._use('min', self._settings.longest_gap, nodes)})"
+        return self._each_gpu(_use("max", self._settings.longest_gap), ", ".join(self._settings.node_labels))
 
     def errors(self) -> str:
         """Only the series that show something. The comparisons keep each metric's name."""
@@ -58,34 +56,44 @@ class Queries:
 
     def _recent_use(self, by: str) -> str:
         """DCGM's marks for a missing value are huge numbers."""
-        return f"{self._use('avg', self._recent, by)} >= 0 <= 1.01"
+        seconds = max(self._settings.longest_gap, self._settings.poll_seconds)
+        return f"{self._each_gpu(_use('avg', seconds), by)} >= 0 <= 1.01"
 
-    def _use(self, function: str, seconds: float, by: str) -> str:
-        """Each GPU's use, 0 to 1. Where two metrics differ, the higher one counts."""
+    def _each_gpu(self, term: _Term, by: str) -> str:
+        """Where two metrics differ, the higher one counts."""
 
-        def any_of(metrics: Mapping[str, float], *matchers: str) -> list[str]:
+        def terms(metrics: Mapping[str, float], *matchers: str) -> list[str]:
+            # Unless Prometheus honours the exporter's labels, it renames them `exported_…`. `pod` is then the
+            # exporter's own, and changes when that restarts.
             return [
-                f"{function}_over_time({self._series(name, *matchers)}[{round(1000 * seconds)}ms]) / {full_scale:g}"
+                term(self._series(name, renamed, *matchers), labels, full_scale)
+                for renamed, labels in (
+                    ('exported_pod!=""', f"{_JOB}, {by}"),
+                    ('exported_pod=""', f"{_JOB}, pod, {by}"),
+                )
                 for name, full_scale in metrics.items()
             ]
 
         # `or` drops a series that has the labels of an earlier one. That suits a time-slice, whose own figure
         # outranks the copy of its card's. The others get a label, to stay.
-        engines = " or ".join(any_of(self._settings.engine_metrics, 'vgpu=""'))
-        use = " or ".join(
-            [
-                *any_of(self._settings.card_metrics, *_UNPARTITIONED),
-                *any_of(self._settings.engine_metrics, 'vgpu!=""'),
-                f'label_replace({engines}, "engine", "yes", "", "")',
-            ]
-        )
-        for name, labels in (("held_in", NAMESPACE_LABELS), ("held_by", POD_LABELS), ("batch_job", BATCH_JOB_LABELS)):
-            for label in reversed(labels):
-                use = f'label_replace({use}, "{name}", "$1", "{label}", "(.+)")'
-        # A batch job has no pod, so any that is named is the exporter's own, and differs from node to node.
-        for name in ("held_in", "held_by"):
-            use = f'label_replace({use}, "{name}", "", "batch_job", ".+")'
-        return f"max by ({_JOB}, {by}) ({use})"
+        cards, engines = self._settings.card_metrics, self._settings.engine_metrics
+        first = _any_of([*terms(cards, *_UNPARTITIONED), *terms(engines, 'vgpu!=""')])
+        second = _any_of(terms(engines, 'vgpu=""'))
+        return f'max without (engine) ({first} or label_replace({second}, "engine", "yes", "", ""))'
 
     def _series(self, name: str, *matchers: str) -> str:
         return f"{name}{{{', '.join((*matchers, *self._selector))}}}"
+
+
+def _use(function: str, seconds: float) -> _Term:
+    return lambda series, labels, full: f"max by ({labels}) ({function}_over_time({series}[{_ms(seconds)}])) / {full:g}"
+
+
+def _any_of(terms: list[str]) -> str:
+    """As a balanced tree, since Prometheus goes through all the series again at each `or` above them."""
+    half = len(terms) // 2
+    return f"({_any_of(terms[:half])} or {_any_of(terms[half:])})" if half else terms[0]
+
+
+def _ms(seconds: float) -> str:
+    return f"{round(1000 * seconds)}ms"

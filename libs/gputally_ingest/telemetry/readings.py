@@ -7,16 +7,26 @@ from dataclasses import dataclass, field
 import msgspec
 
 from gputally_ingest.telemetry.prometheus import Sample, connected
-from gputally_ingest.telemetry.queries import BATCH_JOB_LABELS, NAMESPACE_LABELS, POD_LABELS, Queries
+from gputally_ingest.telemetry.queries import Queries
 from gputally_runtime.settings.telemetry import PrometheusAddress, TelemetrySettings
 
 _ERROR_STEPS, _LONGEST_ERROR_STEP = 20, 15
 
 
 class _Job(msgspec.Struct, gc=False):
-    held_in: str = ""
-    held_by: str = ""
-    batch_job: str = ""
+    exported_namespace: str = ""
+    exported_pod: str = ""
+    pod_namespace: str = ""
+    pod_name: str = ""
+    namespace: str = ""
+    pod: str = ""
+    hpc_job: str = ""
+    job_id: str = ""
+
+    def name(self) -> str:
+        """A GPU that nobody holds may get the name of its exporter's pod, which holds none."""
+        namespace = self.exported_namespace or self.pod_namespace or self.namespace
+        return self.hpc_job or self.job_id or f"{namespace}/{self.exported_pod or self.pod_name or self.pod}"
 
 
 @dataclass(frozen=True)
@@ -51,7 +61,7 @@ class Readings:
     """Jobs are named `NAMESPACE/POD`, or by their number."""
 
     at: float
-    mean_use: Mapping[str, float] = field(default_factory=dict)
+    summed_use: Mapping[str, float] = field(default_factory=dict)
     measured_gpus: Mapping[str, float] = field(default_factory=dict)
     idle_gpus: Mapping[str, float] = field(default_factory=dict)
     errors: list[CardErrors] = field(default_factory=list)
@@ -68,7 +78,7 @@ async def read(
     """Four queries, or five."""
     queries, readings = Queries(settings, address.selector), Readings(round(now or time.time(), 3))
     async with connected(address, settings) as prometheus:
-        readings.mean_use = _by_job(await prometheus.at(readings.at, queries.mean_use(), _Job))
+        readings.summed_use = _by_job(await prometheus.at(readings.at, queries.summed_use(), _Job))
         readings.measured_gpus = _by_job(await prometheus.at(readings.at, queries.measured_gpus(), _Job))
         readings.idle_gpus = _by_job(await prometheus.at(readings.at, queries.idle_gpus(), _Job))
         if query := queries.errors():
@@ -79,18 +89,23 @@ async def read(
         if needs_exporters(readings.errors):
             exporters: dict[Exporter, list[str]] = {}
             for each in await prometheus.at(readings.at, queries.exporters(), dict[str, str]):
-                job = _name(*(each.metric.get(label, "") for label in _Job.__struct_fields__))
-                exporters.setdefault(Exporter.of(each.metric, settings), []).append(job)
+                exporters.setdefault(Exporter.of(each.metric, settings), []).append(_job_in(each.metric))
             readings.exporters = exporters
     return readings
 
 
-def _name(namespace: str, pod: str, batch_job: str) -> str:
-    return batch_job or f"{namespace}/{pod}"
+def _job_in(labels: Mapping[str, str]) -> str:
+    return msgspec.convert(labels, _Job).name()
 
 
 def _by_job(samples: list[Sample[_Job]]) -> dict[str, float]:
-    return {_name((job := each.metric).held_in, job.held_by, job.batch_job): each.value[1] for each in samples}
+    sums = {each.metric.name(): each.value[1] for each in samples}
+    if len(sums) < len(samples):
+        # Prometheus has told a job's nodes apart, by the pods of their exporters.
+        sums = dict.fromkeys(sums, 0)
+        for each in samples:
+            sums[each.metric.name()] += each.value[1]
+    return sums
 
 
 def _errors(points: list[tuple[dict[str, str], int, float]], settings: TelemetrySettings) -> list[CardErrors]:
@@ -115,8 +130,7 @@ def _errors(points: list[tuple[dict[str, str], int, float]], settings: Telemetry
             card = cards.setdefault(key, CardErrors(Exporter.of(labels, settings), number, uuid, vendor))
             card.remap_failed |= name in settings.remap_metrics
             card.unhealthy |= name in settings.health_metrics
-            job = _name(*(first(labels, *names) for names in (NAMESPACE_LABELS, POD_LABELS, BATCH_JOB_LABELS)))
-            card.parts[labels.get("GPU_I_ID", "")] = labels.get("GPU_I_PROFILE", ""), job
+            card.parts[labels.get("GPU_I_ID", "")] = labels.get("GPU_I_PROFILE", ""), _job_in(labels)
         if name in settings.xid_metrics and age <= xid_age.get(key, -1) + 1:
             xid_age[key] = age
             cards[key].xids.add(int(value))

@@ -11,6 +11,7 @@ from gputally.report import Entry, Ranking, Report, Sections, Use, Wanted
 from gputally_core.money import exact, rounded_parts
 from gputally_core.wording import counted, duration, listed
 from gputally_query.reporting.cost import UNPRICED, by_holder, charges, site_costs
+from gputally_query.reporting.idle import held_but_idle
 from gputally_query.reporting.summary import is_statement, recorded_hours, time_text
 from gputally_query.reporting.tables import (
     NOT_NAMED,
@@ -44,7 +45,7 @@ def _statement(report: Report, costs: Costs) -> Iterator[Section]:
             if noun not in report.filters and any(line.name for line in lines):
                 yield by_holder(noun, lines, costs)
     if sections.utilisation:
-        yield _held_but_idle(sections)
+        yield from held_but_idle(report)
     if sections.evictions.count:
         yield _evictions(sections)
     if sections.waiting:
@@ -70,7 +71,7 @@ def _all(report: Report) -> Iterator[Section]:
     yield _holders(report, "Top projects in backfill", "Project", sections.backfill_projects, "backfill")
     yield from _inactive(report)
     yield from _unusable(sections)
-    yield _held_but_idle(sections)
+    yield from held_but_idle(report)
     yield _evictions(sections)
     yield _waiting(report)
     if sections.demand_by_model:
@@ -230,17 +231,6 @@ def _unusable(sections: Sections) -> Iterator[Section]:
         yield _ranked("Drained and unavailable time, by node", "", nodes, "unavailable", columns)
     columns = {**_NODE, "Short of": _detail, **_SHARE}
     yield _ranked("Stranded hours", "None.", sections.stranded_by_node, "stranded", columns)
-
-
-def _held_but_idle(sections: Sections) -> Section:
-    idle = _ranked("Held but idle", "", sections.held_but_idle, "allocated", {"User": _name, **_SHARE})
-    idle.lead = " ".join(
-        f"Utilisation was measured for {hours(u.measured_hours)} of the {hours(u.held_hours)} hours for which "
-        f"{NOUNS[u.kind]} were held, and averaged {u.mean_percent:.0f}%. "
-        f"For {hours(u.idle_hours)} of those it was under {u.idle_below_percent:g}%."
-        for u in sections.utilisation
-    ) or "No source measured utilisation."  # fmt: skip
-    return idle
 
 
 def _evictions(sections: Sections) -> Section:

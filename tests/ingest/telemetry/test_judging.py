@@ -123,7 +123,9 @@ FAULTS = {
     ),
 }
 OTHERS = {
-    "batch": {dcgm(UTIL, 0, host=host, hpc_job=job): over(use) for host, job, use in ("a70", "b70", "c80", "d89")},
+    "batch": {
+        dcgm(UTIL, 0, host=host, hpc_job=job, pod=host): over(use) for host, job, use in ("a70", "b70", "c80", "d89")
+    },
     "named cards": {dcgm(XID, 1, UUID="GPU-d3000134-4445"): over(79), dcgm(XID, 0, host="b"): over(79)},
     "a stranger": {dcgm(XID, 0, host="elsewhere"): over(79), dcgm(UTIL, 0, "x"): over(0)},
     "replaced": {dcgm(XID, 5): over(79, 60, 40), dcgm(UTIL, 5): over(0, 60, 40) + over(0, 10)},

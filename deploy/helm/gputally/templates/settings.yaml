@@ -2,9 +2,12 @@
 {{- if and .Values.demo .Values.sources }}{{ fail "the demo cannot run beside real sources" }}{{ end -}}
 {{- if .Values.settings.sources }}{{ fail "give sources under `sources`, not under `settings`" }}{{ end -}}
 {{- if .Values.settings.notify }}{{ fail "targets are secrets: give them under `notifier.targets`, not under `settings`" }}{{ end -}}
+{{- if dig "telemetry" "token" "" .Values.settings }}{{ fail "a token is a secret: give a source's `prometheus` a token_file" }}{{ end -}}
 {{- $sources := .Values.sources -}}
 {{- if include "gputally.readsLocalCluster" . -}}
-{{- $sources = prepend $sources (dict "name" .Values.localCluster.name "in_cluster" true) -}}
+{{- $local := dict "name" .Values.localCluster.name "in_cluster" true -}}
+{{- with .Values.localCluster.prometheus }}{{ $_ := set $local "prometheus" . }}{{ end -}}
+{{- $sources = prepend $sources $local -}}
 {{- end -}}
 {{- $own := dict "sources" $sources "demo" .Values.demo "http" (dict "public" .Values.http.public) -}}
 {{- $_ := set $own "nats" (dict "replicas" .Values.nats.streamReplicas) -}}

@@ -32,7 +32,9 @@ class Priced(NamedTuple):
 
     @property
     def idle_cost(self) -> Exact | None:
-        return round(self.idle_us) * self.price.billionths if self.price and self.measured_us else None
+        return (
+            min(round(self.idle_us), self.unit_us) * self.price.billionths if self.price and self.measured_us else None
+        )
 
 
 def holders_question(query: HistoryQuery, edges: list[int]) -> Sums:

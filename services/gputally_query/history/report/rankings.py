@@ -2,10 +2,9 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from gputally.base import KINDS, Kind
-from gputally.history import IDLE_BELOW
 from gputally.periods import HOUR
 from gputally.report import (
     Entry,
@@ -14,20 +13,8 @@ from gputally.report import (
     Utilisation,
 )
 from gputally_core.wording import listed
+from gputally_query.history.report.utilisation import Held, measured_uses
 from gputally_runtime.messaging.history_requests import Row
-
-
-class Held(NamedTuple):
-    bucket: int
-    kind: Kind
-    state: str
-    user: str | None
-    project: str | None
-    unit_us: float
-    measured_us: float
-    busy_us: float
-    idle_us: float
-    events: float
 
 
 @dataclass
@@ -42,7 +29,7 @@ _Items = defaultdict[tuple[Kind, str | None, str | None], _Item]
 """By kind, source and name."""
 
 
-def holder_rankings(held: list[Held], start: int, had_before: bool, top: int) -> dict[str, Any]:
+def holder_rankings(held: list[Held], start: int, had_before: bool, top: int, idle_below: float) -> dict[str, Any]:
     now = [row for row in held if row.bucket == start]
 
     def ranked(state: str, column: str) -> Ranking:
@@ -65,26 +52,15 @@ def holder_rankings(held: list[Held], start: int, had_before: bool, top: int) ->
         idle[row.kind, None, row.user].amount += row.idle_us
         idle[row.kind, None, row.user].whole += row.measured_us
         evicted[row.user or ""] += round(row.events)
-    utilisation = [
-        Utilisation(
-            kind=kind,
-            held_hours=sum(row.unit_us for row in rows) / HOUR,
-            measured_hours=measured / HOUR,
-            mean_percent=100 * sum(row.busy_us for row in rows) / measured,
-            idle_hours=sum(row.idle_us for row in rows) / HOUR,
-            idle_below_percent=100 * IDLE_BELOW,
-        )
-        for kind in KINDS
-        for rows in [[row for row in now if row.kind == kind]]
-        if (measured := sum(row.measured_us for row in rows))
-    ]
+    use = measured_uses(now, top)
     before = round(sum(row.events for row in held if row.bucket < start)) if had_before else None
     return {
         "users": ranked("allocated", "user"),
         "projects": ranked("allocated", "project"),
         "backfill_users": ranked("backfill", "user"),
         "backfill_projects": ranked("backfill", "project"),
-        "utilisation": utilisation,
+        "utilisation": [Utilisation(**dict(total), idle_below_percent=100 * idle_below) for total in use.totals],
+        "measured_use": use,
         "held_but_idle": _ranking(idle, top, "their measured hours"),
         "evictions": Evictions(count=evicted.total(), before=before, by_user=dict((+evicted).most_common(top))),
     }

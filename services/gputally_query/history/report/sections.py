@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from gputally.base import KINDS, Kind
 from gputally.findings import SEVERITIES
-from gputally.history import Totals
+from gputally.history import IDLE_BELOW, Totals
 from gputally.periods import DAY, HOUR, moment_of, period_before
 from gputally.report import (
     COMPARABLE_PERCENT,
@@ -22,7 +22,8 @@ from gputally_query.history.cost.breakdown import cost_questions, costs_of
 from gputally_query.history.cost.prices import PriceList
 from gputally_query.history.recording import Recording, time_in
 from gputally_query.history.report.demand import demand_questions, demand_sections
-from gputally_query.history.report.rankings import Held, holder_rankings, node_rankings
+from gputally_query.history.report.rankings import holder_rankings, node_rankings
+from gputally_query.history.report.utilisation import Held, held_question
 from gputally_query.history.scope import HistoryQuery, unit_label
 from gputally_query.history.series import Axis, history_of, history_questions
 from gputally_query.history.usage import totals_of
@@ -53,7 +54,7 @@ class _State(NamedTuple):
         return unit_label(self.model, self.memory_gb, self.profile)
 
 
-async def report_of(query: HistoryQuery, prices: PriceList, top: int) -> Report:
+async def report_of(query: HistoryQuery, prices: PriceList, top: int, idle_below: float = IDLE_BELOW) -> Report:
     start, end, filters = query.start, query.end, query.scope.unit_filters
     before, now = (period_before(start, end, query.scope.zone), start), (start, end)
     both, this = [*before, end], [*now]
@@ -65,7 +66,7 @@ async def report_of(query: HistoryQuery, prices: PriceList, top: int) -> Report:
     of_cost = cost_questions(query, prices) if prices.currency or not of_site else []
     state_sums, held_sums, devices, troubles, wanted, waits, findings, observed, *rest = await query.ask(
         Sums("state", both, [*_State._fields[1:-2]], [*_State._fields[-2:]], filters),
-        Sums("holder", both, [*Held._fields[1:5]], [*Held._fields[5:]], query.scope.filters),
+        held_question(query, both),
         Sums("state", this, ["kind", "source", "node", "device", "model"], ["held_us", "known_us"], filters),
         Sums("state", this, ["kind", "source", "node", "state", "reason"], ["unit_us"], troubled),
         Sums("waiting", both, ["kind", "source"], ["unit_us"], queued),
@@ -95,7 +96,9 @@ async def report_of(query: HistoryQuery, prices: PriceList, top: int) -> Report:
             before_recorded=recording.share(before),
             compared=compared,
             **_uses([row for row in states if row.bucket >= first and of_site], start),
-            **holder_rankings([Held(*row) for row in held_sums.rows if row[0] >= first], start, compared, top),
+            **holder_rankings(
+                [Held.of(row) for row in held_sums.rows if row[0] >= first], start, compared, top, idle_below
+            ),
             **node_rankings(devices.rows, troubles.rows, top, briefly),
             queue_known=queue_known,
             waiting=list(waiting) if queue_known else [],

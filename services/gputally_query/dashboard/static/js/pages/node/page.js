@@ -112,7 +112,11 @@ function holderLine(holder, devices, measured) {
       ids.length > 0 && h("div.muted.small.gpu-ids", ids.join(", ")),
       h("div.muted.small", `${cores(holder.cpu_milli)}, ${bytes(holder.memory_bytes)}`),
     ),
-    h("td", stateName(holder.backfill ? "backfill" : "allocated")),
+    h(
+      "td",
+      stateName(holder.backfill ? "backfill" : "allocated"),
+      holder.idle_since && h("div.small.nowrap", h("b", `Idle for ${duration(now() - Date.parse(holder.idle_since))}`)),
+    ),
     measured &&
       h("td.figure", { "data-label": "busy" }, holder.utilisation === null ? "–" : percent(holder.utilisation)),
     h(

@@ -11,7 +11,7 @@ import { widthOf } from "../../parts/measure.js";
 import { legend, stateKey } from "../../parts/states.js";
 import { blocksVersion } from "./map-blocks.js";
 import { nodeMap } from "./map.js";
-import { matchingRows } from "./rows.js";
+import { matchingRows, TROUBLES } from "./rows.js";
 import { nodeTable } from "./table.js";
 
 const FILTERS = ["search", "source", "model", "kind", "tier", "state"];
@@ -112,7 +112,7 @@ export function nodesPage({ params }, site) {
     filter(
       "state",
       "All states",
-      STATES.map((state) => [state, `Has ${state} GPUs`]),
+      [...STATES.map((state) => [state, `Has ${state} GPUs`]), ...Object.entries(TROUBLES)],
     ),
     segments("view", "View", VIEWS, chosen("view", VIEWS)),
   );

@@ -1,9 +1,12 @@
 // The rows behind the map and the table: one for each type of unit on each node, so that kinds stay apart.
 
-import { byName, words } from "../../core/format.js";
+import { byName, sum, words } from "../../core/format.js";
 import { inventory, nodeKey } from "../../core/inventory.js";
 import { added, complete, expired, grouped, matches, reasonText, STATES, typeKey, typeName } from "../../core/units.js";
 import { SEVERITIES } from "../../vocabulary.js";
+
+/** Findings that can be chosen like a state. */
+export const TROUBLES = { held_but_idle: "Has an idle job", gpu_fault: "Has a broken GPU" };
 
 // A node's rows are made again only when it changes, and views are kept by row, so a change costs one node's work.
 const made = new WeakMap();
@@ -28,10 +31,21 @@ function searchText(node, type, shown) {
 function row(node, groups, stale) {
   const type = groups.length ? added(groups) : null;
   const reasons = stale ? ["stale_source"] : Object.keys(type?.reasons ?? {});
-  const remarks = [node.excluded && `excluded: ${node.excluded}`, ...reasons.map(reasonText)].filter(Boolean);
+  const idle = sum(
+    node.findings.filter(({ code, evidence }) => !stale && code === "held_but_idle" && evidence.kind === type?.kind),
+    ({ evidence }) => evidence.gpus,
+  );
+  const remarks = [
+    node.excluded && `excluded: ${node.excluded}`,
+    ...reasons.map(reasonText),
+    idle > 0 && `${idle} not in use`,
+  ].filter(Boolean);
   const name = type ? typeName(type) : "";
   const tier = [...new Set(groups.map((group) => group.tier))].join(", ");
-  const findings = node.findings.toSorted((a, b) => SEVERITIES.indexOf(a.severity) - SEVERITIES.indexOf(b.severity));
+  // A node may have eight idle jobs, and one note says enough.
+  const findings = [...new Map(node.findings.map((finding) => [finding.code, finding])).values()].sort(
+    (a, b) => SEVERITIES.indexOf(a.severity) - SEVERITIES.indexOf(b.severity),
+  );
   const section = type && `${typeKey(type)}|${node.source}`;
   return {
     key: `${section}|${nodeKey(node)}`,
@@ -74,7 +88,7 @@ export function matchingRows(site, { source, model, kind, tier, state, search = 
   const fresh = new Set(site.sources.filter(({ status }) => status !== "stale").map(({ name }) => name));
   const passes = ({ node, type, text }) =>
     matches(type ?? { source: node.source }, { source, model, kind }) &&
-    (!state || type?.[state] > 0) &&
+    (!state || type?.[state] > 0 || node.findings.some(({ code }) => code === state)) &&
     terms.every((term) => text.includes(term));
   const nodes = keysInOrder(inventory.nodes).map((key) => inventory.nodes.get(key));
   return nodes.flatMap((node) => rowsOf(node, !fresh.has(node.source), tier)).filter(passes);
