@@ -6,7 +6,9 @@ from contextlib import asynccontextmanager
 from fastapi import FastAPI
 
 from gputally_core.views.site import Site
-from gputally_query import dashboard, history, jobs, relay, routes
+from gputally_query import dashboard, jobs, relay, routes
+from gputally_query.history import routes as history
+from gputally_query.history.worker import Worker
 from gputally_query.live.events import Events
 from gputally_query.live.subscription import Subscription
 from gputally_query.metrics import SiteCollector
@@ -20,7 +22,7 @@ def build_app(settings: Settings) -> FastAPI:
     """Does no I/O. It answers once `app.state.subscription.run()` and `app.state.events.run()` are running."""
     subscription = Subscription(settings, Site(load_catalogue(settings), traits_of))
     events = Events(subscription, settings.http.max_event_streams)
-    scheduler = relay.scheduler_client(settings)
+    scheduler, worker = relay.scheduler_client(settings), Worker()
 
     async def not_ready() -> str | None:
         return subscription.not_ready()
@@ -29,6 +31,7 @@ def build_app(settings: Settings) -> FastAPI:
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         async with scheduler:
             yield
+        worker.stop()
 
     app = create_app(
         settings,
@@ -39,6 +42,7 @@ def build_app(settings: Settings) -> FastAPI:
         lifespan=lifespan,
     )
     app.state.subscription, app.state.events, app.state.scheduler = subscription, events, scheduler
+    app.state.history_worker = worker
     app.state.registry.register(SiteCollector(subscription, events))
     for router in (routes.router, jobs.router, relay.router, history.router, dashboard.router):
         app.include_router(router)

@@ -16,6 +16,7 @@ from gputally_accounting.messaging.streams import empty_damaged
 from gputally_query.history.databases import DatabaseFinder
 from gputally_query.live.last_values import last_values
 from gputally_runtime.messaging.history_requests import Hello
+from gputally_runtime.messaging.permissions import HISTORY_INBOX
 from gputally_runtime.tasks import stop
 from gputally_stack import nats_config
 from tests.harness import NatsServer, eventually, flushed
@@ -164,9 +165,10 @@ async def test_a_subscriber_that_listens_to_everything_hears_no_history(bus):
     await flushed(subscriber)
     questions = await accounting.subscribe(subjects.ALL_HISTORY)
     await flushed(accounting)
-    asked = asyncio.create_task(query.request(HISTORY, b"question", timeout=30))
+    answers = await query.subscribe(f"{HISTORY_INBOX}.x")
+    await query.publish(HISTORY, b"question", reply=answers.subject)
     await (await questions.next_msg(30)).respond(b"hours")
-    assert (await asked).data == b"hours"
+    assert (await answers.next_msg(30)).data == b"hours"
     await flushed(subscriber)
     assert [subscription.pending_msgs for subscription in heard] == [0, 0, 0]
 

@@ -11,6 +11,8 @@ CLAIMS = f"{subjects.PREFIX}.claim"
 CLAIMANTS = f"{subjects.PREFIX}.claimant"
 """Where a running accounting service answers for each of its sources."""
 ALL_JOB_QUESTIONS = f"{subjects.PREFIX}.jobs.>"
+HISTORY_INBOX = "_INBOX_query.history"
+"""The only part of the query service's inbox that accounting may write to."""
 
 SUBSCRIBER = "subscriber"
 
@@ -63,6 +65,9 @@ SERVICES: dict[str, Permissions] = {
             subjects.ALL_RESENDS,
             f"{CLAIMS}.*",
             f"{CLAIMANTS}.*",
+            # Not `replies`: NATS 2.9 would then remember every event that it delivers, and search them all at each.
+            f"{HISTORY_INBOX}.>",
+            "_INBOX_accounting.>",
             "$JS.API.INFO",
             *(
                 f"$JS.API.STREAM.{verb}.{name}"
@@ -81,7 +86,6 @@ SERVICES: dict[str, Permissions] = {
             f"{CLAIMANTS}.*",
             "_INBOX_accounting.>",
         ),
-        replies=True,
     ),
     # It only listens, but NATS would take an empty list to allow everything.
     "notifier": Permissions(publish=("$JS.API.INFO",), subscribe=(subjects.ALL_SOURCES, subjects.ALL_FINDINGS)),

@@ -10,6 +10,7 @@ from uuid import uuid4
 import msgspec
 from nats.aio.client import Client
 from nats.aio.msg import Msg
+from nats.errors import NoRespondersError
 
 from gputally import subjects
 from gputally.errors import InputError, UnreachableError
@@ -25,18 +26,41 @@ from gputally_runtime.messaging.history_requests import (
     Request,
     Table,
 )
+from gputally_runtime.messaging.permissions import HISTORY_INBOX
 
 _HELLO_SECONDS = 4
 _LATE_REPLY_SECONDS = 0.1
 _STARTING_UNTIL = time.monotonic() + 5
 _REMEMBERED_SECONDS = 3600
+_LONGEST_REFUSAL = 10_000
+
+
+@dataclass
+class Replies:
+    """What the databases answered, as it came, so that another process can do the decoding."""
+
+    questions: int
+    pages: list[list[bytes]]
+
+    @property
+    def size(self) -> int:
+        return sum(len(page) for pages in self.pages for page in pages)
+
+    def tables(self) -> list[Table]:
+        """For each question, the rows of every database together. It gives up the pages, since both are large."""
+        merged = [Table([]) for _ in range(self.questions)]
+        while self.pages:
+            for table, part in zip(merged, _decoded(self.pages.pop(0)).tables, strict=True):
+                table.rows += part.rows
+                table.thinned |= part.thinned
+        return merged
 
 
 @dataclass
 class Databases:
     """The databases that one HTTP request asks. One that fails is left out from then on, and the answer says so."""
 
-    connection: Client
+    connection: Client | None
     deadline_seconds: float
     present: dict[str, Hello] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)
@@ -49,39 +73,57 @@ class Databases:
         return sorted(source for database in self.failed for source in self.sources.get(database, ()))
 
     async def ask(self, request: Request) -> list[Table]:
-        """For each question, the rows of every database together."""
+        return (await self.fetch(request)).tables()
+
+    async def fetch(self, request: Request) -> Replies:
         body = msgspec.json.encode(request)
         replies = await asyncio.gather(*(self._ask_one(database, body) for database in self.present))
-        merged = [Table([]) for _ in request.questions]
         for database, reply in zip(list(self.present), replies, strict=True):
-            if reply.refusal == "bad_request":
-                raise InputError(reply.message)
-            if reply.refusal:
+            if isinstance(reply, Reply):
+                if reply.refusal == "bad_request":
+                    raise InputError(reply.message)
                 self.failed[database] = reply.message
                 del self.present[database]
-                continue
-            for table, part in zip(merged, reply.tables, strict=True):
-                table.rows += part.rows
-                table.thinned |= part.thinned
         self.require_one()
-        return merged
+        return Replies(len(request.questions), [reply for reply in replies if isinstance(reply, list)])
 
     def require_one(self) -> None:
         if not self.present:
             cause = next(iter(self.failed.values()), "no accounting service answers")
             raise UnreachableError(f"history is not available: {cause}")
 
-    async def _ask_one(self, database: str, body: bytes) -> Reply:
+    async def _ask_one(self, database: str, body: bytes) -> list[bytes] | Reply:
+        """The pages of its answer, or its refusal."""
+        assert self.connection
         try:
             # Accounting's own deadline comes first, and says more.
-            page = await self.connection.request(subjects.history(database, ASK), body, self.deadline_seconds + 5)
+            page = await _request(self.connection, subjects.history(database, ASK), body, self.deadline_seconds + 5)
             pages = [page.data]
             while token := (page.headers or {}).get(MORE):
-                page = await self.connection.request(subjects.history(database, PAGE), token.encode(), _HELLO_SECONDS)
+                page = await _request(self.connection, subjects.history(database, PAGE), token.encode(), _HELLO_SECONDS)
                 pages.append(page.data)
-            return msgspec.json.decode(b"".join(pages), type=Reply)
+            short = sum(map(len, pages)) <= _LONGEST_REFUSAL
+            return reply if short and (reply := _decoded(pages)).refusal else pages
         except (*bus.TROUBLE, msgspec.DecodeError):
             return Reply(refusal="unavailable", message="accounting stopped answering")
+
+
+async def _request(connection: Client, subject: str, body: bytes, timeout: float) -> Msg:
+    """As `Client.request`, but with the inbox on which accounting may answer."""
+    subscription = await connection.subscribe(f"{HISTORY_INBOX}.{uuid4().hex}")
+    try:
+        await connection.publish(subject, body, reply=subscription.subject)
+        answer = await subscription.next_msg(timeout)
+    finally:
+        with suppress(*bus.TROUBLE):
+            await subscription.unsubscribe()
+    if not answer.data:
+        raise NoRespondersError
+    return answer
+
+
+def _decoded(pages: list[bytes]) -> Reply:
+    return msgspec.json.decode(b"".join(pages), type=Reply)
 
 
 class DatabaseFinder:
@@ -96,24 +138,24 @@ class DatabaseFinder:
     async def find(self, connection: Client, named: Mapping[str, str | None], deadline_seconds: float) -> Databases:
         """`named` gives the database of each live source."""
         while True:
-            databases = await self._greet_all(Databases(connection, deadline_seconds), named)
+            databases = await self._greet_all(connection, Databases(connection, deadline_seconds), named)
             # The services start together, and accounting may be a moment behind.
             if databases.present or time.monotonic() > _STARTING_UNTIL:
                 databases.require_one()
                 return databases
             await asyncio.sleep(_LATE_REPLY_SECONDS)
 
-    async def _greet_all(self, databases: Databases, named: Mapping[str, str | None]) -> Databases:
+    async def _greet_all(self, connection: Client, databases: Databases, named: Mapping[str, str | None]) -> Databases:
         for source, database in named.items():
             if database:
                 databases.sources.setdefault(database, set()).add(source)
         with suppress(*bus.TROUBLE):
-            await self._broadcast(databases.connection, wait=not databases.sources and not self._heard)
+            await self._broadcast(connection, wait=not databases.sources and not self._heard)
         now = time.monotonic()
         self._heard = {name: heard for name, heard in self._heard.items() if now - heard[0] < _REMEMBERED_SECONDS}
         for database, (_, hello) in self._heard.items():
             databases.sources.setdefault(database, set()).update(name for name in hello.sources if not named.get(name))
-        hellos = await asyncio.gather(*(self._greet(databases.connection, database) for database in databases.sources))
+        hellos = await asyncio.gather(*(self._greet(connection, database) for database in databases.sources))
         # One that was new to us may have answered the call meanwhile.
         databases.present = {name: heard[1] for name, heard in self._heard.items() if name not in databases.sources}
         for database, answer in zip(databases.sources, hellos, strict=True):
@@ -127,10 +169,10 @@ class DatabaseFinder:
 
     async def _broadcast(self, connection: Client, wait: bool) -> None:
         if connection is not self._connection:
-            self._connection, self._inbox, wait = connection, connection.new_inbox(), True
+            self._connection, self._inbox, wait = connection, f"{HISTORY_INBOX}.{uuid4().hex}", True
             await connection.subscribe(f"{self._inbox}.*", cb=self._hear)
         self._replied.clear()
-        # NATS lets accounting answer each reply subject once, so requests that overlap must not share one.
+        # With `allow_responses`, NATS lets accounting answer a reply subject once, so requests must not share one.
         await connection.publish(subjects.history(EVERY_DATABASE, HELLO), b"", reply=f"{self._inbox}.{uuid4().hex}")
         if wait:
             # Where nobody is listening, NATS itself replies at once.
@@ -148,7 +190,7 @@ class DatabaseFinder:
     async def _greet(connection: Client, database: str) -> Hello | None:
         """Tells a stopped service from a slow question in seconds, instead of at the deadline."""
         try:
-            reply = await connection.request(subjects.history(database, HELLO), b"", _HELLO_SECONDS)
+            reply = await _request(connection, subjects.history(database, HELLO), b"", _HELLO_SECONDS)
             return msgspec.json.decode(reply.data, type=Hello)
         except (*bus.TROUBLE, msgspec.DecodeError):
             return None

@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
@@ -34,13 +35,14 @@ from gputally_query.history.cost.prices import PriceList
 from gputally_query.history.databases import DatabaseFinder
 from gputally_query.history.recording import Recording
 from gputally_query.history.report.sections import report_of
-from gputally_query.history.responses import csv_file, json_with_rows
-from gputally_query.history.scope import HistoryQuery, Scope, next_page, resume
+from gputally_query.history.responses import csv_file
+from gputally_query.history.scope import HistoryQuery, Scope, resume
 from gputally_query.history.series import Axis, heatmap_of, history_of, history_questions, history_rows
 from gputally_query.history.shapes import shape_history
 from gputally_query.history.timeline import timeline_of
-from gputally_query.history.usage import calendar_edges, dimensions_in, hours_by
+from gputally_query.history.usage import calendar_edges, dimensions_in, plan_usage, write_usage
 from gputally_query.history.waiting import waiting_filters
+from gputally_query.history.worker import Worker
 from gputally_query.reporting.page import as_page
 from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.messaging.history_requests import Observed
@@ -48,6 +50,7 @@ from gputally_runtime.web import json_response
 from gputally_runtime.web.refusals import Refusal
 
 router = APIRouter(tags=["history"])
+_LARGE_REPLY_BYTES = 200_000
 _ALSO_CSV: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {"schema": {"type": "string"}}}}}
 _ALSO_HTML: dict[int | str, dict[str, Any]] = {200: {"content": {"text/html": {"schema": {"type": "string"}}}}}
 _PAGE_HEADERS = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'"}
@@ -58,24 +61,11 @@ async def usage(request: Request, question: Annotated[UsageQuestion, Query()]) -
     by, scope, prices = dimensions_in(question), _scope(request, question), _prices(request)
     offset = resume(scope, question.after)
     async with _turn(request, scope, None) as query:
-        hours = await hours_by(query, prices, question, by)
-        answer = Usage(
-            **query.heading(),
-            recorded=hours.recorded,
-            by=by,
-            basis="holders" if hours.of_holders else "states",
-            rows=[],
-            totals=hours.totals,
-            currency=prices.currency,
-            total_cost=hours.cost,
-            total_rows=len(hours.rows),
-            next=next_page(query, offset + question.limit, len(hours.rows)),
-        )
-        if question.format == "csv":
-            name = "-".join(["usage-by", *(by or ["kind"])])
-            return await asyncio.to_thread(csv_file, name, answer, [hours.columns, *hours.rows])
-        page = hours.rows[offset : offset + question.limit]
-        return await asyncio.to_thread(json_with_rows, answer, hours.columns, page)
+        plan = plan_usage(query, prices, question, by)
+        replies = await query.fetch(*plan.sums, Observed(query.start, query.end))
+        write = partial(write_usage, query.detached(), prices, plan, offset, replies)
+        worker: Worker = request.app.state.history_worker
+        return await (worker.call(write) if replies.size > _LARGE_REPLY_BYTES else asyncio.to_thread(write))
 
 
 @router.get("/v1/cost", response_model=CostAnswer, responses=_ALSO_CSV, summary="Cost by project, user and model")

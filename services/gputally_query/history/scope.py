@@ -1,9 +1,9 @@
 """What one question is about: its period, its filters and the databases that answer it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 from zoneinfo import ZoneInfo
 
 from gputally.base import UNKNOWN_MODEL, Kind, UnitType
@@ -14,7 +14,7 @@ from gputally.periods import DAY, micros, moment_of, parse_time, zone_named
 from gputally_core.catalogue import product_names
 from gputally_core.catalogue.models import Catalogue
 from gputally_core.wording import listed
-from gputally_query.history.databases import Databases
+from gputally_query.history.databases import Databases, Replies
 from gputally_runtime.messaging.history_requests import Extent, Question, Request, Table
 from gputally_runtime.settings import Settings
 
@@ -133,10 +133,21 @@ class HistoryQuery:
     catching_up: list[str]
 
     async def ask(self, *questions: Question, if_thinned: str = SHARED_OUT) -> list[Table]:
-        tables = await self.databases.ask(Request([*questions], self.scope.now, self.scope.hide_names))
+        return self.tables(await self.fetch(*questions), if_thinned)
+
+    async def fetch(self, *questions: Question) -> Replies:
+        return await self.databases.fetch(Request([*questions], self.scope.now, self.scope.hide_names))
+
+    def tables(self, replies: Replies, if_thinned: str = SHARED_OUT) -> list[Table]:
+        tables = replies.tables()
         if any(table.thinned for table in tables) and if_thinned not in self.scope.notes:
             self.scope.notes.append(if_thinned)
         return tables
+
+    def detached(self) -> "HistoryQuery":
+        """A copy for another process, which can neither ask the databases nor look up a model."""
+        scope = replace(self.scope, catalogue=cast(Catalogue, None))
+        return replace(self, scope=scope, databases=replace(self.databases, connection=None))
 
     def heading(self) -> dict[str, Any]:
         """The fields of `Answer`."""

@@ -1,22 +1,24 @@
 """GPU-hours by any choice of dimensions."""
 
-import asyncio
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from difflib import get_close_matches
+from itertools import chain
 from typing import Any
 
 from gputally.base import KINDS, STATES, TIERS, Kind
 from gputally.errors import InputError
-from gputally.history import DIMENSIONS, MOST_ROWS, MOST_STEPS, Share, Totals, UsageQuestion
+from gputally.history import DIMENSIONS, MOST_ROWS, MOST_STEPS, Share, Totals, Usage, UsageQuestion
 from gputally.periods import HOUR, edges, local, midnights, month_starts
 from gputally_core.money import Exact, rounded, rounded_parts, total
 from gputally_query.history.cost.prices import PriceList
+from gputally_query.history.databases import Replies
 from gputally_query.history.recording import Recording
-from gputally_query.history.scope import HistoryQuery
-from gputally_runtime.messaging.history_requests import Observed, Row, Sums, Topic
+from gputally_query.history.responses import Written, csv_file, json_with_rows
+from gputally_query.history.scope import HistoryQuery, next_page
+from gputally_runtime.messaging.history_requests import Row, Sums, Topic
 
 _OF_HOLDERS = {"user", "project"}
 _ORDERS: dict[str, tuple[str, ...]] = {"kind": KINDS, "state": STATES, "tier": TIERS}
@@ -25,14 +27,14 @@ Key = tuple[Any, ...]
 
 
 @dataclass
-class Hours:
+class UsagePlan:
+    question: UsageQuestion
+    by: list[str]
     columns: list[str]
-    """The dimensions, then the hours and, with prices, their cost."""
-    rows: list[Key]
+    """The dimensions of the answer's rows."""
     of_holders: bool
-    totals: list[Totals]
-    recorded: Share
-    cost: Decimal | None
+    sums: list[Sums]
+    """The first gives the totals, and the last the rows."""
 
 
 def dimensions_in(question: UsageQuestion) -> list[str]:
@@ -45,7 +47,7 @@ def dimensions_in(question: UsageQuestion) -> list[str]:
     return names
 
 
-async def hours_by(query: HistoryQuery, prices: PriceList, question: UsageQuestion, by: list[str]) -> Hours:
+def plan_usage(query: HistoryQuery, prices: PriceList, question: UsageQuestion, by: list[str]) -> UsagePlan:
     scope = query.scope
     narrowed = {name: value for name in ("state", "reason") if (value := getattr(question, name))}
     of_holders = scope.is_about_holders or bool(_OF_HOLDERS & {*by})
@@ -65,21 +67,37 @@ async def hours_by(query: HistoryQuery, prices: PriceList, question: UsageQuesti
         stored = list(dict.fromkeys([*stored, "source", *["state"] * ("node" not in by)]))
         last = Sums("state", buckets, stored, ["unit_us", "offered_us"], scope.filters)
         asked = [last] if "state" in stored else [*asked, last]
-    *tables, observed = await query.ask(*asked, Observed(*whole))
+    return UsagePlan(question, by, columns, of_holders, asked)
 
-    def merge() -> Hours:
-        state, source = (asked[0].by.index(name) + 1 for name in ("state", "source"))
-        recorded = Recording(query, observed, (row[source] for row in tables[0].rows)).share((query.start, query.end))
-        totals = [
-            Totals(**totals_of(kind, ((row[state], row[-2], row[-1]) for row in rows)))
-            for kind in KINDS
-            if (rows := [row for row in tables[0].rows if row[1] == kind])
-        ]
-        merged, cost = _merged(query, prices, tables[-1].rows, stored, columns)
-        names = [*columns, "gpu_hours", *(("cost", "unpriced_hours") if prices.currency else ())]
-        return Hours(names, merged, of_holders, totals, recorded, cost)
 
-    return await asyncio.to_thread(merge)
+def write_usage(query: HistoryQuery, prices: PriceList, plan: UsagePlan, offset: int, replies: Replies) -> Written:
+    """`replies` answer the plan's sums, and then `Observed`."""
+    *tables, observed = query.tables(replies)
+    state, source = (plan.sums[0].by.index(name) + 1 for name in ("state", "source"))
+    recorded = Recording(query, observed, (row[source] for row in tables[0].rows)).share((query.start, query.end))
+    totals = [
+        Totals(**totals_of(kind, ((row[state], row[-2], row[-1]) for row in tables[0].rows if row[1] == kind)))
+        for kind in KINDS
+        if any(row[1] == kind for row in tables[0].rows)
+    ]
+    rows, cost = _merged(query, prices, tables[-1].rows, plan.sums[-1].by, plan.columns)
+    names = [*plan.columns, "gpu_hours", *(("cost", "unpriced_hours") if prices.currency else ())]
+    end = offset + plan.question.limit
+    answer = Usage(
+        **query.heading(),
+        recorded=recorded,
+        by=plan.by,
+        basis="holders" if plan.of_holders else "states",
+        rows=[],
+        totals=totals,
+        currency=prices.currency,
+        total_cost=cost,
+        total_rows=len(rows),
+        next=next_page(query, end, len(rows)),
+    )
+    if plan.question.format == "csv":
+        return csv_file("-".join(["usage-by", *(plan.by or ["kind"])]), answer, chain([names], rows))
+    return json_with_rows(answer, names, rows[offset:end])
 
 
 def calendar_edges(query: HistoryQuery, by: list[str]) -> list[int]:

@@ -15,6 +15,7 @@ from gputally_accounting.history.rollups import thin
 from gputally_accounting.history.service import run_history
 from gputally_accounting.store import Database, Recorder
 from gputally_query.history import responses, routes
+from gputally_query.history.scope import HistoryQuery
 from gputally_runtime.messaging import bus
 from gputally_runtime.settings import Settings
 from gputally_runtime.tasks import stop
@@ -271,16 +272,16 @@ async def test_a_slow_question_is_stopped_and_never_holds_up_the_writer(nats, pr
 
 
 async def test_requests_take_turns_and_one_that_waits_too_long_is_told_the_truth(nats, prod, monkeypatch):
-    working, release, hours_by = [], asyncio.Event(), routes.hours_by
+    working, release, fetch = [], asyncio.Event(), HistoryQuery.fetch
 
     async def held(*arguments):
         working.append(True)
         await release.wait()
-        return await hours_by(*arguments)
+        return await fetch(*arguments)
 
     async with accounting(nats, prod), asking(nats, history={"deadline_seconds": 1}) as query:
         await answering(query, "prod")
-        monkeypatch.setattr(routes, "hours_by", held)
+        monkeypatch.setattr(HistoryQuery, "fetch", held)
         first = [asyncio.create_task(query.http.get("/v1/usage", params=DAYS)) for _ in range(2)]
         await eventually(lambda: len(working) == 2)
         refusal = await query.http.get("/v1/usage", params=DAYS)
@@ -289,6 +290,21 @@ async def test_requests_take_turns_and_one_that_waits_too_long_is_told_the_truth
         assert (await query.http.get("/v1/availability")).is_success
         release.set()
         assert [answer.status_code for answer in await asyncio.gather(*first)] == [200, 200]
+
+
+@pytest.mark.parametrize("form", ["csv", "json"])
+async def test_a_large_answer_is_the_same_from_the_worker_process_which_may_die(query, monkeypatch, form):
+    async def usage():
+        answer = await query.http.get("/v1/usage", params={**DAYS, "by": "node,day,state", "format": form})
+        return answer.raise_for_status().text, answer.headers["content-type"]
+
+    expected, worker = await usage(), query.app.state.history_worker
+    assert worker._process is None
+    monkeypatch.setattr(routes, "_LARGE_REPLY_BYTES", 0)
+    for _ in range(2):
+        assert await usage() == expected
+        worker._process.kill()
+        worker._process.wait()
 
 
 async def test_an_answer_says_when_it_needed_thinned_detail(nats, prod):
