@@ -14,6 +14,7 @@ from gputally_runtime.metrics import BACKLOG, ERRORS, EVENTS, LAG, LATENCY
 from gputally_runtime.tasks import wait_for
 
 WINDOW = 256
+_ANSWERS_GATHER_SECONDS = 0.05
 
 
 class QueuedEvent(NamedTuple):
@@ -46,7 +47,13 @@ class Outbox:
 
     async def deliver(self, bus: Bus) -> None:
         """Runs for ever. After a loss it repeats everything from the first lost event, so that the order holds."""
-        in_flight = self._in_flight = InFlight[QueuedEvent](bus, self._wake.set)
+
+        def answered() -> None:
+            self._wake.set()
+            if not self._waiting:
+                bus.pause_reading(_ANSWERS_GATHER_SECONDS)
+
+        in_flight = self._in_flight = InFlight[QueuedEvent](bus, answered)
         backoff, failures = Backoff(0.1, 2), 0
         logged: str | None = None
         latency, events = LATENCY.labels("publish"), EVENTS.labels(self._source)

@@ -20,6 +20,7 @@ _NODES_REFRESHED_PER_SECOND = 20
 _SNAPSHOT_BYTES_PER_SECOND = 2 * 2**20
 _LEAST_SOURCE_PAUSE = 0.025
 """With its models, a source's snapshot costs everybody more than the change that it tells of."""
+_MOST_UNCONFIRMED = 10
 _MOST_UNSENT_FINDINGS = 10_000
 _MOST_SUBJECT_BYTES = 3900
 """NATS drops a connection that sends a longer line."""
@@ -31,8 +32,9 @@ class SnapshotPublisher:
         self._source, self._inventory = tracker.source, tracker.inventory
         self._epoch, self._sequence = epoch, 0
         self._refresh_seconds = refresh_seconds
-        self._in_flight = InFlight[str | None](bus, lambda: None)
-        """Each message's node, if it is about one."""
+        self._in_flight = InFlight[list[str | None]](bus, lambda: None)
+        """The nodes to send again if a message was not stored. None stands for the other snapshots."""
+        self._unconfirmed: list[str | None] = []
         self._models: dict[str, object] = {}
         self._rotation: deque[str] = deque()
         self._lost: set[str | None] = set()
@@ -78,8 +80,10 @@ class SnapshotPublisher:
         self._demand_due |= inventory.changed_demand
         inventory.changed_demand = False
         self._rotate(clock)
+        # An answer from NATS costs a wake-up, so the source's snapshot that follows a few nodes vouches for them.
+        confirm = len(inventory.changed_nodes) > _MOST_UNCONFIRMED or not self._source_due
         while inventory.changed_nodes:
-            await self._publish_node(inventory.changed_nodes.pop(), now)
+            await self._publish_node(inventory.changed_nodes.pop(), now, confirm)
             if self._sequence % 64 == 0:
                 await asyncio.sleep(0)
         changes, inventory.changed_findings = inventory.changed_findings, []
@@ -99,7 +103,7 @@ class SnapshotPublisher:
             if not self._lost:
                 log.debug("snapshots were not stored, and will be repeated", source=self._source, cause=trouble)
                 self._retry_at = clock + self._backoff.next()
-            self._lost.update(self._in_flight.abandon())
+            self._lost.update(*self._in_flight.abandon())
         if self._lost and clock >= self._retry_at:
             self._inventory.changed_nodes.update(name for name in self._lost if name is not None)
             self._lost.clear()
@@ -116,7 +120,7 @@ class SnapshotPublisher:
             names = [self._rotation.popleft() for _ in range(min(count, len(self._rotation)))]
             self._inventory.changed_nodes.update(name for name in names if name in nodes)
 
-    async def _publish_node(self, name: str, now: datetime) -> None:
+    async def _publish_node(self, name: str, now: datetime, confirm: bool) -> None:
         subject = subjects.node(self._source, name)
         if node := self._inventory.ledger.nodes.get(name):
             self.tombstones.pop(subject, None)
@@ -126,7 +130,7 @@ class SnapshotPublisher:
         node = node.model_copy(update=self._stamp())
         if len(body := _json(node)) > self._bus.max_payload:
             body = _json(node.model_copy(update={"facts": None, "units": [], "findings": []}))
-        await self._send(subject, body, name)
+        await self._send(subject, body, name, confirm)
 
     async def _publish_source(self, now: datetime) -> None:
         started = time.thread_time()
@@ -174,11 +178,16 @@ class SnapshotPublisher:
         # It walks the whole queue, so it gets a twentieth of the time at most.
         self._demand_due, self._demand_after = False, time.monotonic() + 20 * (time.thread_time() - started)
 
-    async def _send(self, subject: str, body: bytes, node: str | None = None) -> None:
-        if len(body) <= self._bus.max_payload and len(subject) <= _MOST_SUBJECT_BYTES:
-            await self._in_flight.send(subject, body, node)
-        else:
+    async def _send(self, subject: str, body: bytes, node: str | None = None, confirm: bool = True) -> None:
+        if len(body) > self._bus.max_payload or len(subject) > _MOST_SUBJECT_BYTES:
             ERRORS.labels("oversized").inc()
+            return
+        self._unconfirmed.append(node)
+        if confirm:
+            covered, self._unconfirmed = self._unconfirmed, []
+            await self._in_flight.send(subject, body, covered)
+        else:
+            await self._bus.publish(subject, body)
 
     def _stamp(self) -> dict[str, int]:
         self._sequence += 1

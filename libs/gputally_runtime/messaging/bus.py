@@ -45,6 +45,13 @@ class Bus(Client):
             return f"NATS refuses this user: {self._refusal[1]}"
         return error if isinstance(error, str) else describe(error)
 
+    def pause_reading(self, seconds: float) -> None:
+        """Messages gather meanwhile. Taking several at a time costs a fraction of waking for each."""
+        writer = getattr(self._transport, "_io_writer", None)
+        if writer and self.is_connected and writer.transport.is_reading():
+            writer.transport.pause_reading()
+            asyncio.get_running_loop().call_later(seconds, _resume_reading, writer.transport)
+
     async def _process_err(self, err_msg: str) -> None:
         if PERMISSIONS_ERR in err_msg or not self.is_connected:
             await super()._process_err(err_msg)
@@ -60,6 +67,11 @@ class Bus(Client):
             writer.transport.abort()
         self._pings_outstanding = 0
         await super()._attempt_reconnect()
+
+
+def _resume_reading(transport: asyncio.Transport) -> None:
+    if not transport.is_closing():
+        transport.resume_reading()
 
 
 async def connect(

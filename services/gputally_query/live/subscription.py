@@ -1,6 +1,7 @@
 """Fills the cache from NATS: changes as they come, and last values whenever some may have been missed."""
 
 import asyncio
+import time
 from contextlib import aclosing, suppress
 
 from nats.aio.client import Client
@@ -28,6 +29,7 @@ _SOURCE = subjects.source("")
 _NODE = subjects.ALL_NODES.removesuffix("*.*")
 _DEMAND = subjects.demand("")
 _CLOCK_CHECK_SECONDS = 1.0
+_GATHER_SECONDS = 0.04
 
 
 class Subscription:
@@ -39,6 +41,7 @@ class Subscription:
         self._loaded = False
         self._trouble: str | None = None
         self._missed = True
+        self._sent, self._asking_until = 0, 0.0
         self._needed = asyncio.Event()
         self._heard: dict[str, dict[str, NodeSnapshot]] | None = None
         """While last values are read: the newest of each node's messages since the reading began."""
@@ -155,10 +158,19 @@ class Subscription:
 
     async def _on_change(self, message: Msg) -> None:
         self._jetstream.heard_a_change()
+        self._let_changes_gather()
         if (applied := self._apply(message.subject, message.data)) is not None:
             EVENTS.labels(applied.source).inc()
             if isinstance(applied, SourceSnapshot):
                 LAG.labels(applied.source).set(max(0, (utc_now() - applied.as_of).total_seconds()))
+
+    def _let_changes_gather(self) -> None:
+        """The first after a quiet spell is read at once. So is everything, while answers to requests are expected."""
+        assert self._bus
+        if (sent := self._bus.stats["out_msgs"]) != self._sent:
+            self._sent, self._asking_until = sent, time.monotonic() + _GATHER_SECONDS
+        elif time.monotonic() > self._asking_until:
+            self._bus.pause_reading(_GATHER_SECONDS)
 
     def _apply(self, subject: str, body: bytes) -> SourceSnapshot | NodeSnapshot | DemandSnapshot | None:
         try:
