@@ -37,10 +37,8 @@ lint: .venv/.dev ## ruff, mypy --strict and import-linter
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.dev ## Every benchmark against its baseline; ARGS=--quick for small sizes
-	@status=0; for file in $$(grep -l '"__main__"' benchmarks/*.py | xargs grep -l 'benchmarks.results'); do \
-		$(BIN)/python -m "benchmarks.$$(basename "$$file" .py)" $(ARGS) || status=1; \
-	done; exit $$status
+bench: .venv/.dev ## Every benchmark against its baseline; ARGS=--quick for small sizes, --write to update the docs
+	@$(BIN)/python -m benchmarks $(ARGS)
 
 docs: .venv/.dev ## Rewrite the files that are generated from the code
 	$(BIN)/python -m gputally_runtime.settings.reference > docs/settings.md

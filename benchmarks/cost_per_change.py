@@ -1,49 +1,89 @@
-"""The CPU that the whole stack spends on one change, in a large cluster against one a tenth of its size.
+"""The CPU that the whole stack spends on one change, NATS included, and the bytes that the change takes in the stream.
 
-The API server is replayed (benchmarks/replay.py). Everything else is the real `gputally run`, NATS included.
+The baselines are the first release on the same cluster, and today's code on a tenth of it. The three take turns.
 """
 
-import sys
+import tempfile
 import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
-from benchmarks.replay import Replay
+from benchmarks.large_site import CHANGES_A_SECOND, Site, cpu_seconds, running_site
 from benchmarks.results import report
-from tests.harness import Stack
+from tests.compatibility.releases import RELEASES, unpacked
 
 SERVICES = ("ingest-kubernetes", "nats-server", "accounting", "query")
-RATE = 200
+RELEASE = "0.1.0"
 
 
-def milliseconds_a_change(nodes: int, seconds: float) -> dict[str, float]:
-    with Replay(nodes, nodes * 10) as replay, Stack("--kubeconfig", replay.kubeconfig) as stack:
-        stack.wait_for_counts(free=replay.free)
-        processes = {name: stack.child(name) for name in SERVICES}
+class Meter:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._changes = self._bytes = 0
+        self._seconds: Counter[str] = Counter()
+
+    def churn(self, seconds: float) -> None:
+        processes = {name: self._site.stack.child(name) for name in SERVICES}
+        self._bytes -= self._stream_bytes()
+        self._seconds.subtract({name: cpu_seconds(process) for name, process in processes.items()})
+        self._changes += len(self._site.replay.churn(CHANGES_A_SECOND, seconds))
+        time.sleep(0.5)
+        self._seconds.update({name: cpu_seconds(process) for name, process in processes.items()})
+        self._bytes += self._stream_bytes()
+
+    def _stream_bytes(self) -> int:
+        return sum(file.stat().st_size for file in self._site.stack.data_dir.glob("nats/**/*INVENTORY/msgs/*.blk"))
+
+    @property
+    def bytes(self) -> float:
+        return self._bytes / self._changes
+
+    @property
+    def milliseconds(self) -> float:
+        return 1000 * self._seconds.total() / self._changes
+
+    def __str__(self) -> str:
+        parts = (f"{name.partition('-')[0]} {1000 * self._seconds[name] / self._changes:.1f}" for name in SERVICES)
+        return f"{self.milliseconds:.1f} ms ({', '.join(parts)})"
+
+
+def measure(site: Site) -> None:
+    rounds, seconds = (1, 3) if site.quick else (2, 10)
+    with (
+        tempfile.TemporaryDirectory() as code,
+        running_site(
+            site.nodes, site.pods, site.quick, executable=unpacked(RELEASE, Path(code)).executable
+        ) as released,
+        running_site(site.nodes // 10, site.pods // 10, site.quick) as tenth,
+        ThreadPoolExecutor() as threads,
+    ):
+        sites = site, released, tenth
         # Long enough for history to have folded the first listing, which is no part of a change's cost.
-        replay.churn(RATE, 12)
-        before = {name: sum(process.cpu_times()[:2]) for name, process in processes.items()}
-        changes = len(replay.churn(RATE, seconds))
-        time.sleep(1)
-        return {
-            name: (sum(process.cpu_times()[:2]) - before[name]) * 1000 / changes for name, process in processes.items()
-        }
-
-
-def in_words(costs: dict[str, float]) -> str:
-    return f"{sum(costs.values()):.2f} ms ({', '.join(f'{name} {cost:.2f}' for name, cost in costs.items())})"
-
-
-def main() -> None:
-    nodes, seconds = (1000, 5) if "--quick" in sys.argv else (5000, 30)
-    small, large = milliseconds_a_change(nodes // 10, seconds), milliseconds_a_change(nodes, seconds)
-    ratio = sum(large.values()) / sum(small.values())
+        list(threads.map(lambda each: each.replay.churn(CHANGES_A_SECOND / 4, seconds + 1), sites))
+        meters = ours, theirs, small = [Meter(each) for each in sites]
+        for meter in meters * rounds:
+            meter.churn(seconds)
+    commit = RELEASES[RELEASE]
     report(
-        f"CPU per change, {nodes:,} nodes at {RATE} changes a second (API server replayed)",
-        f"At {nodes // 10:,} nodes: {in_words(small)}",
-        f"{in_words(large)}: {ratio:.2f} times",
-        "At most 1.5 times",
-        ratio <= 1.5,
+        f"The stack's CPU for one change, at {CHANGES_A_SECOND} a second",
+        f"Commit {commit}: {theirs}",
+        f"{ours}, {ours.milliseconds / theirs.milliseconds:.2f} of it",
+        "Half",
+        ours.milliseconds <= theirs.milliseconds / 2,
     )
-
-
-if __name__ == "__main__":
-    main()
+    report(
+        f"The same, at {site.nodes:,} nodes",
+        f"At {tenth.nodes:,} nodes: {small.milliseconds:.1f} ms",
+        f"{ours.milliseconds / small.milliseconds:.2f} times",
+        "At most 1.5 times",
+        ours.milliseconds <= 1.5 * small.milliseconds,
+    )
+    report(
+        "Stream bytes for one change",
+        f"Commit {commit}: {theirs.bytes:,.0f}",
+        f"{ours.bytes:,.0f}, {ours.bytes / theirs.bytes:.2f} of it; "
+        f"1 GiB lasts {2**30 / ours.bytes / CHANGES_A_SECOND / 60:.0f} minutes",
+        "Half",
+        ours.bytes <= theirs.bytes / 2,
+    )

@@ -70,10 +70,10 @@ def one_round(page: Page, url: str) -> dict[str, float]:
 
 def follow_churn(page: Page, replay: Replay, seconds: float) -> None:
     """Ends when the map has caught up, so that falling behind cannot pass for being cheap."""
-    free = replay.free - sum(1 if change.type == "ADDED" else -1 for change in replay.churn(CHANGES_A_SECOND, seconds))
+    replay.churn(CHANGES_A_SECOND, seconds)
     counts = page.locator(".map-section header b")
     wait_until(
-        lambda: sum(int(text.replace(",", "")) for text in counts.all_text_contents()) == free,
+        lambda: sum(int(text.replace(",", "")) for text in counts.all_text_contents()) == replay.free,
         "the map caught up",
         interval=0.5,
     )
@@ -93,8 +93,14 @@ def main() -> None:
     baseline = f"Fetching and parsing the nodes: {medians.pop('baseline'):.0f} ms"
     for name, spent in medians.items():
         limit = 1000 if name == "open the map" else 200
-        report(f"Dashboard, {nodes:,} nodes: {name}", baseline, f"{spent:.0f} ms", f"Under {limit:,} ms", spent < limit)
-    work = f"Dashboard, {nodes:,} nodes: the map at {CHANGES_A_SECOND} changes a second"
+        report(
+            f"{name.capitalize()}, at {nodes:,} nodes",
+            baseline,
+            f"{spent:.0f} ms",
+            f"Under {limit:,} ms",
+            spent < limit,
+        )
+    work = f"The map at {CHANGES_A_SECOND} changes a second"
     report(work, "The whole main thread", f"{busy:.0%} of it", "Under 25%", busy < 0.25)
 
 

@@ -1,14 +1,12 @@
 """`/v1/fit` against `/v1/availability`, on a cluster that changes 200 times a second."""
 
 import json
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 from statistics import median
 
-from benchmarks.large_site import CHANGES_A_SECOND, size, stack_on
-from benchmarks.replay import Replay
+from benchmarks.large_site import CHANGES_A_SECOND, Site
 from benchmarks.results import report
 
 BASELINE = "/v1/availability"
@@ -27,19 +25,19 @@ def ask(connection: HTTPConnection, path: str) -> tuple[float, bytes]:
     answer = connection.getresponse()
     body = answer.read()
     if answer.status != 200:
-        raise SystemExit(f"{path} answered {answer.status}: {body!r}")
+        raise RuntimeError(f"{path} answered {answer.status}: {body!r}")
     return 1000 * (time.perf_counter() - began), body
 
 
-def main(quick: bool) -> None:
-    nodes, pods = size(quick)
+def measure(site: Site) -> None:
+    replay, stack, nodes, _, quick = site
     times: dict[str, list[float]] = {path: [] for path in (BASELINE, *FITS)}
-    with Replay(nodes, pods) as replay, stack_on(replay) as stack, ThreadPoolExecutor() as threads:
+    with ThreadPoolExecutor() as threads:
         connection = HTTPConnection("127.0.0.1", stack.port)
         if (placements := json.loads(ask(connection, FITS[0])[1])["placements"]) != replay.free:
-            raise SystemExit(f"fit found room for {placements} jobs, not {replay.free}")
+            raise RuntimeError(f"fit found room for {placements} jobs, not {replay.free}")
         listing = median(ask(connection, NODES)[0] for _ in range(5))
-        churning = threads.submit(replay.churn, CHANGES_A_SECOND, 3 if quick else 15)
+        churning = threads.submit(replay.churn, CHANGES_A_SECOND, 2 if quick else 10)
         while not churning.done():
             for path, taken in times.items():
                 # Nodes change during the pause, so no answer can be the last one again.
@@ -47,14 +45,9 @@ def main(quick: bool) -> None:
                 taken.append(ask(connection, path)[0])
     baseline, *fits = (median(taken) for taken in times.values())
     report(
-        f"`/v1/fit` at {nodes:,} nodes and {CHANGES_A_SECOND} changes a second (replayed), the slowest of four shapes",
+        f"`/v1/fit`, the slowest of four shapes, at {nodes:,} nodes and {CHANGES_A_SECOND} changes a second",
         f"`/v1/availability`: {baseline:.1f} ms",
-        f"{max(fits):.1f} ms ({max(fits) / baseline:.1f} times); the quickest {min(fits):.1f} ms. "
-        f"`/v1/nodes` lists every node in {listing:.0f} ms",
+        f"{max(fits):.1f} ms, {max(fits) / baseline:.1f} times; `/v1/nodes` lists every node in {listing:.0f} ms",
         "Within 10 times",
         max(fits) <= 10 * baseline,
     )
-
-
-if __name__ == "__main__":
-    main("--quick" in sys.argv)

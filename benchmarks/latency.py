@@ -14,7 +14,7 @@ from typing import NamedTuple
 import nats
 from nats.aio.msg import Msg
 
-from benchmarks.large_site import CHANGES_A_SECOND, size, stack_on
+from benchmarks.large_site import CHANGES_A_SECOND, Site, cpu_seconds
 from benchmarks.latency_peers import BARE_SUBJECT, POD
 from benchmarks.replay import Replay
 from benchmarks.results import report
@@ -22,7 +22,6 @@ from gputally import subjects
 from tests.harness import ROOT, NatsServer, Stack
 
 STREAMS, SUBSCRIBERS = 500, 100
-_BUSY_MILLISECONDS = 100
 _SNAPSHOT = subjects.source("")
 
 
@@ -58,7 +57,7 @@ class Subscriber:
                 self._uncounted.append(bound)
 
 
-async def measure(replay: Replay, nats_url: str, seconds: float, *, bare: bool = False) -> list[Delays]:
+async def delays(replay: Replay, nats_url: str, seconds: float, *, bare: bool = False) -> list[Delays]:
     """Until the node's message and, but for the baseline, until the source's snapshot."""
     subscriber, connection = Subscriber(), await nats.connect(nats_url)
     if bare:
@@ -67,7 +66,7 @@ async def measure(replay: Replay, nats_url: str, seconds: float, *, bare: bool =
         await connection.subscribe(subjects.ALL_AVAILABILITY, cb=subscriber.hear)
     await connection.flush()
     changes = await asyncio.to_thread(replay.churn, CHANGES_A_SECOND, seconds)
-    await asyncio.sleep(2)
+    await asyncio.sleep(1)
     await connection.close()
     bound = [int(change.pod.removeprefix("churn-")) for change in changes if change.type == "ADDED"]
     # A pod lives for half a second. One that was gone before it was told of counts as slower than any other.
@@ -76,18 +75,27 @@ async def measure(replay: Replay, nats_url: str, seconds: float, *, bare: bool =
     return [Delays.of([heard.get(at, never) - at for at in bound]) for heard in times]
 
 
+class Peer:
+    def __init__(self, process: subprocess.Popen) -> None:
+        self._process = process
+        self.reports: list[dict] = []
+        """What it printed, once the `peer` block has ended."""
+
+    @property
+    def ended(self) -> bool:
+        return self._process.poll() is not None
+
+
 @contextmanager
-def peer(*arguments: object) -> Iterator[list[dict[str, float]]]:
-    """The list holds what the process reported, once the block has ended."""
+def peer(*arguments: object) -> Iterator[Peer]:
     command = [sys.executable, "-m", "benchmarks.latency_peers", *map(str, arguments)]
-    reports: list[dict[str, float]] = []
     with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
         process.stdout.readline()
-        yield reports
+        yield (running := Peer(process))
         process.stdin.close()
-        reports += map(json.loads, process.stdout)
+        running.reports += map(json.loads, process.stdout)
     if process.returncode:
-        raise SystemExit(f"the {arguments[0]} process failed")
+        raise RuntimeError(f"the {arguments[0]} process failed")
 
 
 def baseline(replay: Replay, seconds: float) -> Delays:
@@ -99,7 +107,7 @@ def baseline(replay: Replay, seconds: float) -> Delays:
     with tempfile.TemporaryDirectory() as folder, NatsServer(folder) as server:
         asyncio.run(add_stream(server.url))
         with peer("relay", replay.url, server.url):
-            return asyncio.run(measure(replay, server.url, seconds, bare=True))[0]
+            return asyncio.run(delays(replay, server.url, seconds, bare=True))[0]
 
 
 class Phase(NamedTuple):
@@ -111,48 +119,44 @@ class Phase(NamedTuple):
 
 def phase(replay: Replay, stack: Stack, seconds: float) -> Phase:
     processes = {name: stack.child(name) for name in ("query", "nats-server")}
-    before = {name: sum(process.cpu_times()[:2]) for name, process in processes.items()}
-    node, snapshot = asyncio.run(measure(replay, stack.nats_url, seconds))
-    cores = {name: (sum(process.cpu_times()[:2]) - before[name]) / seconds for name, process in processes.items()}
+    before = {name: cpu_seconds(process) for name, process in processes.items()}
+    node, snapshot = asyncio.run(delays(replay, stack.nats_url, seconds))
+    cores = {name: (cpu_seconds(process) - before[name]) / seconds for name, process in processes.items()}
     return Phase(node, snapshot, cores, {name: process.memory_info().rss / 1e6 for name, process in processes.items()})
 
 
-def main(quick: bool) -> None:
-    (nodes, pods), seconds = size(quick), 4 if quick else 20
-    with Replay(nodes, pods) as replay:
-        bare = baseline(replay, seconds)
-        if bare.p99 > _BUSY_MILLISECONDS:
-            raise SystemExit(f"the machine is too busy for ratios to mean anything: the bare hop took {bare}")
-        with stack_on(replay, nodes_in_past=nodes) as stack:
-            replay.churn(CHANGES_A_SECOND, seconds / 4)
-            alone = phase(replay, stack, seconds)
-            with peer("history", stack.url) as answers:
-                beside = phase(replay, stack, seconds)
-            with peer("hold", stack.url, stack.nats_url, STREAMS, SUBSCRIBERS) as held:
-                crowded = phase(replay, stack, seconds)
-    if not answers or not held[0]["least_bytes"]:
-        raise SystemExit("no history question was answered, or a held connection heard nothing")
+def measure(site: Site) -> None:
+    replay, stack, seconds = site.replay, site.stack, 2 if site.quick else 15
+    # On a cluster of its own, which no stack is following.
+    with Replay(site.nodes, site.pods) as unwatched:
+        bare = baseline(unwatched, seconds * 2 / 3)
+    alone = phase(replay, stack, seconds)
+    with peer("history", stack.url) as asking:
+        beside = phase(replay, stack, seconds)
+    with peer("hold", stack.url, stack.nats_url, STREAMS, SUBSCRIBERS) as holding:
+        crowded = phase(replay, stack, seconds * 2 / 3)
+    if not asking.reports or not holding.reports[0]["least_bytes"]:
+        raise RuntimeError("no history question was answered, or a held connection heard nothing")
     ours = alone.node
     report(
-        f"Pod bound to subscriber told, at {nodes:,} nodes and {CHANGES_A_SECOND} changes a second (replayed)",
+        f"Pod bound to subscriber told, at {site.nodes:,} nodes and {CHANGES_A_SECOND} changes a second",
         f"A bare watch through one JetStream hop: {bare}",
-        f"{ours} ({ours.p50 / bare.p50:.1f} times) for the node; {alone.snapshot} for the source's snapshot",
-        "p50 within 8 times",
-        ours.p50 <= 8 * bare.p50,
+        f"p50 {ours.p50:.1f} ms, {ours.p50 / bare.p50:.1f} times; {alone.snapshot.p50:.0f} ms for its source",
+        "p50 within 5 times",
+        ours.p50 <= 5 * bare.p50,
     )
     report(
-        "The same, its tail",
+        "Its p99",
         f"Our p50: {ours.p50:.1f} ms",
-        f"p99 {ours.p99:.1f} ms ({ours.p99 / ours.p50:.1f} times)",
+        f"{ours.p99:.1f} ms, {ours.p99 / ours.p50:.1f} times",
         "Within 4 times",
         ours.p99 <= 4 * ours.p50,
     )
     report(
-        f"The same, beside back-to-back history queries ({len(answers)} of "
-        f"{median(answer['seconds'] for answer in answers):.1f} s, on a week of {nodes:,} nodes)",
+        f"Its p99 beside back-to-back history queries of {median(each['seconds'] for each in asking.reports):.1f} s",
         f"Our p99 alone: {ours.p99:.1f} ms",
-        f"{beside.node} ({beside.node.p99 / ours.p99:.1f} times)",
-        "p99 at most doubled",
+        f"{beside.node.p99:.1f} ms, {beside.node.p99 / ours.p99:.1f} times",
+        "Within 2 times",
         beside.node.p99 <= 2 * ours.p99,
     )
 
@@ -162,14 +166,9 @@ def main(quick: bool) -> None:
         )
 
     report(
-        f"The same, with {STREAMS} event streams and {SUBSCRIBERS} NATS subscribers held "
-        f"({held[0]['bytes'] / seconds / 1e6:.0f} MB a second)",
+        f"With {STREAMS} event streams and {SUBSCRIBERS} NATS subscribers",
         f"Without them: {cost(alone)}",
-        f"{crowded.node} ({crowded.node.p50 / bare.p50:.1f} times the bare p50); {cost(crowded)}",
-        "p50 still within 8 times",
+        f"{crowded.node}, {crowded.node.p50 / bare.p50:.1f} times the bare p50; {cost(crowded)}",
+        "p50 within 8 times",
         crowded.node.p50 <= 8 * bare.p50,
     )
-
-
-if __name__ == "__main__":
-    main("--quick" in sys.argv)

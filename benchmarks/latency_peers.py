@@ -1,4 +1,4 @@
-"""The other processes of the latency benchmark. Each says `ready`, and works until its standard input closes."""
+"""The other processes of the latency benchmarks. Each says `ready`, and most work until standard input closes."""
 
 import asyncio
 import itertools
@@ -9,7 +9,9 @@ import socket
 import sys
 import time
 from collections.abc import Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from urllib.error import HTTPError
 from urllib.parse import urlencode, urlsplit
 from urllib.request import ProxyHandler, build_opener
 
@@ -45,6 +47,23 @@ async def ask_history(url: str) -> None:
         if not turn:
             print("ready", flush=True)
         print(json.dumps({"seconds": time.perf_counter() - began, "bytes": len(answer)}), flush=True)
+
+
+def download(url: str, requests: int) -> None:
+    """All at once, and then it ends."""
+
+    def one(_: int) -> dict[str, object]:
+        try:
+            with opener.open(url) as answer:
+                return {"outcome": "served", "bytes": sum(map(len, iter(lambda: answer.read(1 << 16), b"")))}
+        except HTTPError as refusal:
+            message = json.load(refusal)["message"]
+            return {"outcome": "told to ask again" if "Retry-After" in refusal.headers else f"told {message!r}"}
+
+    opener = build_opener(ProxyHandler({}))
+    print("ready", flush=True)
+    with ThreadPoolExecutor(requests) as threads:
+        print(*map(json.dumps, threads.map(one, range(requests))), sep="\n")
 
 
 def hold(url: str, nats_url: str, streams: int, subscribers: int) -> None:
@@ -91,5 +110,7 @@ if __name__ == "__main__":
     role, *given = sys.argv[1:]
     if role == "hold":
         hold(given[0], given[1], int(given[2]), int(given[3]))
+    elif role == "download":
+        download(given[0], int(given[1]))
     else:
         asyncio.run(_until_input_closes({"relay": relay, "history": ask_history}[role](*given)))

@@ -1,7 +1,7 @@
 """`gputally status` and `/v1/availability` against SkyPilot and kubectl, on the real API server.
 
-It runs in a network namespace with only loopback. SkyPilot is installed into a throw-away environment first, unless
-LAB_SKYPILOT names the Python of one.
+It runs in a network namespace with only loopback. SkyPilot is installed into the lab's cache on first use, unless
+LAB_SKYPILOT names a Python that has it.
 """
 
 import base64
@@ -23,7 +23,7 @@ from benchmarks import cluster_objects
 from benchmarks.results import report
 from tests.harness import GPUTALLY, Cluster, Stack, environment, tool, wait_until
 
-SKYPILOT = "skypilot[kubernetes]==0.14.1"
+SKYPILOT_VERSION = "0.14.1"
 _MEASURED = """
 import contextlib, importlib, json, sys, time
 def megabytes(field):
@@ -158,6 +158,17 @@ def measure(skypilot: str, nodes: int, pods: int) -> None:
         )
 
 
+def installed_skypilot() -> str:
+    """The Python of an environment in the lab's cache."""
+    root = Path(tool("kubectl")).parents[3] / "skypilot-{}-python{}.{}".format(SKYPILOT_VERSION, *sys.version_info)
+    if not (root / "complete").exists():
+        subprocess.run([sys.executable, "-m", "venv", "--clear", "--without-pip", root], check=True)
+        install = ["--python", root / "bin/python", "install", "--quiet", f"skypilot[kubernetes]=={SKYPILOT_VERSION}"]
+        subprocess.run([sys.executable, "-m", "pip", *install], check=True, stdout=sys.stderr)
+        (root / "complete").touch()
+    return str(root / "bin/python")
+
+
 def main() -> None:
     if "--isolated" in sys.argv:
         # The servers are stopped on the way out, which a plain SIGTERM would skip.
@@ -165,16 +176,11 @@ def main() -> None:
         size = (200, 2000) if "--quick" in sys.argv else (2000, 20_000)
         measure(os.environ["LAB_SKYPILOT"], *size)
         return
-    for name in ("kubectl", "nats-server"):
-        tool(name)
-    with tempfile.TemporaryDirectory() as throw_away:
-        if not (skypilot := os.environ.get("LAB_SKYPILOT")):
-            skypilot = f"{throw_away}/bin/python"
-            subprocess.run([sys.executable, "-m", "venv", throw_away], check=True)
-            subprocess.run([skypilot, "-m", "pip", "install", "--quiet", SKYPILOT], check=True, stdout=sys.stderr)
-        isolated = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-        again = [sys.executable, "-m", "benchmarks.one_shot", "--isolated", *sys.argv[1:]]
-        sys.exit(subprocess.run([*isolated, *again], env=os.environ | {"LAB_SKYPILOT": skypilot}).returncode)
+    tool("nats-server")
+    env = os.environ | {"LAB_SKYPILOT": os.environ.get("LAB_SKYPILOT") or installed_skypilot()}
+    isolated = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    again = [sys.executable, "-m", "benchmarks.one_shot", "--isolated", *sys.argv[1:]]
+    sys.exit(subprocess.run([*isolated, *again], env=env).returncode)
 
 
 if __name__ == "__main__":

@@ -70,7 +70,9 @@ class Replay:
         """Sends changes to every open watch of pods, each of one node's GPU count, and returns when it is done."""
         query = {"rate": rate, "seconds": seconds}
         answer = httpx.get(f"{self.url}/churn", params=query, timeout=None, trust_env=False)
-        return [Change(*change) for change in answer.json()]
+        changes = [Change(*change) for change in answer.json()]
+        self.free -= sum(1 if change.type == "ADDED" else -1 for change in changes)
+        return changes
 
 
 class _Cluster:
