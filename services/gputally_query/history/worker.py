@@ -70,7 +70,7 @@ def _write(value: object, stream: IO[bytes]) -> None:
 
 def _serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    os.nice(19)
+    os.nice(10)
     gc.set_threshold(1_000_000)  # Rows hold no cycles.
     with suppress(EOFError, BrokenPipeError):
         while True:
