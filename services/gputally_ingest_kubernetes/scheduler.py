@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from gputally_core.traits import Traits
-from gputally_ingest_kubernetes.settings import ClusterAddress, KubernetesSettings
+from gputally_ingest_kubernetes.settings import TRAITS, ClusterAddress, KubernetesSettings
 from gputally_schedulers.protocol import Scheduler, SourceFlag
 
 if TYPE_CHECKING:
@@ -25,15 +24,7 @@ def _context_of(kubeconfig: str) -> str:
 
 
 class Kubernetes:
-    traits = Traits(
-        "kubernetes",
-        "Kubernetes",
-        namespaces=True,
-        preempts_by_priority=True,
-        not_checked="quotas, queues, admission policies, affinity and volumes",
-        unknown_model_remedy="Run the vendor's node labeller, or: kubectl label node {node} {label}=MODEL",
-        fragmentation_remedy="Pack small jobs together: see `gputally scheduler preview`.",
-    )
+    traits = TRAITS
     job_file = r"""^[ \t-]*(?i:apiVersion|kind)[ \t]*:|["'](?:apiVersion|kind)["'][ \t]*:|\{ *(?:apiVersion|kind):"""
     settings = KubernetesSettings
     address = ClusterAddress

@@ -4,6 +4,17 @@ from pydantic import Field
 
 from gputally.base import Kind
 from gputally_core.rules import Section
+from gputally_core.traits import Traits
+
+TRAITS = Traits(
+    "kubernetes",
+    "Kubernetes",
+    namespaces=True,
+    preempts_by_priority=True,
+    not_checked="quotas, queues, admission policies, affinity and volumes",
+    unknown_model_remedy="Run the vendor's node labeller, or: kubectl label node {node} {label}=MODEL",
+    fragmentation_remedy="Pack small jobs together: see `gputally scheduler preview`.",
+)
 
 
 class KubernetesSettings(Section):

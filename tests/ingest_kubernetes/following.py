@@ -9,6 +9,7 @@ from gputally.inventory import Observation
 from gputally_ingest.publisher import Publisher
 from gputally_ingest_kubernetes.service import follower
 from gputally_runtime.settings import Settings, SourceSpec
+from gputally_schedulers.judging import JobQuestion
 from tests.harness import wait_until
 from tests.ingest_kubernetes.builders import Counted
 
@@ -90,6 +91,10 @@ class Following(Publisher):
             return True
 
         wait_until(agree, f"the states {states}", ignoring=ValueError)
+
+    def ask(self, **question):
+        judging = wait_until(lambda: self.judge, "the judge").judge(JobQuestion(**question))
+        return asyncio.run_coroutine_threadsafe(judging, self._loop).result().answer
 
     def wait_for_staleness(self):
         wait_until(lambda: not self.is_fresh, "the figures to expire")

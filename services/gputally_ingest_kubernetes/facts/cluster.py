@@ -6,13 +6,14 @@ from typing import Generic, TypeVar
 from gputally_ingest_kubernetes.facts.policies import Policies
 from gputally_ingest_kubernetes.objects.specs import HostPort, PodTerm
 from gputally_ingest_kubernetes.records.kinds import CLAIM, CLASS, NODE, POD, RULE, SLICE
-from gputally_ingest_kubernetes.records.optional_kinds import CLAIM_TEMPLATE, OPTIONAL, WORKLOAD
+from gputally_ingest_kubernetes.records.optional_kinds import FOR_WAITING_JOBS, OPTIONAL, WORKLOAD
 from gputally_ingest_kubernetes.records.types import (
     ClaimRecord,
     ClassRecord,
     ControllerRecord,
     NodeRecord,
     PodRecord,
+    PolicyRecord,
     PoolId,
     Record,
     RuleRecord,
@@ -142,9 +143,10 @@ class Cluster:
                 self.touched_waiting.add(own)
                 for name in each.names:
                     self.named.file(name, own, each, present)
+                    self.touched_waiting.update(self.named.get(name, ()) if kind == WORKLOAD else ())
                 if kind == WORKLOAD and each.active and not each.reserved:
                     self.queued.file(f"{namespace}/{each.queue}", own, each, present)
-        if kind == CLAIM_TEMPLATE:
+        if kind in FOR_WAITING_JOBS and _spec_of(old) != _spec_of(record):
             self.touched_waiting.update(name for name in self.controllers if name.split("/")[1] == namespace)
 
     def _file(self, key: str, record: Record, present: bool) -> None:
@@ -216,6 +218,11 @@ class Cluster:
     def _touch_pool(self, pool: PoolId) -> None:
         for each in self.slices_in.get(pool, {}).values():
             self.touched_nodes.update(each.nodes)
+
+
+def _spec_of(record: Record | None) -> object:
+    """A quota's or queue's status changes with every pod, and its spec seldom."""
+    return getattr(record.value, "spec", None) if isinstance(record, PolicyRecord) else None
 
 
 def _store_if(store: dict[str, Value], key: str, value: Value | None) -> None:

@@ -6,9 +6,10 @@ from gputally.demand import WaitingJob
 from gputally_core.wording import listed
 from gputally_ingest_kubernetes.facts.cluster import Cluster
 from gputally_ingest_kubernetes.facts.hopeless import Hopeless
-from gputally_ingest_kubernetes.objects.policy_schema import ResourceClaimTemplate
+from gputally_ingest_kubernetes.objects.policy_schema import ResourceClaimTemplate, ResourceQuota
+from gputally_ingest_kubernetes.objects.specs import amounts
 from gputally_ingest_kubernetes.records.kinds import NODE, POD, Kinds
-from gputally_ingest_kubernetes.records.optional_kinds import CLAIM_TEMPLATE
+from gputally_ingest_kubernetes.records.optional_kinds import CLAIM_TEMPLATE, LOCAL_QUEUE, QUOTA, WORKLOAD
 from gputally_ingest_kubernetes.records.types import ControllerRecord, Demand, PodRecord, PolicyRecord
 from gputally_ingest_kubernetes.records.waiting import waiting_job
 
@@ -60,8 +61,30 @@ class WaitingJobs:
             return None, None
         job, part = max(found, key=lambda pair: pair[0].shape.gpus * pair[1].count)
         count = sum(each.count for other, each in found if other.shape.gpus == job.shape.gpus)
-        update = {"id": f"{job.id}/{controller.kind}", "jobs": count, "reason": controller.reason}
+        # Kueue gives its reason in the Job's Workload.
+        related = (each for each in cluster.named[controller.names[0]].values() if isinstance(each, ControllerRecord))
+        reason = next((each for each in related if each.kind == WORKLOAD), controller).reason
+        never = self._never_admitted(key.split("/")[1], controller, job, reason)
+        update = {"id": f"{job.id}/{controller.kind}", "jobs": count, "reason": reason, "never": never}
         return job.model_copy(update=update), part.pod
+
+    def _never_admitted(self, namespace: str, controller: ControllerRecord, job: WaitingJob, reason: str) -> str | None:
+        policies = self._cluster.policies
+        if controller.held and controller.queue and LOCAL_QUEUE not in policies.unseen:
+            if controller.queue not in policies.within(LOCAL_QUEUE, namespace):
+                return f"{namespace} has no LocalQueue {controller.queue}"
+            if "> maximum capacity" in reason and "unused quota" not in reason:
+                return "that is more than its ClusterQueue can ever give"
+        for record in policies.within(QUOTA, namespace).values():
+            quota = (
+                record.value.spec
+                if isinstance(record, PolicyRecord) and isinstance(record.value, ResourceQuota)
+                else None
+            )
+            most = amounts(quota.hard).get(f"requests.{job.shape.resource}") if quota else None
+            if quota and most is not None and most < job.shape.gpus and not (quota.scopes or quota.scope_selector):
+                return f"the ResourceQuota of {namespace} allows only {most} in all"
+        return None
 
 
 def _never(demand: Demand) -> str:

@@ -43,7 +43,7 @@ def admit(context: Context, pods: PodSet) -> Admitted:
     if not pods.pod_names:
         _check_namespace(context, pods)
         ranges = [
-            (f"the LimitRange {each.metadata.name} of {pods.namespace}", _completed(limit))
+            (f"the LimitRange {each.metadata.name} of {pods.namespace}", completed(limit))
             for each in context.every(LIMIT_RANGE, policy.LimitRange, pods.namespace)
             for limit in each.spec.limits or ()
         ]
@@ -77,7 +77,7 @@ def as_written(pods: PodSet) -> Admitted:
 
 def _total(spec: Spec, *, limits: bool) -> Amounts:
     def side(given: Resources | None) -> schema.Requirements | None:
-        return given and schema.Requirements(given.limits if limits else given.requests, given.limits)
+        return schema.Requirements(given.limits if limits else given.requests, given.limits) if given else None
 
     def sides(containers: list[Container] | None) -> list[schema.Container]:
         return [schema.Container(each.name, each.restart_policy, side(each.resources)) for each in containers or ()]
@@ -105,7 +105,7 @@ def _check_namespace(context: Context, pods: PodSet) -> None:
         (context.doubt if level == "restricted" else context.caveat)(f"{rule}; securityContext was not checked")
 
 
-def _completed(limit: policy.Limit) -> policy.Limit:
+def completed(limit: policy.Limit) -> policy.Limit:
     """A maximum becomes the default limit, even for GPUs and for a container that asks for none."""
     if limit.type != "Container":
         return limit

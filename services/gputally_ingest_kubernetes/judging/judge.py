@@ -19,7 +19,7 @@ from gputally_ingest_kubernetes.judging.submitted import submitted_job
 from gputally_ingest_kubernetes.judging.suggestions import Suggester
 from gputally_ingest_kubernetes.objects.pod_requests import DISK
 from gputally_ingest_kubernetes.records.kinds import NODE
-from gputally_ingest_kubernetes.scheduler import SCHEDULER
+from gputally_ingest_kubernetes.settings import TRAITS
 from gputally_ingest_kubernetes.workloads.manifests import read_job_file
 from gputally_ingest_kubernetes.workloads.types import JobFile
 from gputally_runtime.catalogue import load_catalogue
@@ -82,7 +82,7 @@ class ClusterJudge:
 
     async def _judge_shape(self, context: Context, shape: JobShape, copies: int, namespace: str) -> Judgement:
         """Flags cannot give limits, so a namespace that insists on them gets limits equal to the requests."""
-        wanted, smallest = Wanted.of(shape, self._catalogue), self._settings.rules.smallest_job(SCHEDULER.traits)
+        wanted, smallest = Wanted.of(shape, self._catalogue), self._settings.rules.smallest_job(TRAITS)
         for with_limits in (False, True):
             context = context.afresh()
             workload = await workload_of(context, wanted, namespace, copies, smallest, with_limits=with_limits)

@@ -87,7 +87,7 @@ def _in_scope(context: Context, scope: policy.Scope, pod: Admitted) -> bool:
     if name in ("Terminating", "NotTerminating"):
         return (spec.active_deadline_seconds is not None) == (name == "Terminating")
     if name in ("BestEffort", "NotBestEffort"):
-        given = [each.resources for each in (spec, *spec.all_containers) if each.resources]
+        given = filter(None, (spec.resources, *(each.resources for each in spec.all_containers)))
         asks = any(amounts(side).get(r) for each in given for side in (each.requests, each.limits) for r in _COMPUTE)
         return asks == (name == "NotBestEffort")
     if name == "PriorityClass" and scope.operator in ("In", "NotIn", "Exists", "DoesNotExist"):

@@ -9,7 +9,7 @@ from gputally.facts import Resources as Smallest
 from gputally.fit import JobShape
 from gputally_core.fit.matching import Wanted
 from gputally_ingest_kubernetes.devices.resources import NVIDIA
-from gputally_ingest_kubernetes.judging.admission import Admitted
+from gputally_ingest_kubernetes.judging.admission import Admitted, completed
 from gputally_ingest_kubernetes.judging.context import Context, quantity
 from gputally_ingest_kubernetes.judging.nodes.claims import new_claims
 from gputally_ingest_kubernetes.objects.pod_requests import DISK
@@ -44,7 +44,7 @@ def shape_of(context: Context, pods: Admitted) -> JobShape | None:
     job = waiting_job(record, wants, cluster.served_by_dra) if isinstance(record, PodRecord) else None
     if job and DISK in pods.requests:
         return job.shape.model_copy(update={"disk": quantities.memory_text(pods.requests[DISK])})
-    return job and job.shape
+    return job.shape if job else None
 
 
 async def workload_of(
@@ -53,7 +53,7 @@ async def workload_of(
     """A Job as `gputally place` writes it."""
     shape, requests = wanted.shape, Quantities()
     limits = [limit for each in context.every(LIMIT_RANGE, LimitRange, namespace) for limit in each.spec.limits or ()]
-    defaults = {name for limit in limits if limit.type == "Container" for name in limit.default_request or ()}
+    defaults = {name for each in limits if each.type == "Container" for name in completed(each).default_request or ()}
     for name, given, least in (("cpu", shape.cpu, smallest.cpu_milli), ("memory", shape.memory, smallest.memory_bytes)):
         if given or name not in defaults:
             requests[name] = given or quantity(name, least)

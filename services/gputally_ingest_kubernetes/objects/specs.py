@@ -186,7 +186,7 @@ class VolumeClaimSpec(Part):
 
     @property
     def size(self) -> int:
-        return amounts(self.resources and self.resources.requests).get("storage", 0)
+        return amounts(self.resources.requests if self.resources else None).get("storage", 0)
 
 
 class _ClaimName(Part):
@@ -256,8 +256,8 @@ class Spec(Part):
     def node_terms(self) -> Alternatives:
         """Its node's name, selector and affinity together."""
         always = equal_to(self.node_selector) + equal_to({NODE_NAME: self.node_name} if self.node_name else None)
-        required = self.affinity and self.affinity.node_affinity and self.affinity.node_affinity.required
-        return tuple(always + term for term in alternatives_of(required))
+        affinity = self.affinity.node_affinity if self.affinity else None
+        return tuple(always + term for term in alternatives_of(affinity.required if affinity else None))
 
 
 class TemplateMeta(Part):

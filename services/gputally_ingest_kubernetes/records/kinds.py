@@ -16,7 +16,7 @@ from gputally_ingest_kubernetes.objects.taints import TaintSorter
 from gputally_ingest_kubernetes.records.controllers import ControllerReader
 from gputally_ingest_kubernetes.records.dra_objects import DraReader
 from gputally_ingest_kubernetes.records.nodes import NodeReader
-from gputally_ingest_kubernetes.records.optional_kinds import CLAIM_TEMPLATE, CONTROLLERS, OPTIONAL
+from gputally_ingest_kubernetes.records.optional_kinds import CONTROLLERS, FOR_WAITING_JOBS, OPTIONAL
 from gputally_ingest_kubernetes.records.pods import PodReader
 from gputally_ingest_kubernetes.records.types import PolicyRecord, Record
 from gputally_ingest_kubernetes.records.waiting import ShapeReader
@@ -122,7 +122,7 @@ class Kinds:
             if name in CONTROLLERS:
                 reader = ControllerReader(name, pods)
                 kinds.append(Kind(name, optional.projection, reader.read, reader.read_malformed))
-            elif judging or name == CLAIM_TEMPLATE:
+            elif judging or name in FOR_WAITING_JOBS:
                 kinds.append(Kind(name, optional.projection, _policy, _malformed_policy))
         self.by_name = {kind.name: kind for kind in kinds}
 

@@ -46,3 +46,5 @@ OPTIONAL = {
     WORKLOAD: OptionalKind(KUEUE, True, Controller, _PODLESS),
 }
 CONTROLLERS = tuple(name for name, kind in OPTIONAL.items() if kind.projection is Controller)
+FOR_WAITING_JOBS = (CLAIM_TEMPLATE, QUOTA, LOCAL_QUEUE)
+"""They tell what a job with no pod wants, and whether it can ever have it."""

@@ -58,7 +58,7 @@ def detail_of(pod: schema.Pod, others: dict[str, int]) -> PodDetail:
             labels=bytes(metadata.labels),
             ports=specs.host_ports(ports, spec.host_network) if ports else (),
             repels=_repels(affinity, metadata.namespace or "default") if b"podAntiAffinity" in affinity else (),
-            volume_claims=_volume_claims(volumes) if b"claimName" in volumes else (),
+            volume_claims=shared(_volume_claims(volumes)) if b"claimName" in volumes else (),
             others=tuple(others.items()),
             scheduler=spec.scheduler_name if spec.scheduler_name != "default-scheduler" else None,
             leaving=bool(metadata.deletion_timestamp),

@@ -18,6 +18,7 @@ from gputally_schedulers.judging import Pace
 MOST_DEPTH = 50
 MOST_VALUES = 100_000
 """With every alias written out."""
+_TOO_DEEP = f"it is nested too deeply: the limit is {MOST_DEPTH} levels"
 Path = tuple[str | int, ...]
 Parsed = TypeVar("Parsed")
 _PLAIN_WORDS = {
@@ -134,7 +135,7 @@ class _Builder:
         if self._values > MOST_VALUES:
             raise _error(line, f"with its aliases written out, the file passes the limit of {MOST_VALUES:,} values")
         if len(path) + depth > MOST_DEPTH:
-            raise _error(line, f"it is nested too deeply: the limit is {MOST_DEPTH} levels")
+            raise _error(line, _TOO_DEEP)
         if alias:
             self._add(value, None, size, depth)
         elif isinstance(event, yaml.ScalarEvent):
@@ -171,6 +172,8 @@ async def documents_in(text: str, pace: Pace) -> list[Place]:
             await pace.pause()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
+        if "nesting" in str(error.problem):
+            raise _error(line + 1, _TOO_DEEP) from None
         tabs = re.match(" *\t", "".join(text.split("\n")[line : line + 1]))
         raise _error(line + 1, f"not valid YAML: {'indent with spaces, not tabs' if tabs else error.problem}") from None
     except UnicodeError:

@@ -134,7 +134,7 @@ class _Reader:
             raise owner.error(f"it makes more than {MOST_COPIES:,} pods, which is the limit")
         if len(self.workload.pod_sets) >= MOST_POD_SETS:
             raise owner.error(f"it has more than {MOST_POD_SETS} sorts of pod, which is the limit")
-        own = tuple(each.spec for each in (volumes and volumes.read(list[VolumeClaimTemplate] | None)) or ())
+        own = tuple(each.read(VolumeClaimTemplate).spec for each in (volumes.members() if volumes else ()))
         pods = PodSet(name, self.workload.namespace, count, labels, spec.read(Spec), own)
         self.workload.pod_sets += [pods] if count else []
 

@@ -162,7 +162,7 @@ class Volumes:
 
 
 def _node_terms(volume: PersistentVolume) -> Alternatives:
-    return alternatives_of(volume.spec.node_affinity and volume.spec.node_affinity.required)
+    return alternatives_of(volume.spec.node_affinity.required if volume.spec.node_affinity else None)
 
 
 def _is_on_one_node(volume: PersistentVolume) -> bool:
