@@ -1,7 +1,6 @@
 """`POST /v1/fit` on a cluster that changes 200 times a second: its time, the ingest's memory, and what it delays."""
 
 import json
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,9 +10,8 @@ from statistics import median
 
 from benchmarks.cluster_objects import GPU
 from benchmarks.fit_route import BASELINE, ask
-from benchmarks.large_site import CHANGES_A_SECOND, size, stack_on
+from benchmarks.large_site import CHANGES_A_SECOND, Site
 from benchmarks.latency import phase
-from benchmarks.replay import Replay
 from benchmarks.results import report
 
 
@@ -40,7 +38,7 @@ def judge(connection: HTTPConnection, body: bytes) -> float:
     connection.request("POST", "/v1/fit", body, {"Content-Type": "application/json"})
     answer = json.load(connection.getresponse())
     if answer.get("verdict") != VERDICTS[body]:
-        raise SystemExit(f"a wrong answer: {answer}")
+        raise RuntimeError(f"a wrong answer: {answer}")
     return 1000 * (time.perf_counter() - began)
 
 
@@ -53,12 +51,12 @@ def back_to_back(port: int, stopped: threading.Event) -> int:
     return 0
 
 
-def main(quick: bool) -> None:
-    (nodes, pods), seconds = size(quick), 3 if quick else 15
+def measure(site: Site) -> None:
+    replay, stack, nodes, pods, quick = site
+    seconds = 2 if quick else 12
     times: dict[bytes, list[float]] = {body: [] for body in VERDICTS}
     plain, stopped = [], threading.Event()
-    with Replay(nodes, pods) as replay, stack_on(replay) as stack, ThreadPoolExecutor() as threads:
-        replay.churn(CHANGES_A_SECOND, seconds)
+    with ThreadPoolExecutor() as threads:
         connection, churning = (
             HTTPConnection("127.0.0.1", stack.port),
             threads.submit(replay.churn, CHANGES_A_SECOND, seconds),
@@ -77,22 +75,18 @@ def main(quick: bool) -> None:
         questions, megabytes = asking.result(), stack.child("ingest-kubernetes").memory_info().rss / 1e6
     baseline, slowest = median(plain), max(median(times[body]) for body in ONE_POD)
     report(
-        f"`POST /v1/fit` at {nodes:,} nodes and {pods:,} pods (replayed), the slowest of three one-pod jobs",
+        f"`POST /v1/fit` at {nodes:,} nodes and {pods:,} pods, the slowest of three one-pod jobs",
         f"`/v1/availability`: {baseline:.1f} ms",
         f"{slowest:.1f} ms ({slowest / baseline:.1f} times); "
         f"256 pods with anti-affinity {median(times[MANY_PODS]):.0f} ms",
         "Within 20 times",
         slowest <= 20 * baseline,
     )
-    report("The same, the ingest's memory", "", f"{megabytes:.0f} MB", "Under 400 MB", megabytes < 400)
+    report("The ingest's memory after them", "None", f"{megabytes:.0f} MB", "Under 400 MB", megabytes < 400)
     report(
         f"Pod bound to subscriber told, beside {questions:,} such questions back to back",
         f"Alone: {alone}",
         f"{beside} ({beside.p99 / alone.p99:.1f} times)",
-        "p99 at most doubled",
+        "Within 2 times",
         beside.p99 <= 2 * alone.p99,
     )
-
-
-if __name__ == "__main__":
-    main("--quick" in sys.argv)

@@ -138,10 +138,11 @@ class _Handler(BaseHTTPRequestHandler):
             self._answer(200, json.dumps(_FIXED[address.path]).encode())
         elif address.path == "/churn":
             self._answer(200, json.dumps(self.cluster.churn(float(query["rate"]), float(query["seconds"]))).encode())
-        elif plural not in ("nodes", "pods"):
-            self._answer(404, b'{"kind":"Status","code":404}')
         elif query.get("watch"):
             self._watch(plural, query)
+        elif plural not in ("nodes", "pods"):
+            items = [{"metadata": {"name": f"team-{team}"}} for team in range(20 * (plural == "namespaces"))]
+            self._answer(200, json.dumps({"metadata": {"resourceVersion": "1"}, "items": items}).encode())
         else:
             self._answer(200, self.cluster.page(plural, int(query.get("limit", 0)), query.get("continue", "")))
 
@@ -162,7 +163,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
         while (left := deadline - time.monotonic()) > 0:
-            if plural == "nodes":
+            if plural != "pods":
                 time.sleep(left)
                 continue
             with cluster.grown:

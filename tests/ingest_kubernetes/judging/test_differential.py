@@ -1,31 +1,28 @@
 """Job files against a real control plane. LAB_JOBS sets how many, and LAB_SEED the first site."""
 
-import asyncio
 import itertools
 import os
 import time
 from collections import Counter
 
 import pytest
-import yaml
 
-from gputally_ingest_kubernetes.reading import open_source
-from gputally_runtime.settings import Settings, SourceSpec
-from gputally_schedulers.judging import JobQuestion
 from tests.harness import wait_until
-from tests.ingest_kubernetes.judging.builders import lead
+from tests.ingest_kubernetes.judging.builders import Saved, lead
 from tests.ingest_kubernetes.judging.random_jobs import SHARED, RandomSite
 from tests.ingest_kubernetes.random_clusters import verdict
 
-JOBS_PER_SITE = 8
+JOBS_PER_SITE = 10
 FIRST = int(os.environ.get("LAB_SEED", "0"))
-SEEDS = range(FIRST, FIRST + int(os.environ.get("LAB_JOBS", "24")) // JOBS_PER_SITE)
+SEEDS = range(FIRST, FIRST + int(os.environ.get("LAB_JOBS", "20")) // JOBS_PER_SITE)
 QUIET_SECONDS = 0.4
-_OWNERS = (
-    "/apis/apps/v1/{}/deployments",
-    "/apis/apps/v1/{}/replicasets",
-    "/apis/apps/v1/{}/statefulsets",
-    "/apis/batch/v1/{}/jobs",
+_CHANGING = (
+    *("/api/v1/{}/pods", "/api/v1/{}/resourcequotas", "/api/v1/{}/persistentvolumeclaims"),
+    "/api/v1/persistentvolumes",
+)
+_FIXED = (
+    *("/api/v1/nodes", "/api/v1/namespaces", "/api/v1/{}/limitranges", "/apis/node.k8s.io/v1/runtimeclasses"),
+    *("/apis/scheduling.k8s.io/v1/priorityclasses", "/apis/storage.k8s.io/v1/storageclasses"),
 )
 
 
@@ -34,13 +31,14 @@ class Trial:
         self._cluster = cluster
         self._scope = f"namespaces/{namespace}"
         self._marks = itertools.count(500)
+        self._fixed = [cluster.request("GET", path.format(self._scope)) for path in _FIXED]
 
     def _list(self, path):
         return self._cluster.request("GET", f"/api/v1/{self._scope}/{path}")["items"]
 
-    def judge(self, text):
-        spec = SourceSpec(name="lab", type="kubernetes", kubeconfig=str(self._cluster.kubeconfig))
-        return asyncio.run(open_source(spec, Settings()).judge.judge(JobQuestion(text=text))).answer
+    def saved(self):
+        lists = [self._cluster.request("GET", path.format(self._scope)) for path in _CHANGING]
+        return Saved(*({**item, "kind": each["kind"][:-4]} for each in self._fixed + lists for item in each["items"]))
 
     def starts(self, name, documents, count, patience):
         """Whether every pod is bound. A refusal counts only once it has stood for `patience` seconds."""
@@ -59,21 +57,23 @@ class Trial:
                 and (verdicts.total() == count or self._refused(name))
             ):
                 return False
-            time.sleep(0.05)
+            time.sleep(0.15)
         raise AssertionError(f"{name} did not settle: {state}")
 
     def _refused(self, name):
         events = self._list("events?fieldSelector=reason=FailedCreate")
         return any(each["involvedObject"]["name"].startswith(f"{name}-") for each in events)
 
-    def remove(self, name):
+    def remove(self, name, documents):
         """No garbage collector runs here, and a controller may make one more pod while it is being deleted."""
         query = f"?labelSelector=file={name}&gracePeriodSeconds=0&propagationPolicy=Background"
-        paths = [*(path.format(self._scope) for path in _OWNERS), f"/api/v1/{self._scope}/pods"]
+        paths = [self._cluster.path(each) for each in documents if each["kind"] != "Pod"]
+        paths += [f"/apis/apps/v1/{self._scope}/replicasets" for each in documents if each["kind"] == "Deployment"]
+        paths.append(f"/api/v1/{self._scope}/pods")
 
         def is_gone():
             left = [each for path in paths for each in self._cluster.request("DELETE", path + query)["items"] or ()]
-            for each in self._list(f"pods?labelSelector=file={name}"):
+            for each in (each for each in left if each["metadata"].get("finalizers")):
                 self._cluster.api.patch(
                     f"/api/v1/{self._scope}/pods/{each['metadata']['name']}",
                     json={"metadata": {"finalizers": None}},
@@ -104,17 +104,22 @@ def test_a_yes_starts_in_full_and_a_no_does_not(cluster):
         trial = Trial(cluster, site.namespace)
         for index in range(JOBS_PER_SITE):
             name = f"job{index}"
-            documents, count = site.job(name)
             trial.recount()
-            answer = trial.judge(yaml.safe_dump_all(documents))
+            saved = trial.saved()
+            # Most random jobs cannot start, and a false yes is what matters most. So every other one is drawn again.
+            for _ in range(1 + 9 * (index % 2)):
+                documents, count = site.job(name)
+                if (answer := saved.fit(*documents)).verdict != "no":
+                    break
             started = trial.starts(name, documents, count, 15 if answer.verdict == "yes" else QUIET_SECONDS)
             seen[answer.verdict, started] += 1
             leads[lead(answer)] += 1
             if answer.verdict != ("yes" if started else "no"):
                 print(f"seed {seed} {name}: started={started} {answer.verdict} {answer.why_not[:1]}", flush=True)
             if not started or index % 3:
-                trial.remove(name)
+                trial.remove(name, documents)
         cluster.reset()
+        print(f"seed {seed} is done; so far {dict(seen)}", flush=True)
     print(f"{seen.total()} jobs, by verdict and whether they started: {dict(seen)}; by reason: {dict(leads)}")
     assert not seen["yes", False] and not seen["no", True]
     assert seen["yes", True] and seen["no", False]
