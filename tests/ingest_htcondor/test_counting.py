@@ -357,3 +357,10 @@ def test_a_dump_without_slot_ads_is_not_a_pool_without_gpus(tmp_path, ads):
     (path := tmp_path / "ads.json").write_text(json.dumps(ads))
     report = observe(SourceSpec(name="pool", type="htcondor", files=[str(path)]), Settings()).report
     assert (report.degraded, [finding.code for finding in report.findings]) == (True, ["usage_unknown"])
+
+
+@pytest.mark.parametrize(("cores_left", "named"), [(0, ["submit#2.0", "submit#3.0", "submit#4.0"]), (11, [])])
+def test_a_machine_names_the_largest_jobs_without_gpus_once_they_may_strand_it(cores_left, named):
+    jobs = [job(f"slot1_{cores}", [], Cpus=cores, GlobalJobId=f"submit#{cores}.0#5") for cores in range(1, 5)]
+    [facts] = observed([slot(Cpus=cores_left), *jobs]).nodes
+    assert [other.workload for other in facts.other_jobs] == named

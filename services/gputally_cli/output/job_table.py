@@ -18,6 +18,9 @@ def say_jobs(page: JobPage) -> None:
     if waiting := next((job for job in page.jobs if job.state == "waiting"), None):
         say()
         say(styled(f"To learn why a job waits: gputally why {shlex.quote(waiting.job)}", dim=True))
+    if page.unmeasured_sources:
+        sources = listed(page.unmeasured_sources, 10)
+        warn(f"nothing measures the use of GPUs in {sources}, so idle jobs there are not known; see docs/idle.md")
     if page.unknown_sources:
         warn(f"the list may lack jobs of {listed(page.unknown_sources, 10)}")
 

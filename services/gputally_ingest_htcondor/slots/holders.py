@@ -1,6 +1,7 @@
 """Who is in a claimed slot."""
 
 import math
+from operator import attrgetter
 from typing import Any
 
 from gputally_ingest_htcondor.classads.attributes import Attributes, moment, number, seconds, text
@@ -8,6 +9,7 @@ from gputally_ingest_htcondor.settings import HtcondorSettings
 from gputally_ingest_htcondor.slots.ads import Ad
 
 MIB = 2**20
+_MOST_OTHER_JOBS = 3
 _UTILISATION_STEPS = 20
 """Every change of a machine's facts is an event, so utilisation is rounded to 5%: down, so that 9% is idle."""
 
@@ -18,7 +20,7 @@ def holder_of(slot: Ad, units: dict[str, int], backfill: bool, settings: Htcondo
     activity = (text(ad.get("activity")) or "").title()
     since = seconds(ad.get("jobstart")) or seconds(ad.get("enteredcurrentstate"))
     job = text(ad.get("globaljobid"))
-    workload = (job.rpartition("#")[0] or job) if job else text(ad.get("jobid"))
+    workload = _workload(ad)
     conflicted = activity == "Retiring" and bool(ad.get("resourceconflict"))
     return {
         "id": f"{slot.name} {job or workload or int(since)}",
@@ -32,9 +34,28 @@ def holder_of(slot: Ad, units: dict[str, int], backfill: bool, settings: Htcondo
         "evicting": slot.state == "preempting" or conflicted,
         "since": moment(since),
         "utilisation": None if activity == "Idle" else _utilisation(ad, sum(units.values())),
-        "cpu_milli": int((slot.cpus or 0) * 1000),
-        "memory_bytes": int((slot.memory_mb or 0) * MIB),
+        **_resources(slot),
     }
+
+
+def other_jobs(slots: list[Ad], parents: list[Ad]) -> list[dict[str, Any]]:
+    """Of these slots without GPUs, the few that took the most of what may leave GPUs stranded."""
+    largest: dict[str, Ad] = {}
+    for amount in map(attrgetter, ("cpus", "memory_mb")) if slots else ():
+        left = sum(amount(parent) or 0 for parent in parents)
+        if parents and left < sum(amount(slot) or 0 for slot in slots):
+            ordered = sorted(slots, key=lambda slot: (-(amount(slot) or 0), slot.name))
+            largest |= {slot.name: slot for slot in ordered[:_MOST_OTHER_JOBS]}
+    return [{"workload": _workload(slot.raw) or name, **_resources(slot)} for name, slot in sorted(largest.items())]
+
+
+def _workload(ad: Attributes) -> str | None:
+    job = text(ad.get("globaljobid"))
+    return (job.rpartition("#")[0] or job) if job else text(ad.get("jobid"))
+
+
+def _resources(slot: Ad) -> dict[str, int]:
+    return {"cpu_milli": int((slot.cpus or 0) * 1000), "memory_bytes": int((slot.memory_mb or 0) * MIB)}
 
 
 def first_text(ad: Attributes, names: list[str]) -> str | None:

@@ -11,7 +11,7 @@ from gputally_ingest_htcondor.settings import HtcondorSettings
 from gputally_ingest_htcondor.slots import findings
 from gputally_ingest_htcondor.slots.ads import Ad, key_of
 from gputally_ingest_htcondor.slots.gpus import UNNAMED, gpus_of, unit_type
-from gputally_ingest_htcondor.slots.holders import MIB, holder_of
+from gputally_ingest_htcondor.slots.holders import MIB, holder_of, other_jobs
 from gputally_ingest_htcondor.slots.room import slot_fields, why_blocked
 from gputally_ingest_htcondor.slots.startds import Startd, startds_of
 
@@ -38,6 +38,7 @@ class _Machine:
         self._startds = startds_of(ads)
         self.hardware = gpus_of(self._startds)
         self._holders: list[dict[str, Any]] = []
+        self._other_jobs: list[dict[str, Any]] = []
         self._slots: list[dict[str, Any]] = []
         self._findings: list[Finding] = []
         self._owners: dict[str, list[str]] = {}
@@ -69,6 +70,7 @@ class _Machine:
                 "name": self._name,
                 "devices": list(self._devices(catalogue, complete, leading)),
                 "holders": self._holders,
+                "other_jobs": self._other_jobs,
                 "slots": self._slots,
                 "blocked": "absent" if all(startd.absent for startd in startds) else None,
                 "unreadable": bool(malformed),
@@ -87,12 +89,15 @@ class _Machine:
             if offline := ad.raw.get("offlinegpus"):
                 self._offline.update(_named(words(offline), devices))
         held: dict[bool, Units] = {False: {}, True: {}}
+        without_gpus = []
         for slot in (*startd.parents, *startd.children):
             if slot.holds and startd.reporting and (slot.role == "dynamic" or not (slot.absent or slot.overdue)):
                 if units := self._given_to(slot, devices):
                     backfill = startd.is_backfill(slot)
                     self._holders.append(holder_of(slot, units, backfill, self._settings))
                     _add(held[backfill], units)
+                elif slot.role == "dynamic" and not startd.is_backfill(slot):
+                    without_gpus.append(slot)
             elif slot.role == "dynamic" and slot.raw.get("slotbrokenreason"):
                 _add(self._broken, self._given_to(slot, devices))
         offering = []
@@ -103,6 +108,7 @@ class _Machine:
                 self._owners |= dict.fromkeys(given, owners)
             if (given or slot.available) and slot.state not in _TAKING_NO_JOB and (slot.absent or not slot.overdue):
                 offering.append((slot, given, _offers(slot, given, held[bool(slot.backfill)], devices)))
+        self._other_jobs += other_jobs(without_gpus, [s for s, _, offers in offering if offers and not s.backfill])
         unseen = {gpu: count for each in offering for gpu, count in self._held_unseen(*each, startd, held).items()}
         for slot, given, offers in offering:
             blocked = why_blocked(slot)

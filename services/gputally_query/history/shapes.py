@@ -80,6 +80,8 @@ def _summary(answer: ShapeHistory, were: str) -> str:
     observed = f"the {duration(answer.observed_hours * 3600)} observed"
     if answer.share in (0, 1):
         return f"{answer.description} {were} {'free throughout' if answer.share else 'never free in'} {observed}."
+    if answer.share > 0.99 and answer.longest_wait_hours < 1 / 60:
+        return f"{answer.description} {were} free throughout {observed}, but for gaps of under a minute."
     percent = "under 1%" if answer.share < 0.01 else "over 99%" if answer.share > 0.99 else f"{answer.share:.0%}"
     text = f"{answer.description} {were} free for {percent} of {observed}"
     hours = [(share, hour) for hour, share in enumerate(answer.by_hour) if share is not None]
@@ -90,4 +92,4 @@ def _summary(answer: ShapeHistory, were: str) -> str:
     if len(days) == 7 and max(days)[0] - min(days)[0] >= _WORTH_SAYING:
         best.append(f"on {_WEEKDAYS[max(days)[1]]}s ({max(days)[0]:.0%})")
     text += f", most often {' and '.join(best)}" if best else ""
-    return f"{text}. The longest wait was {duration(answer.longest_wait_hours * 3600)}."
+    return f"{text}. The longest gap was {duration(answer.longest_wait_hours * 3600)}."

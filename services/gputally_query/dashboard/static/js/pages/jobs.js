@@ -98,13 +98,11 @@ function jobRows(job, params, site, { use, open }) {
 }
 
 function nothing(params, unknown) {
-  if (params.state === "idle")
-    return notice("No idle job matches", "A job shows here only if the use of its GPUs is measured.", clearFilters(FILTERS));
   if (FILTERS.some((name) => params[name])) return notice("No job matches", null, clearFilters(FILTERS));
   return notice(unknown.length ? "No job is known" : "No job holds or waits for a GPU");
 }
 
-function show({ jobs, total, next, unknown_sources: unknown }, params, site) {
+function show({ jobs, total, next, unknown_sources: unknown, unmeasured_sources: unmeasured }, params, site) {
   const use = jobs.some((job) => job.utilisation !== null);
   const opened = jobs.find((job) => job.state === "waiting" && isOpen(job, params));
   const headings = ["Job", "State", "GPUs", use && ["Use", "figure"], "User", "Project", "Nodes, or why not"];
@@ -112,6 +110,8 @@ function show({ jobs, total, next, unknown_sources: unknown }, params, site) {
   return [
     jobs.length ? h("div.holders.jobs", table("Jobs", headings, rows)) : nothing(params, unknown),
     unknown.length > 0 && h("footer.name", `This list may lack jobs of ${list(unknown)}.`),
+    unmeasured.length > 0 &&
+      h("footer.name", `Nothing measures the use of GPUs in ${list(unmeasured)}, so idle jobs there are not known.`),
     jobs.length > 0 && pager(jobs.length, total, next),
   ];
 }
