@@ -43,12 +43,13 @@ def test_the_commands_run(demo, tmp_path, monkeypatch):
     }
 
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
     for words in calls:
         # In this process, since starting an interpreter for each would be most of the time.
         env = {"GPUTALLY_URL": demo.url} if words[0] == "report" else None
         done = CliRunner().invoke(cli, words, env=env, standalone_mode=False, catch_exceptions=False)
         # Whether a job fits depends on the hour.
-        assert (done.return_value or 0) in ((0, 1) if words[0] == "fit" else (0,)), (words, done.output)
+        assert (done.return_value or 0) in ((0, 1) if words[0] in ("fit", "why") else (0,)), (words, done.output)
         assert done.output, words
 
 
@@ -68,3 +69,13 @@ def test_the_readmes_python_runs(demo):
     with Process([sys.executable, "-u", "-c", aimed(example, demo)], env=environment()) as process:
         process.wait_for_output(" free\n")
         assert process.output.split()[0].isdigit()
+
+
+def test_the_python_about_jobs_runs(demo, monkeypatch, capsys):
+    (example,) = blocks(ROOT / "docs/jobs.md", "python")
+    monkeypatch.chdir(ROOT)
+    demo.wait_until(lambda: not demo.get("/v1/jobs")["unknown_sources"], "every queue")
+    exec(aimed(example, demo), {})
+    first, *waiting = capsys.readouterr().out.splitlines()
+    assert first.startswith("no [") and "students" in first
+    assert {"genomics/typo no", "students/homework no"} <= set(waiting)

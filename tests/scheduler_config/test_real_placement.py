@@ -5,7 +5,7 @@ import pytest
 from gputally_ingest_kubernetes.api.client import connect
 from gputally_runtime.settings import SourceSpec
 from gputally_scheduler_config.placement.check import check
-from tests.harness import gputally, node, wait_until
+from tests.harness import Stack, gputally, node, wait_until
 from tests.scheduler_config.second_scheduler import is_refused, settle
 from tests.scheduler_config.sites import INSTANCE_TYPE, documents, dra_node, live, mixed_nodes, place, planned, taint
 
@@ -57,6 +57,30 @@ def test_the_commands_job_is_applied_by_kubectl_and_its_pod_is_bound(cluster):
     assert (done.returncode, "accepts it in default" in done.stderr, cluster.pods()) == (0, True, [])
     cluster.kubectl("apply", "--validate=strict", "-f", "-", input=done.stdout)
     assert list(wait_until(cluster.bound).values()) == ["a100-80"]
+
+
+def test_a_job_of_several_nodes_is_checked_with_rights_in_one_namespace_only_and_then_bound(cluster):
+    cluster.create(node("a"), node("b"))
+    cluster.kubectl("create", "namespace", "placing")
+    cluster.kubectl("create", "serviceaccount", "ana", "-n", "placing")
+    cluster.kubectl("create", "role", "submit", "-n", "placing", "--verb=create", "--resource=pods,jobs,services")
+    cluster.kubectl("create", "rolebinding", "ana", "-n", "placing", "--role=submit", "--serviceaccount=placing:ana")
+    own = cluster.kubeconfig_for("ana", "placing")
+    with Stack("--kubeconfig", f"prod={cluster.kubeconfig}") as stack:
+        stack.wait_for_counts(free=16)
+        flags = ["place", "--url", stack.url, "--gpus", "8", "--copies", "2", "--check"]
+        done = gputally(*flags, "-n", "placing", env={"KUBECONFIG": own})
+        refused = gputally(*flags, "-n", "default", "--kubeconfig", f"prod={own}")
+    assert (done.returncode, "accepts it in placing" in done.stderr, "tried on lab" in done.stderr) == (0, True, True)
+    assert (refused.returncode, "may not create it there" in refused.stderr) == (1, True), refused.stderr
+    assert cluster.pods() == []
+    cluster.kubectl("apply", "--validate=strict", "-f", "-", input=done.stdout)
+    wait_until(lambda: sorted(cluster.bound().values()) == ["a", "b"], "both pods to be bound")
+    [service] = cluster.request("GET", "/api/v1/namespaces/placing/services")["items"]
+    first = min(cluster.pods(), key=lambda pod: pod["spec"]["hostname"])
+    assert service["spec"]["selector"].items() <= first["metadata"]["labels"].items()
+    address = {"name": "MASTER_ADDR", "value": f"{first['spec']['hostname']}.{service['metadata']['name']}"}
+    assert address in first["spec"]["containers"][0]["env"]
 
 
 @pytest.mark.parametrize("request_", [{"model": "H100"}, {"resources": {"gpu": 8, "machine_type": "p5.48xlarge"}}])
