@@ -8,6 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from gputally_cli.main import cli
+from gputally_demo.simulation import SOURCES
 from tests.docs.pages import PAGES, ROOT, blocks, mentioned, shown
 from tests.harness import Process, Stack
 from tests.harness.command import environment
@@ -16,7 +17,7 @@ from tests.harness.command import environment
 @pytest.fixture(scope="module")
 def demo():
     with Stack("--demo") as stack:
-        stack.wait_until(lambda: len(stack.get("/v1/availability")["sources"]) == 3, "every source")
+        stack.wait_until(lambda: len(stack.get("/v1/availability")["sources"]) == len(SOURCES), "every source")
         yield stack
 
 

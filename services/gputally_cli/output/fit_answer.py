@@ -29,7 +29,9 @@ def say_answer(answer: FitAnswer, *, whole: bool = False, submitted: bool = Fals
         )
     if answer.job:
         say_wrapped("Job: ", answer.job)
-    evicting = answer.placements_by_eviction > answer.placements
+    starts = answer.verdict == "yes" and (whole or submitted)
+    evicting = answer.placements_by_eviction > answer.placements and not starts
+    nodes = [node for node in answer.nodes if node.placements or evicting]
     if evicting:
         say(f"{answer.placements_by_eviction:,} could start if backfill jobs were evicted.")
     if answer.nodes and (answer.verdict == "yes" or evicting):
@@ -37,10 +39,10 @@ def say_answer(answer: FitAnswer, *, whole: bool = False, submitted: bool = Fals
         headings = ["SOURCE", "NODE", "GPUS", "COPIES", "WITH EVICTION"][: 4 + evicting]
         rows = [
             [n.source, n.node, ", ".join(n.models), str(n.placements), str(n.placements_by_eviction)][: 4 + evicting]
-            for n in answer.nodes
+            for n in nodes
         ]
         say_table(headings, rows, numeric=(3, 4))
-        if more := answer.total_nodes - len(answer.nodes):
+        if len(nodes) == len(answer.nodes) and (more := answer.total_nodes - len(nodes)):
             say(styled(f"and {counted(more, 'more node')}; the best fit comes first", dim=True))
     if answer.why_not and answer.verdict != "yes":
         say()
