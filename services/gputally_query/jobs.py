@@ -24,7 +24,7 @@ from gputally_schedulers.listing import job_page
 router = APIRouter(tags=["Jobs"])
 
 _MOST_WAITING = 100
-_SECONDS_BETWEEN_TRIES = 1
+_SECONDS_BETWEEN_TRIES, _REST_FACTOR = 1, 5
 _waiting: set[Request] = set()
 
 
@@ -80,16 +80,18 @@ async def why(
 
 
 async def _until_yes(request: Request, ask: Callable[[], Awaitable[FitAnswer]], seconds: float) -> Response:
-    deadline, answer = time.monotonic() + seconds, await ask()
+    asked_at, answer = time.monotonic(), await ask()
+    deadline = asked_at + seconds
     if seconds and answer.verdict != "yes" and len(_waiting) >= _MOST_WAITING:
         raise Refusal(429, f"{_MOST_WAITING} requests are waiting already; ask again without `wait`")
     _waiting.add(request)
     try:
         while answer.verdict != "yes" and (left := deadline - time.monotonic()) > 0:
-            await asyncio.sleep(min(left, _SECONDS_BETWEEN_TRIES))
+            # An ingest answers one question at a time, so those who wait must leave room for those who ask.
+            await asyncio.sleep(min(left, max(_SECONDS_BETWEEN_TRIES, _REST_FACTOR * (time.monotonic() - asked_at))))
             if await request.is_disconnected():
                 break
-            answer = await ask()
+            asked_at, answer = time.monotonic(), await ask()
     finally:
         _waiting.discard(request)
     return json_response(answer)

@@ -84,6 +84,10 @@ def machine(name, *products, owners="", memory_mb=81000):
         "State": "Unclaimed",
         "Activity": "Idle",
         "Start": True,
+        "Arch": "X86_64",
+        "OpSys": "LINUX",
+        "HasFileTransfer": True,
+        "Disk": 10**9,
         "Cpus": 32,
         "Memory": 256000,
         "GPUs": len(ids),
@@ -109,12 +113,12 @@ def site(objects=None, **named):
             else:
                 save(path, things)
             specs.append(SourceSpec(name=name, type="htcondor" if is_pool else "kubernetes", files=[str(path)]))
-        return OneOffReading(Settings(sources=specs))
+        return OneOffReading(Settings(sources=specs), judging=True)
 
 
 def live(cluster):
     spec = SourceSpec(name="lab", type="kubernetes", kubeconfig=str(cluster.kubeconfig))
-    return OneOffReading(Settings(sources=[spec]))
+    return OneOffReading(Settings(sources=[spec]), judging=True)
 
 
 def inventory(objects):

@@ -88,7 +88,9 @@ class JobList:
         return self._passes(holder.user, holder.project, (name, *models, *(node.node for node, _ in held)))
 
     def _passes(self, user: str | None, project: str | None, searched: Iterable[str]) -> bool:
-        if self._wanted.user not in (None, user) or self._wanted.project not in (None, project):
+        # A pool names its users with their domain, which nobody types.
+        users = (None, user, user and user.partition("@")[0])
+        if self._wanted.user not in users or self._wanted.project not in (None, project):
             return False
         text = " ".join((*searched, user or "", project or "")).lower() if self._words else ""
         return all(word in text for word in self._words)

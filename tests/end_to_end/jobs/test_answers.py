@@ -105,7 +105,7 @@ def test_flags_ask_the_same(ask, flags, expected):
         ("--model H100 --copies 9", [("prod", "H100", 1, 7)]),
         ("--model H100 --gpus 2 --copies 7 --cpu 30", [("prod", "H100", 2, 3)]),
         ("--gpus 8 --namespace students", [("prod", None, 1, 1)]),
-        ("--gpus 4 --source pool", [("pool", None, 3, 1), ("prod", None, 4, 1)]),
+        ("--gpus 4 --model A100", [("pool", "A100", 3, 1), ("prod", "H100", 4, 1)]),
     ],
 )
 def test_a_no_offers_the_nearest_jobs_that_would_start(ask, stack, flags, expected):
@@ -121,6 +121,11 @@ def test_a_no_offers_the_nearest_jobs_that_would_start(ask, stack, flags, expect
 def test_a_file_that_cannot_start_is_offered_another_source(ask):
     *_, other = ask("fit", "-f", "-", input=SUBMIT_FILE.format(gpus=4, copies=1))["suggestions"]
     assert (other["source"], other["shape"]["gpus"]) == ("prod", 4)
+
+
+def test_a_question_about_one_source_is_offered_another(stack):
+    found = HttpClient(stack.url).fit(JobShape(gpus=4), source="pool").suggestions
+    assert [(each.source, each.shape.gpus) for each in found] == [("pool", 3), ("prod", 4)]
 
 
 def test_an_answer_counts_the_jobs_that_wait_for_the_same_gpus(ask):
