@@ -1,4 +1,4 @@
-"""The README and the pages under docs/, with the code and command lines that they show."""
+"""The README, CONTRIBUTING and the pages under docs/, with the code and command lines that they show."""
 
 import re
 import shlex
@@ -6,7 +6,7 @@ from itertools import groupby, takewhile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 _FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
 _BETWEEN_COMMANDS = {"|", "&&", "||", ";"}
 
@@ -21,7 +21,8 @@ def prose(page: Path) -> str:
 
 def shown(page: Path, program: str) -> list[list[str]]:
     """The arguments of each call of a program in the page's shell blocks."""
-    lines = "".join(blocks(page, "sh", "console")).replace("\\\n", " ").splitlines()
+    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+    lines += re.findall(r"^\$ (.*)", "".join(blocks(page, "console")), re.MULTILINE)
     return [call for line in lines for call in _calls(line, program)]
 
 
@@ -37,7 +38,7 @@ def _calls(line: str, program: str):
         command = list(takewhile(lambda word: word != ">", group))
         for place, word in enumerate(command):
             before = command[:place]
-            runs = before[:1] == ["$"] or before[-1:] == ["--"] or before[:3] == ["docker", "compose", "exec"]
+            runs = before[-1:] == ["--"] or before[:3] == ["docker", "compose", "exec"]
             if word in (program, f".venv/bin/{program}") and (runs or all("=" in each for each in before)):
                 yield command[place + 1 :]
                 break

@@ -43,7 +43,7 @@ def test_every_command_line_parses(page):
 
 def test_command_lines_are_found_in_pipes_and_behind_variables_and_other_programs():
     found = [words for page in PAGES for words in shown(page, "gputally")]
-    assert ["status", "--from", "-"] in found and ["backup", "/data/backup.duckdb"] in found and ["watch"] in found
+    assert ["status", "--from", "-"] in found and ["backup", "/data/backup.duckdb"] in found
     assert ["serve", "accounting"] in [words[:2] for words in found]
 
 

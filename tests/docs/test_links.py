@@ -27,5 +27,7 @@ def test_every_relative_link_and_anchor_resolves(page):
     assert [link for link in links(page) if not resolves(page, link)] == []
 
 
-def test_the_readme_links_to_every_page():
-    assert set(PAGES[1:]) - {ROOT / link.partition("#")[0] for link in links(PAGES[0])} == set()
+def test_the_index_links_to_every_page():
+    index = ROOT / "docs/README.md"
+    assert "docs/README.md" in links(ROOT / "README.md")
+    assert set(PAGES) - {(index.parent / link.partition("#")[0]).resolve() for link in links(index)} == {index}
