@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs/states.md").read_text("utf-8")
 # Where a reason is given: a device's faults, and why a node or slot is blocked.
 GIVES_A_REASON = re.compile(
-    r'"?faults"?\]? ?[=:].*|blocked"?[=:].*|\.closed = .*|set_aside\(.*|unknown_reason = .*|'
+    r'"?(?<![a-z])faults"?\]? ?[=:].*|blocked"?[=:].*|\.closed = .*|set_aside\(.*|unknown_reason = .*|'
     r"def (?:_closed_by|why_blocked)(?s:.*?)\n\n"
 )
 ATTRIBUTES = {
