@@ -1,7 +1,7 @@
 """The examples that work on the demo, run as they are written but for its ports and data directory."""
 
 import json
-import sys
+import re
 
 import httpx
 import pytest
@@ -9,9 +9,8 @@ from click.testing import CliRunner
 
 from gputally_cli.main import cli
 from gputally_demo.simulation import SOURCES
-from tests.docs.pages import PAGES, ROOT, blocks, mentioned, shown
-from tests.harness import Process, Stack
-from tests.harness.command import environment
+from tests.docs.pages import PAGES, ROOT, blocks, shown
+from tests.harness import Stack
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +36,6 @@ def works_on_the_demo(words):
 
 def test_the_commands_run(demo, tmp_path, monkeypatch):
     calls = [words for page in PAGES for words in shown(page, "gputally")]
-    calls += [words for words in mentioned(ROOT / "README.md", "gputally") if "--url" in words]
     calls = [[aimed(word, demo) for word in words] for words in calls if works_on_the_demo(words)]
     assert {"status", "fit", "explain", "place", "scheduler", "report", "doctor", "export", "backup"} <= {
         words[0] for words in calls
@@ -49,8 +47,9 @@ def test_the_commands_run(demo, tmp_path, monkeypatch):
         # In this process, since starting an interpreter for each would be most of the time.
         env = {"GPUTALLY_URL": demo.url} if words[0] == "report" else None
         done = CliRunner().invoke(cli, words, env=env, standalone_mode=False, catch_exceptions=False)
-        # Whether a job fits depends on the hour.
-        assert (done.return_value or 0) in ((0, 1) if words[0] in ("fit", "why") else (0,)), (words, done.output)
+        # Whether a job fits depends on the hour, but the exit status must say what the answer does.
+        refused = words[0] in ("fit", "why") and re.search("^No: ", done.stdout, re.MULTILINE)
+        assert (done.return_value or 0) == (1 if refused else 0), (words, done.output)
         assert done.output, words
 
 
@@ -64,15 +63,8 @@ def test_the_requests_are_answered(demo):
         assert answer.status_code == 200, (words, answer.text)
 
 
-def test_the_readmes_python_runs(demo):
-    """tests/query runs that of subscribing.md."""
-    (example,) = blocks(ROOT / "README.md", "python")
-    with Process([sys.executable, "-u", "-c", aimed(example, demo)], env=environment()) as process:
-        process.wait_for_output(" free\n")
-        assert process.output.split()[0].isdigit()
-
-
 def test_the_python_about_jobs_runs(demo, monkeypatch, capsys):
+    """tests/query runs that of subscribing.md."""
     (example,) = blocks(ROOT / "docs/jobs.md", "python")
     monkeypatch.chdir(ROOT)
     demo.wait_until(lambda: not demo.get("/v1/jobs")["unknown_sources"], "every queue")

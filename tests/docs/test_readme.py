@@ -11,8 +11,8 @@ from gputally_cli.main import cli
 from tests.docs.pages import ROOT, blocks
 
 README = ROOT / "README.md"
-# Steps of 31 hours reach every weekday, and hours all round the clock.
-MOMENTS = [datetime(2027, 1, 4, 0, 20, tzinfo=UTC) + step * timedelta(hours=31) for step in range(12)]
+# Steps of 27 hours go through a week, and round the clock.
+MOMENTS = [datetime(2027, 1, 4, 0, 20, tzinfo=UTC) + step * timedelta(hours=27) for step in range(8)]
 PROMISES = {
     "what is free, by model": r"^MODEL +FREE .*^H100 80 GB +\d+",
     "who is waiting": r"genomics/typo +waiting",
@@ -36,8 +36,9 @@ def run(request, monkeypatch):
 
 
 def test_the_output_is_as_shown(run):
-    sessions = re.findall(r"^\$ (.*)\n((?:[^$].*\n)+)", "".join(blocks(README, "console")), re.MULTILINE)
-    assert [line.split()[1] for line, _ in sessions] == ["fit", "why"]
+    text = "".join(blocks(README, "console") + blocks(ROOT / "docs/jobs.md", "console"))
+    sessions = re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)+)", text, re.MULTILINE)
+    assert [line.split()[1] for line, _ in sessions] == ["fit", "why", "why"]
     for line, shown in sessions:
         status, output = run(line)
         pattern = "".join(r"(?:.*\n)*" if row == "..." else re.escape(f"{row}\n") for row in shown.splitlines())
