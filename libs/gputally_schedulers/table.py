@@ -5,7 +5,7 @@ from importlib import import_module
 from gputally_core.traits import Traits
 from gputally_schedulers.protocol import Scheduler
 
-_PACKAGES = ("gputally_ingest_kubernetes", "gputally_ingest_htcondor")
+_PACKAGES = ("gputally_ingest_kubernetes", "gputally_ingest_htcondor", "gputally_ingest_slurm")
 _ALL: list[Scheduler] = [import_module(f"{package}.scheduler").SCHEDULER for package in _PACKAGES]
 
 SCHEDULERS = {scheduler.traits.name: scheduler for scheduler in _ALL}

@@ -63,11 +63,10 @@ def _parser_for(opening: str, text: Iterator[str], line: int, formats: Collectio
     if _JSON.match(opening):
         from gputally_ingest.dumps.json_stream import json_parts
 
-        return json_parts(text, line)
-    for format in formats:
-        for pattern, parser in format.parsers.items():
-            if re.match(pattern, opening):
-                return parser(text)
+        return json_parts(text, line, {name for format in formats for name in format.long_lists})
+    parsers = ((re.match(pattern, opening), parser) for format in formats for pattern, parser in format.parsers.items())
+    if matching := {match.end(): parser for match, parser in parsers if match}:
+        return matching[max(matching)](text)  # Several formats are NAME=VALUE, so the longest match counts.
     if _YAML.match(opening):
         from gputally_ingest.dumps.yaml_stream import yaml_parts
 

@@ -5,7 +5,8 @@ ijson is no faster, gives no line numbers, and stops at the warnings that kubect
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from itertools import islice
 from typing import Any
 
 from gputally_ingest.dumps.faults import MOST_OBJECT_BYTES, DumpFault, cut_short, too_deep, too_long
@@ -14,15 +15,16 @@ from gputally_ingest.dumps.stray_lines import STRAY_LINE
 
 _SPACE = re.compile(r"\s*")
 _SEPARATOR = re.compile(r"(?:---|\.\.\.|#|//).*\n?|,")
+_FEW = 16
 _LOOKAHEAD = 65536
 _decode = json.JSONDecoder(strict=False).raw_decode
 
 
-def json_parts(pieces: Iterator[str], first_line: int) -> Iterator[Part]:
+def json_parts(pieces: Iterator[str], first_line: int, long_lists: Collection[str] = ()) -> Iterator[Part]:
     cursor = _Cursor(pieces, first_line)
     while opening := cursor.peek():
         if opening == "{":
-            yield from _document(cursor)
+            yield from _document(cursor, long_lists)
         elif opening == "[":
             empty = True
             for _ in cursor.members("]"):
@@ -34,7 +36,7 @@ def json_parts(pieces: Iterator[str], first_line: int) -> Iterator[Part]:
             raise cursor.invalid("other text follows the data")
 
 
-def _document(cursor: "_Cursor") -> Iterator[Part]:
+def _document(cursor: "_Cursor", long_lists: Collection[str]) -> Iterator[Part]:
     fields: Object = {}
     count = None
     for _ in cursor.members("}"):
@@ -47,6 +49,11 @@ def _document(cursor: "_Cursor") -> Iterator[Part]:
             for _ in cursor.members("]"):
                 count += 1
                 yield "item", cursor.value(), fields
+        elif name in long_lists and cursor.peek() == "[":
+            items = (cursor.value() for _ in cursor.members("]"))
+            while few := list(islice(items, _FEW)):
+                yield "value", {name: few}, {}
+            fields[name] = []
         else:
             fields[name] = cursor.value()
             if len(fields) > 100_000:

@@ -25,5 +25,7 @@ class DumpFormat:
     """Its own text formats, beside JSON and YAML, each by a pattern for the start of its data."""
     unusable: dict[str, str] = field(default_factory=dict)
     """Patterns for the start of output that lacks what is needed, each with what that output is."""
+    long_lists: tuple[str, ...] = ()
+    """Fields of a JSON document that may be too long to hold. Their items come first, as documents of a few each."""
     error: Callable[[str], Object] | None = None
     """Makes an object of an error message among the data, so that the reader knows that something is missing."""

@@ -1,0 +1,1 @@
+"""Reads Slurm clusters: through scontrol and squeue, through slurmrestd, or from their saved output."""

@@ -1,0 +1,1 @@
+"""Whether a batch script would start now, and why a job waits."""

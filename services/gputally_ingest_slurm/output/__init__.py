@@ -1,0 +1,1 @@
+"""What Slurm prints, as JSON or text, turned into one set of records."""
