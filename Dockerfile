@@ -23,7 +23,7 @@ FROM python:3.11-slim
 RUN useradd --uid 10001 --user-group --no-create-home --home-dir /tmp gputally \
     && install -d -o gputally -g gputally /data /nats /nats/users \
         /nats/users/ingest-kubernetes /nats/users/ingest-htcondor /nats/users/accounting /nats/users/query \
-        /nats/users/notifier
+        /nats/users/notifier /nats/users/ingest-slurm
 # ONLY_ENV: HTCondor's bindings take _CONDOR_* variables, and look for no configuration file.
 ENV PATH=/opt/gputally/bin:$PATH CONDOR_CONFIG=ONLY_ENV PYTHONUNBUFFERED=1
 USER 10001:10001

@@ -4,6 +4,7 @@
 #   gputally.yaml   the sources and other settings; start from deploy/gputally.example.yaml
 #   kubernetes/     kubeconfigs, seen as /etc/gputally/kubernetes
 #   htcondor/       IDTOKEN files, where the pool needs them; owned by user 10001, with mode 600
+#   slurm/          slurmrestd's tokens, seen as /etc/gputally/slurm; they may be renewed in place
 # The other name gives it other volumes, so that simulated and real history never meet.
 name: gputally
 
@@ -31,6 +32,9 @@ services:
       <<: *settings
       _CONDOR_SEC_TOKEN_DIRECTORY: /etc/gputally/htcondor
     volumes: [*config, "${SITE_DIR:-./site}/htcondor:/etc/gputally/htcondor:ro"]
+  ingest-slurm:
+    environment: *settings
+    volumes: [*config, "${SITE_DIR:-./site}/slurm:/etc/gputally/slurm:ro"]
   accounting: *configured
   query: *configured
   notifier: *configured

@@ -54,6 +54,7 @@ services:
       - nats:/nats
       - ingest-kubernetes-password:/nats/users/ingest-kubernetes
       - ingest-htcondor-password:/nats/users/ingest-htcondor
+      - ingest-slurm-password:/nats/users/ingest-slurm
       - accounting-password:/nats/users/accounting
       - query-password:/nats/users/query
       - notifier-password:/nats/users/notifier
@@ -99,6 +100,14 @@ services:
       <<: *settings
       GPUTALLY_NATS_USER: ingest-htcondor
     volumes: ["ingest-htcondor-password:/credentials:ro"]
+
+  ingest-slurm:
+    <<: *service
+    command: [serve, ingest-slurm, --port, "8080"]
+    environment:
+      <<: *settings
+      GPUTALLY_NATS_USER: ingest-slurm
+    volumes: ["ingest-slurm-password:/credentials:ro"]
 
   accounting:
     <<: *service
@@ -148,5 +157,6 @@ volumes:
   notifier-password:
   ingest-kubernetes-password:
   ingest-htcondor-password:
+  ingest-slurm-password:
   accounting-password:
   query-password:

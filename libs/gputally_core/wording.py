@@ -25,6 +25,15 @@ _UNAVAILABLE = {
     "resource_conflict": "in a slot whose resources another slot is using",
     "mig_mode": "in MIG mode but offered whole",
     "passthrough_only": "offered only to virtual machines",
+    "down": "on a node that is down",
+    "not_responding": "on a node that does not answer",
+    "invalid_registration": "on a node that has less than it should",
+    "maintenance": "under maintenance",
+    "booting": "on a node that is booting",
+    "completing": "on a node that is cleaning up after a job",
+    "partition_down": "in a partition that is down",
+    "partition_closed": "in a partition that is closed to users",
+    "no_partition": "in no partition",
     "overlapped": "sharing hardware with a device in use",
 }
 

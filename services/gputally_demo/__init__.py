@@ -1,4 +1,4 @@
-"""A simulated site, of two clusters and a pool, that feeds the real readers."""
+"""A simulated site, of two Kubernetes clusters, an HTCondor pool and a Slurm cluster, that feeds the real readers."""
 
 import asyncio
 from collections.abc import Callable, Iterator

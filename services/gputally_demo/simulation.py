@@ -7,13 +7,14 @@ from typing import Any
 from gputally.base import SourceType
 from gputally.facts import NodeFacts
 from gputally.inventory import Observation, SourceReport
-from gputally_demo import clusters, examples, exporters, pool
+from gputally_demo import clusters, examples, exporters, hpc, pool
 from gputally_demo.workload import HOUR
 from gputally_runtime.settings import Settings
 from gputally_schedulers.judging import JobQuestion, Judge, Judgement, OpenSource
 from gputally_schedulers.table import SCHEDULERS
 
-SOURCES: dict[str, SourceType] = {**dict.fromkeys(clusters.CLUSTERS, "kubernetes"), pool.POOL: "htcondor"}
+SOURCES: dict[str, SourceType] = {**dict.fromkeys(clusters.CLUSTERS, "kubernetes"), pool.POOL: "htcondor", hpc.CLUSTER: "slurm"}
+_SIMULATED = {"kubernetes": (clusters, "v1.34.3"), "htcondor": (pool, "25.0.0"), "slurm": (hpc, "26.05.5")}
 
 
 class SimulatedSource:
@@ -25,7 +26,7 @@ class SimulatedSource:
         self._quick_seconds = 10 * HOUR if past else 40
         self._past = past
         self._has_examples = name in clusters.CLUSTERS and not past
-        self._simulated: Any = clusters if SOURCES[name] == "kubernetes" else pool
+        self._simulated: Any = _SIMULATED[SOURCES[name]][0]
         self._scheduler = SCHEDULERS[SOURCES[name]]
         self._states: dict[str, Any] = {}
         self._facts: dict[str, NodeFacts] = {}
@@ -41,10 +42,10 @@ class SimulatedSource:
         read = list(self._states.values()) if self._has_examples else changed
         seen = self._scheduler.read_objects(self._name, self._objects(read), self._settings)
         for facts in seen.nodes:
-            if self._simulated is clusters:
+            if self._simulated is not pool:
                 facts = exporters.measured(facts, self._states[facts.name], self._seconds, self._settings.telemetry)
             self._facts[facts.name] = facts
-        version = "v1.34.3" if seen.type == "kubernetes" else "25.0.0"
+        version = _SIMULATED[seen.type][1]
         report = SourceReport(simulated=True, measured=True, fingerprint=f"simulated-{self._name}", version=version)
         return seen.model_copy(update={"report": report, "nodes": list(self._facts.values())})
 

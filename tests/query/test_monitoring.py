@@ -55,7 +55,7 @@ def prometheus(tmp_path_factory):
         flags = [f"--web.listen-address=127.0.0.1:{port}", f"--storage.tsdb.path={folder}/data"]
         with Process([tool("prometheus"), f"--config.file={folder}/prometheus.yml", *flags]) as process:
             running = Prometheus(stack, process, f"http://127.0.0.1:{port}")
-            running.wait_for('sum(up) == 3 and sum(gputally_source_status{status="fresh"}) == 6')
+            running.wait_for('sum(up) == 3 and sum(gputally_source_status{status="fresh"}) == 8')
             yield running
             running.http.close()
 

@@ -85,7 +85,7 @@ def _message(miss: Miss, missed: Missed, wanted: Wanted, largest: int, fits_else
         case "share_limit":
             return f"{nodes} {has} {need} idle, but one job can get at most {missed.most} of the shares there"
         case "promised":
-            return f"On {nodes} the idle {wanted.noun} are promised to a waiting pod of equal or higher priority"
+            return f"On {nodes} the idle {wanted.noun} are promised to a job that is ahead, or reserved"
         case "unknown" if miss.detail:
             return f"{nodes} might have {need}, but the {miss.detail} of the GPUs there is not known"
         case "unknown":

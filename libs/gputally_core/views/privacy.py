@@ -15,7 +15,8 @@ _QUOTED_EVIDENCE = {"jobs_prevented": "reason", "start_attribute_missing": "attr
 """Findings whose message ends in text from the source, after a colon, and the evidence that repeats it."""
 _USUAL_WORDS = """no match found insufficient priority cpu memory storage ephemeral nodes node s are were is not
     available preemption helpful for scheduling victims incoming pod pods too many had untolerated taint didn t affinity
-    anti selector rules unschedulable cannot allocate all claims new to deallocate group quota exceeded"""
+    anti selector rules unschedulable cannot allocate all claims new to deallocate group quota exceeded
+    resources"""
 NAMELESS_REASON = rf"(?i:(?:\b(?:{'|'.join(_USUAL_WORDS.split())}|[a-z]+\.com/gpu|[0-9]{{1,4}})\b|[ ,.:/()\x27-])*)"
 """A scheduler may put a name anywhere in its reason, quoted or not, so only its usual words are let through."""
 

@@ -35,6 +35,11 @@ def say_status(answer: Availability, demand: Demand, *, by_source: bool, all_fin
     _say_findings(answer, all_findings)
 
 
+def _rank(kind: str) -> int:
+    """A kind that a later release adds comes last."""
+    return (*KINDS, kind).index(kind)
+
+
 def _say_groups(groups: list[Group], by_source: bool) -> None:
     rows: dict[tuple[str, ...], list[Group]] = {}
     for group in groups:
@@ -45,7 +50,7 @@ def _say_groups(groups: list[Group], by_source: bool) -> None:
     names = ["MODEL", "SOURCE"] if by_source else ["MODEL"]
     headings = [*names, "FREE", "MAX/NODE", *(_HEADINGS.get(name, name.upper()) for name in columns)]
     table = []
-    for key, alike in sorted(rows.items(), key=lambda row: (KINDS.index(row[1][0].kind), row[0])):
+    for key, alike in sorted(rows.items(), key=lambda row: (_rank(row[1][0].kind), row[0])):
         free = sum(group.free for group in alike)
         counts = [max(group.largest_free_block for group in alike)]
         counts += [sum(getattr(group, name) for group in alike) for name in columns]

@@ -81,7 +81,7 @@ class Access:
         )
 
     def is_preempted(self, partition: Partition, beside: list[Partition]) -> bool:
-        """`beside` are all the partitions of one node. Most have a PreemptMode, which binds only below a higher tier."""
+        """`beside` are all the partitions of one node. A PreemptMode binds only below a higher tier."""
         if partition.name in self._settings.backfill_partitions:
             return True
         if self._config and not self._config.has("PreemptType", "preempt/partition_prio"):

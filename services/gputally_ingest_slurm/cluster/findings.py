@@ -106,8 +106,8 @@ def _about_doubt(cluster: Cluster, doubt: Doubt, nodes: list[str]) -> Finding:
             return finding(f"The state or flag {name} is not understood", remedy, code="unknown_state")
         case "qos":
             remedy = (
-                "Use `--slurm local`, add the text of `scontrol show assoc_mgr flags=qos` to the dump, or let slurmrestd "
-                "serve slurmdb. If it sets no Grp limit, add it to the setting slurm.unlimited_qos."
+                "Use `--slurm local`, add the text of `scontrol show assoc_mgr flags=qos` to the dump, or let "
+                "slurmrestd serve slurmdb. If it sets no Grp limit, add it to the setting slurm.unlimited_qos."
             )
             return finding(f"The limits of the QOS {name} could not be read", remedy, code="qos_unreadable")
         case "plans":

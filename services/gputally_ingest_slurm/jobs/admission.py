@@ -4,6 +4,7 @@ import grp
 import os
 import pwd
 from contextlib import suppress
+from dataclasses import replace
 
 from gputally.fit import WhyNot
 from gputally_core.wording import listed
@@ -118,14 +119,14 @@ class Admission:
         layout.most = min(layout.most, partition.max_nodes)
         return None
 
-    def under_limits(self, partition: Partition, placed: Placed, minutes: int) -> tuple[int, WhyNot | None]:
-        """How many copies the QOS let start, and the tightest limit. A partition's limit takes the place of the job's."""
+    def under_limits(self, partition: Partition, placed: Placed, minutes: int, *, alone: bool = False) -> tuple[int, WhyNot | None]:
+        """How many copies the QOS let start, and the tightest limit. A partition's outranks the job's."""
         needs = placed.first | {JOBS: 1, "billing": placed.first["cpu"]}
         if name := self._request.gpu_type:
             needs[f"gres/gpu:{name}"] = needs["gres/gpu"]
         found: dict[tuple[str, str], tuple[int, WhyNot]] = {}
         for qos in reversed(self._cluster.access.qos_of(partition, self.qos)):
-            found |= self._limits(qos, needs, placed, minutes)
+            found |= self._limits(replace(qos, used={}) if alone else qos, needs, placed, minutes)
         return min(found.values(), key=lambda each: each[0], default=(UNLIMITED, None))
 
     def _limits(

@@ -9,7 +9,7 @@ from gputally.fit import FitAnswer, NodeFit, Suggestion, WhyNot
 from gputally_core.fit import merging
 from gputally_core.fit.matching import Wanted
 from gputally_core.wording import counted, duration, listed
-from gputally_ingest_slurm.cluster.state import Cluster
+from gputally_ingest_slurm.cluster.state import NOT_READY, Cluster
 from gputally_ingest_slurm.jobs import constraint, reasons
 from gputally_ingest_slurm.jobs.admission import Admission, stop
 from gputally_ingest_slurm.jobs.request import GpuRequest, Request, request_of
@@ -76,6 +76,7 @@ class SlurmJudge:
         else:
             why_not = [stop(reason, said), *found]
         stopped = {"placements": 0, "placements_by_eviction": 0, "nodes": [], "total_nodes": 0}
+        judgement = judgement.model_copy(update={"hopeless": judgement.hopeless or code in NOT_READY})
         suggestions = answer.suggestions if code in (*reasons.ON_NODES, *reasons.NEVER, "Priority") else []
         return _with(judgement, job=name, verdict="no", why_not=why_not, suggestions=suggestions, **stopped)
 
@@ -92,7 +93,8 @@ class SlurmJudge:
         job = f"{request.copies:,} array tasks at once, each {job}" if request.copies > 1 else job
         suggestions = await self._suggestions(request, outcomes) if answer.verdict == "no" else []
         answer = answer.model_copy(update={"job": job, "suggestions": suggestions})
-        return Judgement(answer=answer, shape=shape, copies=nodes * request.copies)
+        hopeless = bool(request.held) or (bool(outcomes) and all(each.hopeless for each in outcomes))
+        return Judgement(answer=answer, shape=shape, copies=nodes * request.copies, hopeless=hopeless)
 
     async def _answer(self, request: Request, limit: int, most: int) -> tuple[FitAnswer, list[Outcome]]:
         cluster, admission = self._cluster, Admission(self._cluster, request)

@@ -71,7 +71,7 @@ class Request:
         return self.gpus[per].amount if per in self.gpus else 0
 
     def shape(self, catalogue: Catalogue, largest: int, *, backfill: bool = False) -> tuple[JobShape, int]:
-        """Its part on one node, were it spread evenly, and the number of nodes. `largest` is the largest node's GPUs."""
+        """Its part on one node, were it spread evenly, and the number of nodes. No node has over `largest` GPUs."""
         nodes = max(1, self.min_nodes, len(self.nodes))
         if self.tasks_per_node:
             nodes = max(nodes, -(-self.tasks // self.tasks_per_node))

@@ -16,9 +16,9 @@ _SHORT = dict(
     O:overcommit p:partition q:qos Q:quiet s:oversubscribe S:core-spec t:time v:verbose w:nodelist W:wait
     x:exclude""".split()  # noqa: SIM905
 )
-_JUDGED = """account array begin constraint cpus-per-gpu cpus-per-task dependency exclude gpus gpus-per-node gpus-per-task
-    gres mem mem-per-cpu mem-per-gpu nodelist nodes ntasks ntasks-per-gpu ntasks-per-node partition qos reservation
-    tasks-per-node time time-min tmp tres-per-task""".split()  # noqa: SIM905
+_JUDGED = """account array begin constraint cpus-per-gpu cpus-per-task dependency exclude gpus gpus-per-node
+    gpus-per-task gres mem mem-per-cpu mem-per-gpu nodelist nodes ntasks ntasks-per-gpu ntasks-per-node partition qos
+    reservation tasks-per-node time time-min tmp tres-per-task""".split()  # noqa: SIM905
 _HARMLESS = """acctg-freq chdir comment container container-id cpu-freq error export export-file gpu-bind gpu-freq input
     job-name kill-on-invalid-dep mail-type mail-user mem-bind open-mode output prefer profile signal tres-bind
     wait-all-nodes wckey""".split()  # noqa: SIM905

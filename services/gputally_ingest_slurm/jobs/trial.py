@@ -23,6 +23,7 @@ class Outcome:
     copies_by_eviction: int = 0
     may_start: bool = False
     """It is not seen to start, but what is not known could let it."""
+    hopeless: bool = False
     unknown_nodes: int = 0
     caveats: list[str] = field(default_factory=list)
     gap: int | None = None
@@ -131,6 +132,7 @@ class Trial:
         lead = None if placed.copies else survey.too_few(layout)
         if limit and allowed < request.copies:
             lead = limit
+            outcome.hopeless = self._admission.under_limits(self._partition, sample, self._minutes, alone=True)[0] == 0
         elif evicted.copies >= request.copies:
             nodes = counted(len(evicted.by_node), "node")
             lead = stop("held_by_backfill", f"It would start on {nodes} once the preemptible jobs there have made way")

@@ -42,17 +42,18 @@ labels:
 {{- end -}}
 
 {{- define "gputally.natsUsers" -}}
-ingest-kubernetes ingest-htcondor accounting notifier query subscriber
+ingest-kubernetes ingest-htcondor ingest-slurm accounting notifier query subscriber
 {{- end -}}
 
 {{/* The NATS users that this release needs, as a JSON list. */}}
 {{- define "gputally.usersInUse" -}}
 {{- $users := list "accounting" "query" "subscriber" -}}
 {{- if include "gputally.targetsSecret" . }}{{ $users = append $users "notifier" }}{{ end -}}
-{{- if .Values.demo }}{{ $users = concat $users (list "ingest-kubernetes" "ingest-htcondor") }}{{ end -}}
+{{- if .Values.demo }}{{ $users = concat $users (list "ingest-kubernetes" "ingest-htcondor" "ingest-slurm") }}{{ end -}}
 {{- if .Values.localCluster.enabled }}{{ $users = append $users "ingest-kubernetes" }}{{ end -}}
 {{- range .Values.sources -}}
-{{- $type := .type | default (empty .collector | ternary "kubernetes" "htcondor") -}}
+{{- $type := .type | default (empty .collector | ternary (empty .slurm | ternary "kubernetes" "slurm") "htcondor") -}}
+{{- if eq (toString .slurm) "local" }}{{ fail "the image has no scontrol: give a Slurm source slurmrestd's URL" }}{{ end -}}
 {{- $users = append $users (print "ingest-" $type) -}}
 {{- end -}}
 {{ toJson $users }}

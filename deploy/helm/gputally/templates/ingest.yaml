@@ -13,3 +13,10 @@
   "env" (dict "_CONDOR_SEC_TOKEN_DIRECTORY" "/tmp/tokens")) }}
 {{- end }}
 {{- end }}
+{{- if has "ingest-slurm" $users }}
+---
+{{- with .Values.ingestSlurm }}
+{{ include "gputally.deployment" (dict "root" $ "service" "ingest-slurm" "resources" .resources
+  "credentials" .credentialsSecret "credentialsPath" "/etc/gputally/slurm") }}
+{{- end }}
+{{- end }}
