@@ -1,0 +1,99 @@
+"""Random clusters and batch scripts, compared with what the real slurmctld starts. SLURM_ROUNDS sets how many."""
+
+import os
+import random
+
+import pytest
+
+from tests.ingest_slurm.lab import SMALLEST
+
+pytestmark = pytest.mark.real
+ROUNDS = range(int(os.environ.get("SLURM_FIRST_ROUND", 0)), int(os.environ.get("SLURM_ROUNDS", 2)))
+WAYS = ("local", "rest", "text", "json")
+
+
+def options(rng):
+    """Mostly what would start on an empty cluster."""
+
+    def maybe(chance, *choices):
+        return rng.choice(choices).split() if rng.random() < chance else []
+
+    partition = rng.choice(["gpu", "gpu", "gpu", "mixed", "mixed", "scavenge", "gpu,mixed"])
+    kinds = {"gpu": ["a100:"], "scavenge": ["l40s:", "a100:"]}.get(partition, ["a100:", "v100:", "t4:"])
+    gpus = rng.choice(["", "", *kinds]) + str(rng.choice([1, 1, 1, 2, 2, 3, 4]))
+    asked = rng.choice(
+        [
+            [f"--gres=gpu:{gpus}", *maybe(0.25, "-N2", "-N1-2", "-n3", "-N2 --ntasks-per-node=2", "-N2 -n5")],
+            [f"--gpus-per-node={gpus}", *maybe(0.3, "-N2", "--ntasks-per-node=4")],
+            [f"--gpus={rng.choice([gpus, gpus, 5, 6])}", *maybe(0.3, "-N2", "-n2", "-N1", "-n1")],
+            [f"--gpus-per-task={rng.choice([1, 2])}", rng.choice(["-n1", "-n2", "-n3", "-N2"])],
+        ]
+    )
+    return [
+        *([] if partition == "gpu" and rng.random() < 0.3 else [f"--partition={partition}"]),
+        *asked,
+        *maybe(0.6, "-c1", "-c2", "-c3", "-c7", "-c12", "--cpus-per-gpu=2", "--cpus-per-gpu=3"),
+        *maybe(0.7, "--mem=1G", "--mem=12G", "--mem=30G", "--mem-per-cpu=2500", "--mem-per-gpu=7G", "--mem=0"),
+        *maybe(0.8, "-t10", "-t20", "--time=3:00:00", "--time=1-0"),
+        *maybe(0.15, "-Cib", "-Crome", "-Cib&rome", "-Cmilan|rome", "-C[milan|rome]"),
+        *maybe(0.12, "--exclusive", "--exclusive=user", "-wgpu02", "-xgpu02"),
+    ]
+
+
+def disturb(slurm, rng):
+    did = []
+    for _ in range(rng.randrange(4)):
+        node, partition = rng.choice(["gpu01", "gpu02", "mix01"]), rng.choice(["gpu", "mixed"])
+        change = rng.choice(["State=DOWN", "OverSubscribe=EXCLUSIVE", "MaxCPUsPerNode=6", "AllowAccounts=proja"])
+        reserved = rng.choice(["start=now", "start=now corecnt=3", "start=now+3minutes", "start=now+40minutes"])
+        limits = rng.choice(["GrpTRES=gres/gpu=3", "GrpJobs=2", "MaxTRES=gres/gpu=2", "MaxWall=60", "GrpTRES=cpu=10"])
+        sort = rng.choice(["drain", "partition", "reservation", "reservation", "qos"])
+        if sort == "drain":
+            slurm.control(words := f"update NodeName={node} State=DRAIN Reason=test")
+        elif sort == "partition":
+            slurm.control(words := f"update PartitionName={partition} {change}")
+        elif sort == "qos":
+            slurm.limit(partition, words := limits)
+        else:
+            flags = rng.choice(["overlap", "overlap", "maint"])
+            slurm.control(words := f"create reservation user=olga nodes={node} duration=60 flags={flags} {reserved}")
+        did.append(f"{words} ({partition})")
+    for _ in range(rng.randrange(5)):
+        without_gpus = ["-p", rng.choice(["gpu", "mixed"]), *rng.choice([["-c6"], ["--mem=15G"], ["--gres=shard:1"]])]
+        slurm.submit(*(job := options(rng) if rng.random() < 0.75 else without_gpus))
+        did.append(" ".join(job))
+    slurm.settle()
+    return did
+
+
+def unknown_in(status):
+    return sum(group["unknown"] for group in status["groups"])
+
+
+@pytest.mark.parametrize("seed", ROUNDS)
+def test_what_is_called_free_or_yes_does_start(slurm, seed, record_property):
+    rng = random.Random(seed)
+    did, way = disturb(slurm, rng), WAYS[seed % len(WAYS)]
+    for _ in range(3):
+        script = "".join(f"#SBATCH '{option}'\n".replace("'", "") for option in options(rng))
+        script = f"#!/bin/sh\n{script}sleep 3000\n"
+        answer = slurm.ask("fit", *slurm.source(way), "--user", "alice", "--file", "-", input=script)
+        job = slurm.submit(user="alice", script=script)
+        slurm.settle()
+        started = bool(job) and slurm.states("-j", job) == ["RUNNING"]
+        story = did, script, answer["why_not"], slurm.refusal, slurm.run("squeue", "-a", "-o", "%i %P %T %r %N %Y %S %b")
+        record_property("script", (way, answer["verdict"], started, story))
+        assert started or answer["verdict"] != "yes", story
+        if job and not started:
+            assert slurm.ask("why", job, *slurm.source(way))["verdict"] != "yes", story
+        if job:
+            slurm.cancel(job)
+            slurm.settle()
+
+    status = slurm.ask("status", *slurm.source(way))
+    free = sum(group["free"] for group in status["groups"])
+    probes = [slurm.submit(*SMALLEST, "-p", name, "--array=1-8", user="alice") for name in ("gpu", "mixed")]
+    slurm.settle(3)
+    started = slurm.states("-u", "alice").count("RUNNING")
+    record_property("free", (way, free, started, unknown_in(status), did))
+    assert free <= started, (did, probes, slurm.run("squeue", "-a", "-o", "%i %P %T %r %N %Y %S %b"))
