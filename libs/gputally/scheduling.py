@@ -11,7 +11,7 @@ SCHEDULER_NAME = "bp-scheduler"
 
 Strategy = Literal["MostAllocated", "RequestedToCapacityRatio"]
 Engine = Literal["gatekeeper", "policy"]
-Format = Literal["pod", "job", "snakemake", "htcondor"]
+Format = Literal["pod", "job", "snakemake", "htcondor", "slurm"]
 
 
 class PackingOptions(Message):

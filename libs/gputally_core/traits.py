@@ -24,3 +24,7 @@ class Traits:
     fragmentation_remedy: str = ""
     namespaces: bool = False
     """A job goes to a namespace, which may have a quota."""
+    job_formats: tuple[str, ...] = ()
+    """The formats of `place` that it takes, the usual one first."""
+    bin_packing: bool = False
+    """`gputally scheduler` can configure it."""

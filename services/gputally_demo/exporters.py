@@ -9,7 +9,9 @@ from gputally_runtime.settings.telemetry import TelemetrySettings
 _OFF_THE_BUS = 79
 
 
-def measured(facts: NodeFacts, state: clusters.NodeState | hpc.NodeState, now: float, settings: TelemetrySettings) -> NodeFacts:
+def measured(
+    facts: NodeFacts, state: clusters.NodeState | hpc.NodeState, now: float, settings: TelemetrySettings
+) -> NodeFacts:
     """A simulated job's use never changes, so it can stand in the facts."""
     jobs = {f"{job.project}/{job.name}": job for job in state.jobs}
     jobs |= {str(hpc.job_id(job)): job for job in state.jobs if isinstance(state, hpc.NodeState)}

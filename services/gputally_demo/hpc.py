@@ -42,7 +42,9 @@ def states(source: str, now: float, quick_seconds: float) -> Iterator[NodeState]
         lasts = quick_seconds if node.quick else 16 * HOUR
         jobs = jobs_on(node.name, node.gpus, now, load=node.load, lasts=lasts, backfill=0.5 * node.owned)
         if node.owned:
-            jobs = tuple(job if job.backfill else job._replace(project=_OWNERS, user=f"{_OWNERS}-user1") for job in jobs)
+            jobs = tuple(
+                job if job.backfill else job._replace(project=_OWNERS, user=f"{_OWNERS}-user1") for job in jobs
+            )
         draining = node.fault == "draining" and during(node.name, now, 9, 20)
         yield NodeState(node, jobs[:1] if draining else jobs, draining)
 
@@ -124,4 +126,9 @@ def _running(node: Node, job: Job) -> Document:
 
 
 def _waiting(job: Waiter) -> Document:
-    return _job(job) | {"job_state": ["PENDING"], "state_reason": "Resources", "partition": "gpu", "submit_time": job.since}
+    return _job(job) | {
+        "job_state": ["PENDING"],
+        "state_reason": "Resources",
+        "partition": "gpu",
+        "submit_time": job.since,
+    }

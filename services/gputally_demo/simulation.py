@@ -13,7 +13,11 @@ from gputally_runtime.settings import Settings
 from gputally_schedulers.judging import JobQuestion, Judge, Judgement, OpenSource
 from gputally_schedulers.table import SCHEDULERS
 
-SOURCES: dict[str, SourceType] = {**dict.fromkeys(clusters.CLUSTERS, "kubernetes"), pool.POOL: "htcondor", hpc.CLUSTER: "slurm"}
+SOURCES: dict[str, SourceType] = {
+    **dict.fromkeys(clusters.CLUSTERS, "kubernetes"),
+    pool.POOL: "htcondor",
+    hpc.CLUSTER: "slurm",
+}
 _SIMULATED = {"kubernetes": (clusters, "v1.34.3"), "htcondor": (pool, "25.0.0"), "slurm": (hpc, "26.05.5")}
 
 

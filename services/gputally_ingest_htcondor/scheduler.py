@@ -30,6 +30,7 @@ class Htcondor:
         whole_cores=True,
         missing_nodes_stay=True,
         backfill_slots=True,
+        job_formats=("htcondor",),
         not_checked="fair share, group quotas and concurrency limits",
         unknown_model_remedy="Add -properties -extra to GPU_DISCOVERY_EXTRA, so that the startd advertises DeviceName.",
         fragmentation_remedy="Drain a machine (condor_defrag), or have the negotiator fill machines depth first.",

@@ -10,6 +10,8 @@ TRAITS = Traits(
     "kubernetes",
     "Kubernetes",
     namespaces=True,
+    job_formats=("pod", "job", "snakemake"),
+    bin_packing=True,
     preempts_by_priority=True,
     not_checked="quotas, queues, admission policies, affinity and volumes",
     unknown_model_remedy="Run the vendor's node labeller, or: kubectl label node {node} {label}=MODEL",

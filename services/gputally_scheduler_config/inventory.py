@@ -10,6 +10,7 @@ from gputally.errors import InputError
 from gputally.facts import Device, NodeFacts
 from gputally.reader import Reader, all_nodes
 from gputally_core.wording import listed
+from gputally_schedulers.table import traits_of
 
 
 class Version(NamedTuple):
@@ -72,10 +73,10 @@ def read_source(reader: Reader, source: Source, as_of: datetime) -> Inventory:
 def read_cluster(reader: Reader, name: str | None) -> Inventory:
     """The Kubernetes source of that name, or the only one."""
     availability = reader.availability(source=name)
-    clusters = [source for source in availability.sources if source.type == "kubernetes"]
+    clusters = [source for source in availability.sources if traits_of(source.type).bin_packing]
     if len(clusters) > 1:
         raise InputError(f"choose one cluster with `source`: {listed((each.name for each in clusters), 10)}")
     if not clusters:
-        pools = listed(source.name for source in availability.sources)
-        raise InputError("bin packing is for Kubernetes clusters" + (f", not HTCondor ({pools})" if pools else ""))
+        others = listed(f"{traits_of(source.type).title} ({source.name})" for source in availability.sources)
+        raise InputError("bin packing is for Kubernetes clusters" + (f", not {others}" if others else ""))
     return read_source(reader, clusters[0], availability.as_of)

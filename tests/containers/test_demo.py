@@ -38,10 +38,10 @@ def demo(composed):
 
 def start(project):
     def fresh():
-        return [source["status"] != "stale" for source in project.get("/v1/availability")["sources"]] == [True] * 3
+        return [source["status"] != "stale" for source in project.get("/v1/availability")["sources"]] == [True] * 4
 
     project.compose.start()
-    wait_until(fresh, "three sources", interval=0.3, ignoring=httpx.HTTPError)
+    wait_until(fresh, "four sources", interval=0.3, ignoring=httpx.HTTPError)
 
 
 def test_the_image_holds_no_pip_settings_or_certificates_of_this_machine(engine):

@@ -43,9 +43,14 @@ class Slurm:
         variables = shlex.join(f"{name}={value}" for name, value in self.env.items())
         for name in ("scontrol", "squeue"):
             command = self.directory / "bin" / name
-            command.write_text(f'#!/bin/sh\necho {name} "$@" >>{self.log}\nexec env {variables} become alice {name} "$@"\n')
+            command.write_text(
+                f'#!/bin/sh\necho {name} "$@" >>{self.log}\nexec env {variables} become alice {name} "$@"\n'
+            )
             command.chmod(0o755)
-        self.reader = {"PATH": f"{self.directory}/bin:{os.environ['PATH']}", "GPUTALLY_SLURM_TOKEN_FILE": str(self.token)}
+        self.reader = {
+            "PATH": f"{self.directory}/bin:{os.environ['PATH']}",
+            "GPUTALLY_SLURM_TOKEN_FILE": str(self.token),
+        }
         """With this, gputally reads the cluster as an ordinary user."""
         self.run("sacctmgr", "-i", "add", "qos", "small")
         return self
@@ -102,7 +107,9 @@ class Slurm:
     def limit(self, partition: str, limits: str) -> None:
         cleared = "GrpTRES=gres/gpu=-1,cpu=-1 MaxTRESPerUser=gres/gpu=-1 MaxTRES=gres/gpu=-1 GrpJobs=-1 MaxWall=-1"
         for words in (cleared, limits):
-            subprocess.run(["sacctmgr", "-i", "modify", "qos", "small", "set", *words.split()], env=self.env, capture_output=True)
+            subprocess.run(
+                ["sacctmgr", "-i", "modify", "qos", "small", "set", *words.split()], env=self.env, capture_output=True
+            )
         self.control(f"update PartitionName={partition} QOS=small")
 
     def source(self, way: str) -> list[str]:

@@ -81,7 +81,13 @@ def test_what_is_called_free_or_yes_does_start(slurm, seed, record_property):
         job = slurm.submit(user="alice", script=script)
         slurm.settle()
         started = bool(job) and slurm.states("-j", job) == ["RUNNING"]
-        story = did, script, answer["why_not"], slurm.refusal, slurm.run("squeue", "-a", "-o", "%i %P %T %r %N %Y %S %b")
+        story = (
+            did,
+            script,
+            answer["why_not"],
+            slurm.refusal,
+            slurm.run("squeue", "-a", "-o", "%i %P %T %r %N %Y %S %b"),
+        )
         record_property("script", (way, answer["verdict"], started, story))
         assert started or answer["verdict"] != "yes", story
         if job and not started:

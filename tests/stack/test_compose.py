@@ -13,7 +13,15 @@ from tests.harness.tools import output_of
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(900)]
 
-SERVICES = {"ingest-kubernetes", "ingest-htcondor", "ingest-slurm", "accounting", "query", "scheduler-config", "notifier"}
+SERVICES = {
+    "ingest-kubernetes",
+    "ingest-htcondor",
+    "ingest-slurm",
+    "accounting",
+    "query",
+    "scheduler-config",
+    "notifier",
+}
 DOCKERFILE = (ROOT / "Dockerfile").read_text()
 
 

@@ -13,6 +13,7 @@ from gputally_cli.options.shape import shape_options
 from gputally_cli.options.sources import SourceFlags, source_options
 from gputally_cli.output.terminal import say_json, warn
 from gputally_cli.reading import open_reader
+from gputally_scheduler_config.formats import FORMATS
 from gputally_scheduler_config.placement.check import check
 from gputally_scheduler_config.placement.planning import plan
 
@@ -29,7 +30,7 @@ from gputally_scheduler_config.placement.planning import plan
 @click.option(
     "--format",
     type=click.Choice(get_args(Format), case_sensitive=False),
-    help="[default: pod, or htcondor if only a pool has such GPUs]",
+    help="[default: the scheduler's own; htcondor if only a pool has such GPUs]",
 )
 @click.option("--image", metavar="IMAGE", help="The container image.")
 @click.option("--name", metavar="NAME", help="Of the pod, the job or the Snakemake rule.")
@@ -51,8 +52,8 @@ def command(
         raise InputError(f"{flags['command'][0]!r} is not a program; give each resource its own --resources")
     given = {**shape.model_dump(exclude_unset=True), **flags, "source": sources.source, "resources": _pairs(resources)}
     request = from_flags(PlacementRequest, given)
-    if dry_run and request.format == "htcondor":
-        raise InputError("--check asks a Kubernetes API server; for a submit file use `condor_submit -dry-run -`")
+    if dry_run and FORMATS[request.format].is_batch:
+        raise InputError(f"--check asks a Kubernetes API server; {FORMATS[request.format].dry_run}")
     # With --url, a kubeconfig is only for the dry run.
     inventory = replace(sources, live=()) if dry_run and sources.url else sources
     settings = inventory.settings()

@@ -119,7 +119,9 @@ class Admission:
         layout.most = min(layout.most, partition.max_nodes)
         return None
 
-    def under_limits(self, partition: Partition, placed: Placed, minutes: int, *, alone: bool = False) -> tuple[int, WhyNot | None]:
+    def under_limits(
+        self, partition: Partition, placed: Placed, minutes: int, *, alone: bool = False
+    ) -> tuple[int, WhyNot | None]:
         """How many copies the QOS let start, and the tightest limit. A partition's outranks the job's."""
         needs = placed.first | {JOBS: 1, "billing": placed.first["cpu"]}
         if name := self._request.gpu_type:

@@ -43,8 +43,15 @@ _REASONS = {
     "AccountingPolicy": ("queue", "a limit on its account or QOS holds it back"),
 }
 _LIMITED = {
-    "gres": "GPUs or other gres", "cpu": "CPUs", "mem": "memory", "node": "nodes", "wall": "time",
-    "submit": "submitted jobs", "job": "running jobs", "billing": "billing units", "license": "licenses",
+    "gres": "GPUs or other gres",
+    "cpu": "CPUs",
+    "mem": "memory",
+    "node": "nodes",
+    "wall": "time",
+    "submit": "submitted jobs",
+    "job": "running jobs",
+    "billing": "billing units",
+    "license": "licenses",
 }
 
 

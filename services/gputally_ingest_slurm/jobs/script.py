@@ -31,8 +31,11 @@ _HARMLESS_SWITCHES = """get-user-env ignore-pbs nice no-kill no-requeue oom-kill
 _SWITCHES = [*_HARMLESS_SWITCHES, "exclusive", "hold", "contiguous", "overcommit", "reboot", "spread-job"]
 _OPTIONS = [*_JUDGED, *_HARMLESS, *_NOT_JUDGED, *_SWITCHES]
 _NUMBERS = {
-    "ntasks": "tasks", "ntasks-per-node": "tasks_per_node", "tasks-per-node": "tasks_per_node",
-    "cpus-per-task": "cpus_per_task", "cpus-per-gpu": "cpus_per_gpu",
+    "ntasks": "tasks",
+    "ntasks-per-node": "tasks_per_node",
+    "tasks-per-node": "tasks_per_node",
+    "cpus-per-task": "cpus_per_task",
+    "cpus-per-gpu": "cpus_per_gpu",
 }
 _LOOKS_LIKE_ONE = re.compile(r"\s*#SBATCH\s+-", re.IGNORECASE)
 _LONGEST_LINE = 8192

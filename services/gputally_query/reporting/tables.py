@@ -10,12 +10,21 @@ from zoneinfo import ZoneInfo
 from gputally.base import Kind, State
 from gputally.report import Use
 
-NOUNS: dict[Kind, str] = {
-    "whole": "whole GPUs",
-    "partition": "GPU partitions",
-    "fractional": "fractional GPUs",
-    "virtual": "virtual GPUs",
-}
+
+class _Nouns(dict[Kind, str]):
+    def __missing__(self, kind: str) -> str:
+        """A report from a later release may have another kind."""
+        return f"{kind} GPUs"
+
+
+NOUNS = _Nouns(
+    {
+        "whole": "whole GPUs",
+        "partition": "GPU partitions",
+        "fractional": "fractional GPUs",
+        "virtual": "virtual GPUs",
+    }
+)
 NOTHING, NOT_NAMED = "-", "(not named)"
 
 

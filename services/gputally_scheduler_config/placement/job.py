@@ -10,6 +10,7 @@ from gputally.fit import JobShape
 from gputally.scheduling import Format, PlacementRequest
 from gputally_scheduler_config import names
 from gputally_scheduler_config.documents import Document
+from gputally_scheduler_config.formats import FORMATS
 from gputally_scheduler_config.placement.command import runnable
 
 _KEYS = ("gpu", "gpu_manufacturer", "machine_type", "scale", "mem_mb", "disk_mb", "threads")
@@ -55,9 +56,9 @@ def read_job(request: PlacementRequest, format: Format) -> Job:
     if "threads" in resources:
         take("threads", "cpu", str(_whole(resources, "threads", most=1_000_000)))
     for key, field in (("mem_mb", "memory"), ("disk_mb", "disk")):
-        # Snakemake's Kubernetes plugin takes a megabyte as decimal, and HTCondor as binary.
+        # Snakemake's Kubernetes plugin takes a megabyte as decimal, and batch systems as binary.
         if key in resources:
-            take(key, field, f"{_whole(resources, key)}{'Mi' if format == 'htcondor' else 'M'}")
+            take(key, field, f"{_whole(resources, key)}{'Mi' if FORMATS[format].is_batch else 'M'}")
     if (scale := resources.get("scale")) is not None and scale.lower() not in _SCALES:
         raise InputError(f"scale must be 1 (no limits) or 0 (limits equal to the requests), not {scale[:80]!r}")
     if "machine_type" in fields and not names.label_value(fields["machine_type"], "machine type"):
@@ -95,7 +96,7 @@ def _whole(resources: dict[str, str], key: str, least: int = 1, most: int = 10**
 
 def _check_names(request: PlacementRequest, shape: JobShape, format: Format) -> None:
     if request.image:
-        names.image(request.image, may_be_url=format == "htcondor")
+        names.image(request.image, may_be_url=FORMATS[format].is_batch)
     if request.namespace:
         names.dns_label(request.namespace, "namespace")
     if request.priority_class:

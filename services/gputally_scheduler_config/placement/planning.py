@@ -1,9 +1,11 @@
 """From a request to a job description, and why the job cannot start now if it cannot."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gputally.availability import Availability, Source
+from gputally.base import FIRST_SOURCE_TYPES
 from gputally.errors import InputError
 from gputally.fit import FitAnswer
 from gputally.reader import Reader
@@ -13,10 +15,11 @@ from gputally_core.fit.merging import copies_of
 from gputally_core.wording import listed
 from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings import Settings
-from gputally_scheduler_config.capabilities import format_names
 from gputally_scheduler_config.documents import printable
+from gputally_scheduler_config.formats import FORMATS, format_names
 from gputally_scheduler_config.inventory import Inventory, read_source
 from gputally_scheduler_config.placement import snakemake
+from gputally_scheduler_config.placement.batch_script import describe_batch_script
 from gputally_scheduler_config.placement.command import SHELL
 from gputally_scheduler_config.placement.description import Description
 from gputally_scheduler_config.placement.job import Job, read_job
@@ -28,6 +31,13 @@ from gputally_schedulers.table import traits_of
 
 _NODES_SHOWN, _REASONS_SHOWN = 10, 3
 _NO_SUCH_GPUS = ("other_type", "too_small", "too_large", "no_nodes")
+_WRITERS: dict[Format, Callable[[Target, Job, Settings], Description]] = {
+    "pod": lambda target, job, settings: describe_pod(target, job, settings.kubernetes.model_labels),
+    "job": lambda target, job, settings: describe_pod(target, job, settings.kubernetes.model_labels),
+    "snakemake": lambda target, job, _: snakemake.describe_snakemake(target, job),
+    "htcondor": lambda target, job, settings: describe_submit_file(target, job, settings.htcondor),
+    "slurm": lambda target, job, _: describe_batch_script(target, job),
+}
 
 
 @dataclass(frozen=True)
@@ -45,10 +55,14 @@ def plan(reader: Reader, request: PlacementRequest, settings: Settings) -> Plan:
     job = read_job(request, format)
     hints = []
     if others and job.gpus and (other := _better_scheduler(reader, job, sources, others)):
-        other_format: Format = "htcondor" if other.source.type == "htcondor" else "pod"
-        if other.only_there and "format" not in request.model_fields_set and not _needs_kubernetes(job):
-            job, format, sources = read_job(request, other_format), other_format, others
-            hints.append("Only an HTCondor pool has such GPUs, so this is a submit file. `format=pod` writes a pod.")
+        other_format = format_names(other.source)[0]
+        # A program written for the first release names no format, and cannot read a later scheduler's.
+        may_change = "format" not in request.model_fields_set and other.source.type in FIRST_SOURCE_TYPES
+        if other.only_there and may_change and not _needs_kubernetes(job):
+            old, new = FORMATS[format], FORMATS[other_format]
+            hints.append(f"Only {new.needs} has such GPUs, so this is {new.noun}. `format={format}` writes {old.noun}.")
+            job, format = read_job(request, other_format), other_format
+            sources = [source for source in others if format in format_names(source)]
         else:
             has = "has such GPUs" if other.only_there else "can start it now"
             hints.append(f"{other.source.name} {has}: use `format={other_format}` for it.")
@@ -67,7 +81,7 @@ def plan(reader: Reader, request: PlacementRequest, settings: Settings) -> Plan:
     inventories = [read_source(reader, source, availability.as_of) for source in candidates]
     check_vendor(inventories, wanted, catalogue)
     if job.gpus:
-        check_size(inventories, wanted)
+        check_size(inventories, wanted, FORMATS[format].too_large)
     inventory = max(inventories, key=lambda each: _promise(each, wanted, fits[each.source.name]))
     source = inventory.source
     smallest = (
@@ -76,12 +90,7 @@ def plan(reader: Reader, request: PlacementRequest, settings: Settings) -> Plan:
     target = aim(inventory, job, wanted, catalogue, fits[source.name], smallest)
     target = replace(target, fit=_as_written(reader, target, job))
 
-    if format == "htcondor":
-        description = describe_submit_file(target, job, settings.htcondor)
-    elif format == "snakemake":
-        description = snakemake.describe_snakemake(target, job)
-    else:
-        description = describe_pod(target, job, settings.kubernetes.model_labels)
+    description = _WRITERS[format](target, job, settings)
     if job.gpus:
         target = replace(target, fit=judged(reader, target, job, description))
     notes = [f"This is for {source.name}; `source` chooses another."] if chosen_among > 1 else []
@@ -96,8 +105,9 @@ def plan(reader: Reader, request: PlacementRequest, settings: Settings) -> Plan:
     in_words = copies_of(in_words, request.copies)
     text = description.text
     if request.source or len(availability.sources) > 1:
-        place = "pool" if format == "htcondor" else "cluster"
-        text = printable(f"# For the {place} {source.name}: {in_words}.") + f"\n{text}"
+        head = text.index("\n") + 1 if text.startswith("#!") else 0
+        about = printable(f"# For the {FORMATS[format].place} {source.name}: {in_words}.")
+        text = f"{text[:head]}{about}\n{text[head:]}"
     notes += _about_fit(target, job) if job.gpus else ["The job has no GPU, so whether it fits was not checked."]
     placement = Placement(
         source=source.name,
@@ -119,13 +129,12 @@ def _sources_for(request: PlacementRequest, availability: Availability) -> tuple
     known = [source for source in availability.sources if format_names(source)]
     if not known:
         raise InputError(f"gputally writes no job files for {listed(source.name for source in availability.sources)}")
-    only_pools = all(source.type == "htcondor" for source in known)
-    format: Format = "htcondor" if only_pools and "format" not in request.model_fields_set else request.format
+    usual = min((format_names(source)[0] for source in known), key=list(FORMATS).index)
+    format = request.format if "format" in request.model_fields_set else usual
     sources = [source for source in known if format in format_names(source)]
     if not sources:
-        needs, other = ("an HTCondor pool", "pod") if format == "htcondor" else ("a Kubernetes cluster", "htcondor")
-        given = listed(source.name for source in known)
-        raise InputError(f"the format {format} needs {needs}; for {given}, use `format={other}`")
+        given = listed(source.name for source in known if usual in format_names(source))
+        raise InputError(f"the format {format} needs {FORMATS[format].needs}; for {given}, use `format={usual}`")
     return format, sources
 
 
@@ -192,7 +201,7 @@ def _about_fit(target: Target, job: Job) -> list[str]:
         reasons = "; ".join(reason.message.rstrip(".") for reason in fit.why_not[:_REASONS_SHOWN])
         notes.append(f"{verdict}: {reasons or 'it cannot reach the nodes that have room'}.")
         lead = fit.why_not[0].reason if fit.why_not else None
-        if job.format != "htcondor" and lead not in BEFORE_THE_NODES:
+        if not FORMATS[job.format].is_batch and lead not in BEFORE_THE_NODES:
             notes.append("It will wait until there is room, or until an autoscaler adds a node.")
     if not target.right and (kinds := {d.kind for offer in target.wrong for d in offer.devices} - {target.wanted.kind}):
         choices = " or ".join(f"`kind={kind}`" for kind in sorted(kinds))

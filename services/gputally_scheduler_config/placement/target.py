@@ -13,6 +13,7 @@ from gputally.reader import LARGEST_PAGE, Reader
 from gputally_core.catalogue.models import Catalogue
 from gputally_core.fit.matching import Wanted
 from gputally_core.wording import listed
+from gputally_scheduler_config.formats import FORMATS
 from gputally_scheduler_config.inventory import Inventory
 from gputally_scheduler_config.placement.job import Job
 
@@ -27,7 +28,7 @@ SNAKEMAKE_RESOURCES = ("nvidia.com/gpu", "amd.com/gpu")
 
 
 class Channel(NamedTuple):
-    """How a job asks for units: an extended resource, a DRA driver and class, or in HTCondor neither."""
+    """How a job asks for units: an extended resource, a DRA driver and class, or in a batch system neither."""
 
     resource: str | None = None
     driver: str | None = None
@@ -193,7 +194,7 @@ def check_vendor(inventories: list[Inventory], wanted: Wanted, catalogue: Catalo
         raise InputError(f"the {wanted.model} is made by {makers[0]}, not {vendor}")
 
 
-def check_size(inventories: list[Inventory], wanted: Wanted) -> None:
+def check_size(inventories: list[Inventory], wanted: Wanted, advice: str) -> None:
     """Refuses a job that no node known could hold, unless it names a machine type that an autoscaler may add."""
     shape = wanted.shape
     nodes = [f for inventory in inventories for f in inventory.facts if wanted.matches_machine(f.instance_type)]
@@ -209,10 +210,6 @@ def check_size(inventories: list[Inventory], wanted: Wanted) -> None:
                 "Ask for fewer shares, or for whole GPUs"
             )
         where = f"a {shape.machine_type} node has" if shape.machine_type else "the largest node known has"
-        if inventories[0].source.type == "htcondor":
-            advice = "A job cannot span machines: split the work into several jobs"
-        else:
-            advice = "A pod cannot span nodes: split the work into several pods, or name a larger machine_type"
         raise InputError(f"{shape.gpus:,} GPUs are asked for, but {where} {most:,}. {advice}")
 
 
@@ -230,7 +227,7 @@ def _likely_vendor(inventory: Inventory, wanted: Wanted, catalogue: Catalogue) -
 
 def _likely_channel(inventory: Inventory, job: Job, wanted: Wanted, vendor: str) -> Channel:
     """No node matches, so the next one is taken to be set up as the vendor's others are."""
-    if inventory.source.type == "htcondor":
+    if FORMATS[job.format].is_batch:
         return Channel()
     devices = [device for device in inventory.devices if device.vendor == vendor]
     channel = Channel(wanted.shape.resource or VENDOR_RESOURCES[vendor])
