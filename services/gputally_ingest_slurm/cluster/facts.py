@@ -8,7 +8,7 @@ from gputally.facts import Device, NodeFacts, Promise, Resources, Slot
 from gputally_ingest_slurm.cluster import findings
 from gputally_ingest_slurm.cluster.gpus import Gpus, gpus_of
 from gputally_ingest_slurm.cluster.holders import MIB, holders_of, other_jobs
-from gputally_ingest_slurm.cluster.node_state import PLAN_MARGIN_SECONDS, Doubt, NodeState
+from gputally_ingest_slurm.cluster.node_state import BLOCKING, PLAN_MARGIN_SECONDS, Doubt, NodeState
 from gputally_ingest_slurm.cluster.state import Cluster
 from gputally_ingest_slurm.output.notation import UNLIMITED
 from gputally_ingest_slurm.output.policy import JOBS, Object, Partition
@@ -75,7 +75,7 @@ class FactsReader:
         end = cluster.now + cluster.settings.smallest_minutes * 60
         reservations = state.reserved(cluster.now, end)
         cores = state.reserved_cores(reservations)
-        blocked = state.blocked or ("maintenance" if any("MAINT" in each.flags for each in reservations) else None)
+        blocked = state.blocked or (BLOCKING["MAINT"] if any("MAINT" in each.flags for each in reservations) else None)
         doubt, kept_for = state.doubt or ways.doubt, self._kept_for(state, end)
         idle, over_limit = state.idle, [0] * len(state.gpus)
         if doubt and not blocked and any(idle):
