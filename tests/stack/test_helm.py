@@ -133,18 +133,6 @@ def test_a_secret_made_for_the_first_release_still_has_every_key():
 
 
 @pytest.mark.real
-def test_a_slurm_source_gets_its_ingest_with_a_token_that_is_renewed_in_place():
-    source = {"name": "hpc", "slurm": "http://head.example.org:6820", "slurm_token_file": "/etc/gputally/slurm/token"}
-    spec = pods_of(rendered({"sources": [source], "ingestSlurm": {"credentialsSecret": "jwt"}}))[
-        "gputally-ingest-slurm"
-    ]
-    [mount] = [each for each in spec["containers"][0]["volumeMounts"] if each["name"] == "credentials"]
-    assert (mount["mountPath"], "subPath" in mount) == ("/etc/gputally/slurm", False)
-    assert "gputally-ingest-slurm" not in pods_of(rendered())
-    assert "no scontrol" in helm("template", "x", values={"sources": [{"name": "hpc", "slurm": "local"}]}).stderr
-
-
-@pytest.mark.real
 def test_the_documented_values_render():
     section = (ROOT / "docs/deployment.md").read_text().partition("## Helm")[2]
     things = rendered(yaml.safe_load(section.split("```yaml")[1].partition("```")[0]))

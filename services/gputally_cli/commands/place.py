@@ -62,7 +62,7 @@ def command(
         clusters = live_clusters(own, "--check")
         # Naming the format keeps the job from going to a pool.
         request = request.model_copy(update={"format": request.format})
-    reader = open_reader(inventory, settings)
+    reader = open_reader(inventory, settings, judging=True)
     if dry_run and settings.url and not request.source:
         known = {source.name for source in reader.availability().sources}
         if len(clusters) == 1 and clusters[0].name in known:
