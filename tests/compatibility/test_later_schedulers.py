@@ -8,6 +8,8 @@ import pytest
 
 from gputally import HttpClient, current
 from tests.compatibility.releases import release  # noqa: F401
+from tests.harness import Stack
+from tests.harness.tools import ROOT
 from tests.query.rig import Announcer, facts, running_query
 
 PROGRAM = """
@@ -38,6 +40,18 @@ async def test_the_released_client_goes_on_with_the_sources_that_it_knows(releas
     assert json.loads(printed) == [[["prod"], 5]] * 3 + ["a"]
     status = await asyncio.to_thread(release.gputally, "status", "--url", query.url)
     assert (status.returncode, "H100" in status.stdout) == (0, True), status.stderr
+
+
+def test_the_released_client_goes_on_when_its_site_adds_slurm(release):  # noqa: F811
+    dumps = [
+        ROOT / "tests/cases" / name for name in ("kubernetes/bound-running.json", "slurm/pending-and-planned.json")
+    ]
+    with Stack("--from", dumps[0], "--from", dumps[1], env={"GPUTALLY_DUMPS_STALE_SECONDS": 10**9}) as stack:
+        stack.wait_for_counts("slurm", free=10)
+        stack.wait_for_counts("kubernetes", unknown=0, total=8)
+        seen = json.loads(release.python(PROGRAM, stack.url, stack.nats_url))
+        assert seen[:3] == [[["kubernetes"], stack.total("free", source="kubernetes")]] * 3
+        assert [source["type"] for source in stack.get("/v1/availability")["sources"]] == ["kubernetes", "slurm"]
 
 
 async def test_everybody_else_sees_every_source(nats, query):

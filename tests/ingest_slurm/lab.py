@@ -6,8 +6,10 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
 from click.testing import CliRunner
 
 from gputally_cli.main import cli
@@ -122,6 +124,25 @@ class Slurm:
 
     def ask(self, *arguments, input=None):
         return ask(*arguments, env=self.reader, input=input)
+
+    @contextmanager
+    def without(self, server: str):
+        """Kills slurmctld or slurmrestd, and starts it again afterwards."""
+        process = psutil.Process(self.pid(server))
+        command, env, folder = process.cmdline(), process.environ(), process.cwd()
+        user = "slurm" if server == "slurmctld" else "nobody"
+        if server == "slurmrestd":
+            env |= {"SLURM_JWT": "daemon"}
+        process.kill()
+        try:
+            yield
+        finally:
+            start = (
+                f"setsid become {user} {shlex.join(command)} >>{self.directory}/{server}.log 2>&1 </dev/null & echo $!"
+            )
+            (self.directory / f"{server}.pid").write_text(
+                output_of(["bash", "-c", start], env=env | self.env, cwd=folder)
+            )
 
     def pid(self, server: str) -> int:
         return int((self.directory / f"{server}.pid").read_text())
