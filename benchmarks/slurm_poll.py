@@ -22,7 +22,7 @@ TARGET = 3
 
 def outputs(count: int) -> list[bytes]:
     nodes, jobs, *rest = documents_of("pending-and-planned.json")
-    node, (running, waiting) = nodes["nodes"][0], jobs["jobs"]
+    node, (running, waiting, *_) = nodes["nodes"][0], jobs["jobs"]
     busy = {"gres": "gpu:a100:8(S:0-1)", "gres_used": "gpu:a100:7(IDX:0-6)", "state": ["MIXED"], "alloc_cpus": 7}
     nodes["nodes"] = [node | busy | {"name": f"gpu{n:05}", "alloc_memory": 7000 + n} for n in range(count)]
 

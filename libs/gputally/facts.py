@@ -10,6 +10,9 @@ from pydantic import Field
 from gputally.base import Count, MayGrow, Message, Time, UnitType
 from gputally.findings import Finding
 
+ABOVE_EVERY_JOB = 2**31
+"""The priority of a promise that no job can take over, such as a reservation."""
+
 
 class Taint(Message):
     key: str
@@ -83,7 +86,7 @@ class OtherJob(Resources):
 
 
 class Promise(Resources):
-    """A nominated pod. It keeps what it needs from pods of equal or lower priority."""
+    """A nominated pod, a planned job or a reservation. It keeps what it needs from jobs of equal or lower priority."""
 
     workload: str = ""
     priority: int = 0

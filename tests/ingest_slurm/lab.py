@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -86,8 +87,13 @@ class Slurm:
         def ready():
             return set(self.run("squeue", "-a", "-h", "-t", "PD", "-o", "%r").split()) - {"JobHeldUser"}
 
-        before = count()
-        wait_until(lambda: not ready() or count() >= before + cycles, "the scheduler", interval=0.25)
+        def done():
+            # It counts no cycle while the only waiting jobs are of partitions that it skips.
+            is_idle = time.monotonic() > deadline and count() == before and "None" not in ready()
+            return not ready() or count() >= before + cycles or is_idle
+
+        before, deadline = count(), time.monotonic() + 8
+        wait_until(done, "the scheduler", interval=0.25)
 
     def cancel(self, *jobs) -> None:
         self.run("scancel", "--quiet", *jobs)

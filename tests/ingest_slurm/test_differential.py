@@ -2,6 +2,7 @@
 
 import os
 import random
+from contextlib import suppress
 
 import pytest
 
@@ -56,7 +57,10 @@ def disturb(slurm, rng):
             slurm.limit(partition, words := limits)
         else:
             flags = rng.choice(["overlap", "overlap", "maint"])
-            slurm.control(words := f"create reservation user=olga nodes={node} duration=60 flags={flags} {reserved}")
+            with suppress(RuntimeError):  # Cores that are reserved already cannot be had again.
+                slurm.control(
+                    words := f"create reservation user=olga nodes={node} duration=60 flags={flags} {reserved}"
+                )
         did.append(f"{words} ({partition})")
     for _ in range(rng.randrange(5)):
         without_gpus = ["-p", rng.choice(["gpu", "mixed"]), *rng.choice([["-c6"], ["--mem=15G"], ["--gres=shard:1"]])]

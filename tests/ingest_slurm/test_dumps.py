@@ -79,9 +79,9 @@ def test_the_json_of_23_02_needs_the_text_of_the_partitions(tmp_path):
 
 
 def test_a_list_longer_than_any_one_object_may_be_is_read(tmp_path, monkeypatch):
-    monkeypatch.setattr("gputally_ingest.dumps.json_stream.MOST_OBJECT_BYTES", 300_000)
+    monkeypatch.setattr("gputally_ingest.dumps.json_stream.MOST_OBJECT_BYTES", 2**21)
     nodes, jobs, *rest = documents_of("preemptible-on-owners-node.json")
-    jobs["jobs"] += [jobs["jobs"][0] | {"job_id": 9 + n, "job_state": ["COMPLETED"]} for n in range(1000)]
+    jobs["jobs"] += [jobs["jobs"][0] | {"job_id": 9 + n, "job_state": ["COMPLETED"]} for n in range(2000)]
     assert counts(tmp_path, "".join(map(json.dumps, (jobs, nodes, *rest)))) == RIGHT
 
 

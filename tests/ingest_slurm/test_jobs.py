@@ -8,6 +8,7 @@ from tests.ingest_slurm.builders import CASES, NOW, Site, job, node, partition, 
 from tests.ingest_slurm.lab import ask
 
 CONFIG = {"DefMemPerCPU": 1000, "MaxArraySize": 101, "AccountingStorageEnforce": "limits"}
+CONFIG["PreemptType"] = "preempt/partition_prio"
 
 
 @pytest.fixture(scope="module")

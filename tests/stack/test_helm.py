@@ -34,7 +34,6 @@ EVERYTHING = {
         "nats": {"max_inventory_bytes": 2**33},
         "http": {"path_prefix": "/gpus", "allowed_hosts": ["gpus.example.org"]},
     },
-    "localCluster": {"prometheus": {"url": "http://prometheus:9090", "selector": {"cluster": "east"}}},
     "catalogue": "# ours\n",
     "accounting": {
         "databases": [{"name": "east", "sources": ["kubernetes"]}, {"name": "west", "sources": ['camp"us: {x}']}],
@@ -110,7 +109,6 @@ def test_values_become_valid_settings_and_an_outside_nats_replaces_the_bundled_o
     spec = pods_of(things)["gputally-accounting-west"]
     settings = load_settings(config, environ={v["name"]: v.get("value", "x") for v in spec["containers"][0]["env"]})
     assert [source.name for source in settings.sources] == ["kubernetes", 'camp"us: {x}']
-    assert settings.sources[0].prometheus.selector == {"cluster": "east"}
     assert settings.accounting.sources == ['camp"us: {x}']
     assert (settings.nats.replicas, settings.nats.max_inventory_bytes, settings.hide_names) == (3, 2**33, True)
     assert {"gpus.example.org", "gputally-query", "gputally-scheduler-config"} <= set(settings.http.allowed_hosts)
@@ -133,6 +131,18 @@ def test_a_secret_made_for_the_first_release_still_has_every_key():
 
 
 @pytest.mark.real
+def test_a_slurm_source_gets_its_ingest_with_a_token_that_is_renewed_in_place():
+    source = {"name": "hpc", "slurm": "http://head.example.org:6820", "slurm_token_file": "/etc/gputally/slurm/token"}
+    spec = pods_of(rendered({"sources": [source], "ingestSlurm": {"credentialsSecret": "jwt"}}))[
+        "gputally-ingest-slurm"
+    ]
+    [mount] = [each for each in spec["containers"][0]["volumeMounts"] if each["name"] == "credentials"]
+    assert (mount["mountPath"], "subPath" in mount) == ("/etc/gputally/slurm", False)
+    assert "gputally-ingest-slurm" not in pods_of(rendered())
+    assert "no scontrol" in helm("template", "x", values={"sources": [{"name": "hpc", "slurm": "local"}]}).stderr
+
+
+@pytest.mark.real
 def test_the_documented_values_render():
     section = (ROOT / "docs/deployment.md").read_text().partition("## Helm")[2]
     things = rendered(yaml.safe_load(section.split("```yaml")[1].partition("```")[0]))
@@ -148,7 +158,6 @@ def test_the_documented_values_render():
         ({"demo": True, "sources": EVERYTHING["sources"]}, "cannot run beside real sources"),
         ({"nats": {"url": "nats://outside"}}, "needs its passwords in existingSecret"),
         ({"settings": {"notify": ["json://hooks.example.org"]}}, "under `notifier.targets`"),
-        ({"settings": {"telemetry": {"token": "s3"}}}, "a token is a secret"),
         ({"nats": {"streamReplicas": 3}}, "the bundled NATS is one server"),
         ({"accounting": {"databases": [{"name": "a"}, {"name": "b"}]}}, "must list its sources"),
         ({"accounting": {"databases": [{"name": n, "sources": ["x"]} for n in "ab"]}}, "source x is in two"),

@@ -55,6 +55,13 @@ ingestHtcondor:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 1Gi}
 
+ingestSlurm:
+  # A Secret of slurmrestd's tokens, mounted at /etc/gputally/slurm. A renewed token is taken up without a restart.
+  credentialsSecret: ""
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 2Gi}
+
 accounting:
   # One service and volume each. Several need disjoint, non-empty lists of sources.
   databases:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gputally import quantities
 from gputally.availability import NodeSnapshot, TraceStep, Units
 from gputally.base import STATES, State
-from gputally.facts import Device, Holder, NodeFacts, OtherJob, Resources, Slot
+from gputally.facts import ABOVE_EVERY_JOB, Device, Holder, NodeFacts, OtherJob, Resources, Slot
 from gputally_core.wording import counted, listed, size
 
 _BECAUSE: dict[str | None, str] = {
@@ -28,18 +28,29 @@ _BECAUSE: dict[str | None, str] = {
     "mig_mode": "the device plugin offers them whole, but they are in MIG mode",
     "passthrough_only": "the DRA driver lists them only for passthrough to virtual machines",
     "overlapped": "a device that shares the hardware is in use",
+    "down": "the node is down",
+    "not_responding": "the node does not answer the controller",
+    "invalid_registration": "the node has fewer GPUs, CPUs or memory than it is configured with",
+    "maintenance": "maintenance has begun, or begins before the smallest job would end",
+    "powered_down": "the node is powered down, so a job would wait for it to boot",
+    "booting": "the node is booting",
+    "completing": "the node is cleaning up after a job, and starts no other until that is done",
+    "partition_down": "none of the node's partitions is up",
+    "partition_closed": "the node's partitions take only root's jobs, or only jobs with a reservation",
+    "no_partition": "the node is in no partition",
     "silent": "the machine's ads are overdue",
     "stale_source": "the source is stale",
     "malformed_object": "one of the node's objects could not be read, or its facts failed a check",
     "usage_unknown": "there is no complete list of what could hold them",
     "not_offered": "nothing holds them, but no idle slot offers them either",
     "prioritized": "idle, and kept for their owners",
-    "promised": "idle, and promised to a nominated pod",
+    "promised": "idle, and promised to a waiting job, a reservation or one user",
     "cpu": "idle, but too little CPU is left for one job each",
     "memory": "idle, but too little memory is left for one job each",
     "job_slots": "idle, but no further job can start there",
     "disk": "idle, but too little disk is left for one job each",
     "slot_policy": "idle, but the slot's START or consumption policy allows no further job",
+    "qos_limit": "idle, but the limit that a QOS sets for all users together is reached",
     "gpu_memory": "idle, but other shares have all of their card's memory",
     "gpu_cores": "idle, but other shares have all of their card's cores",
 }
@@ -148,7 +159,8 @@ def _evidence(
             yield from (f"{job.workload} takes {_resources(job)}" for job in jobs[:3])
     elif reason == "promised":
         for promise in facts.promises:
-            yield f"{promise.workload} (priority {promise.priority}) is promised {sum(promise.units.values())}"
+            priority = f" (priority {promise.priority})" if promise.priority < ABOVE_EVERY_JOB else ""
+            yield f"{promise.workload}{priority} is promised {sum(promise.units.values())}"
     elif reason in ("prioritized", "tainted"):
         sort = "blocking" if reason == "tainted" else "dedicating"
         yield from dict.fromkeys(f"taint {taint.label}:{taint.effect}" for taint in taints if taint.sort == sort)

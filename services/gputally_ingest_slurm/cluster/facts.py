@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-from gputally.facts import Device, NodeFacts, Promise, Resources, Slot
+from gputally.facts import ABOVE_EVERY_JOB, Device, NodeFacts, Promise, Resources, Slot
 from gputally_ingest_slurm.cluster import findings
 from gputally_ingest_slurm.cluster.gpus import Gpus, gpus_of
 from gputally_ingest_slurm.cluster.holders import MIB, holders_of, other_jobs
@@ -13,8 +13,6 @@ from gputally_ingest_slurm.cluster.state import Cluster
 from gputally_ingest_slurm.output.notation import UNLIMITED
 from gputally_ingest_slurm.output.policy import JOBS, Object, Partition
 from gputally_ingest_slurm.output.records import words
-
-_ABOVE_EVERY_JOB = 2**31
 
 
 class _Ways(NamedTuple):
@@ -104,7 +102,7 @@ class FactsReader:
             holders=holders_of(state, ways.preempted, cluster.settings.backfill_qos),
             other_jobs=other_jobs(state),
             slots=slots,
-            promises=[Promise(workload=kept_for, priority=_ABOVE_EVERY_JOB, units=promised)] if kept_for else [],
+            promises=[Promise(workload=kept_for, priority=ABOVE_EVERY_JOB, units=promised)] if kept_for else [],
             blocked=blocked,
             physical_gpus=_cards(state.gpus),
             allocatable=Resources(cpu_milli=state.cpus * 1000, memory_bytes=state.memory * MIB),
