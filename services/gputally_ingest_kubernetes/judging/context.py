@@ -14,6 +14,7 @@ from gputally_core.views.privacy import HIDDEN
 from gputally_core.wording import listed, size
 from gputally_ingest_kubernetes.facts.cluster import Cluster
 from gputally_ingest_kubernetes.facts.hosts import Host
+from gputally_ingest_kubernetes.judging.columns import Columns
 from gputally_ingest_kubernetes.objects.policy_schema import Named
 from gputally_ingest_kubernetes.records.kinds import Kinds, plural
 from gputally_ingest_kubernetes.records.optional_kinds import OPTIONAL
@@ -45,9 +46,10 @@ class Context:
     cluster: Cluster
     kinds: Kinds
     hosts: list[Host]
+    columns: Columns
     file: JobFile
     pace: Pace
-    hides_names: bool = False
+    hides_names: bool
     doubts: dict[str, None] = field(default_factory=dict)
     """What may well stop this job and was not seen. Each turns a yes into unknown."""
     caveats: dict[str, None] = field(default_factory=dict)
@@ -71,8 +73,8 @@ class Context:
         self.caveats[message] = None
 
     def shown(self, name: str) -> str:
-        """A name that a user chose."""
-        return HIDDEN if self.hides_names else name[:253]
+        """A name that the job's user chose. Whoever sends a file knows the names in it."""
+        return HIDDEN if self.hides_names and self.file.is_submitted else name[:253]
 
     def knows(self, kind: str) -> bool:
         return kind not in self.cluster.policies.unseen
@@ -98,7 +100,7 @@ class Context:
         if found or name in there:
             return found
         private = self.hides_names and OPTIONAL[kind].namespaced
-        what = f"{kind} {HIDDEN if private else name[:253]}"
+        what = f"{kind} {self.shown(name) if private else name[:253]}"
         if not self.knows(kind):
             self.doubt(f"The {what} was not checked ({plural(kind)}: {self.cluster.policies.unseen[kind]})")
             return None

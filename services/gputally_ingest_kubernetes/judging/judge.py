@@ -12,6 +12,7 @@ from gputally_core.fit.merging import cannot_tell
 from gputally_core.wording import counted, listed
 from gputally_ingest_kubernetes.facts.observation import ClusterObserver
 from gputally_ingest_kubernetes.judging.admission import Admitted
+from gputally_ingest_kubernetes.judging.columns import Columns
 from gputally_ingest_kubernetes.judging.context import MOST_SECONDS, Context, OutOfTimeError, amount_of
 from gputally_ingest_kubernetes.judging.shapes import shape_of, workload_of
 from gputally_ingest_kubernetes.judging.stages import Outcome, through_admission, through_all
@@ -38,12 +39,12 @@ class ClusterJudge:
     def __init__(self, observer: ClusterObserver, settings: Settings) -> None:
         self._observer = observer
         self._settings = settings
+        self._columns = Columns()
         self._catalogue = load_catalogue(settings)
 
     async def judge(self, question: JobQuestion) -> Judgement:
         observer, pace, namespace = self._observer, Pace(), question.namespace or "default"
-        # Whoever sends a file knows the names in it.
-        hides_names = self._settings.hide_names and question.waiting is not None
+        hides_names = self._settings.hide_names
         if question.waiting is not None:
             job = await submitted_job(observer.cluster, question.waiting, pace, hides_names=hides_names)
         elif question.text is not None:
@@ -53,7 +54,7 @@ class ClusterJudge:
         else:
             raise InputError("the question names no job")
         context = Context(
-            observer.cluster, observer.kinds, list(observer.hosts.values()), job, pace, hides_names
+            observer.cluster, observer.kinds, list(observer.hosts.values()), self._columns, job, pace, hides_names
         ).afresh()
         try:
             if question.shape:
@@ -65,7 +66,10 @@ class ClusterJudge:
     async def _judge_job(self, context: Context, limit: int) -> Judgement:
         workloads = context.file.workloads
         outcome = await through_all(context, workloads, explain=True, limit=limit)
+        await context.pace.pause()
         shape, copies = self._largest(context, outcome)
+        if outcome.copies and context.file.last_reason and not context.hides_names:
+            context.caveat(f"Kubernetes last said: {context.file.last_reason}")
         answer = self._answer(context, outcome, _NOT_CHECKED)
         suggestions: list[Suggestion] = []
         if answer.verdict == "no" and not context.doubts:
@@ -77,6 +81,7 @@ class ClusterJudge:
                     suggestions.append(
                         Suggestion(message=message, source=self._observer.source, shape=near, copies=count)
                     )
+        await context.pace.pause()
         update = {"job": self._described(context, outcome), "suggestions": suggestions}
         return Judgement(answer=answer.model_copy(update=update), shape=shape, copies=copies, hopeless=outcome.hopeless)
 
@@ -135,7 +140,12 @@ class ClusterJudge:
             nodes=nodes,
             total_nodes=outcome.total_nodes if copies else 0,
             why_not=why_not,
-            caveats=[*(doubts if verdict == "no" else ()), *context.all_caveats()[:_MOST_NOTES], not_checked],
+            caveats=[
+                *(doubts if verdict == "no" else ()),
+                *context.file.notes,
+                *context.all_caveats()[:_MOST_NOTES],
+                not_checked,
+            ],
         )
 
     def _weight(self, context: Context, pods: Admitted) -> tuple[int, int]:

@@ -1,7 +1,6 @@
 """Takes a job through admission, its queue and the nodes. The first stage that stops it gives the reason."""
 
 from dataclasses import dataclass, field
-from heapq import nsmallest
 
 from gputally.fit import WhyNot
 from gputally_ingest_kubernetes.judging.admission import Admitted, admit, as_written
@@ -73,7 +72,7 @@ async def _onto_nodes(context: Context, outcome: Outcome, explain: bool, limit: 
     if not context.hosts:
         known = context.cluster.knows_all(NODE)
         raise StoppedError("no_nodes" if known else "unknown", "No node is known")
-    room = Room(context.hosts, min(each.spec.priority or 0 for each in outcome.pods))
+    room = Room(context, min(each.spec.priority or 0 for each in outcome.pods))
     parts = [await candidates.part_of(context, room, each) for each in outcome.pods]
     await Claims(context, room, parts).add_needs()
     for part in parts:
@@ -90,9 +89,8 @@ async def _onto_nodes(context: Context, outcome: Outcome, explain: bool, limit: 
         devices = [room.of(name, "now") for name in parts[0].needs if reason_for(name) == "busy"] or [
             room.of("pods", "now")
         ]
-        outcome.nodes = nsmallest(
-            limit, ((devices[-1][index], index, pods) for index, pods in packing.on_nodes.items())
-        )
+        best = sorted(packing.on_nodes, key=devices[-1].__getitem__)[:limit] if limit else []
+        outcome.nodes = [(devices[-1][index], index, packing.on_nodes[index]) for index in best]
         outcome.total_nodes = len(packing.on_nodes)
     elif explain:
         obstacles = Obstacles(context, room, parts, packing)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import msgspec
 
 from gputally.errors import NotFoundError
+from gputally_core.wording import listed
 from gputally_ingest_kubernetes.facts.cluster import Cluster
 from gputally_ingest_kubernetes.judging.context import nearest
 from gputally_ingest_kubernetes.objects.specs import Spec
@@ -35,7 +36,10 @@ async def submitted_job(cluster: Cluster, name: str, pace: Pace, *, hides_names:
     if not (pods or controllers):
         raise _not_found(cluster, name, hides_names)
     namespace, _, short = name.partition("/")
-    job = JobFile()
+    reasons = [*(pod.wait.reason for pod in pods.values() if pod.wait), *(each.reason for each in queued + controllers)]
+    job = JobFile(is_submitted=True, last_reason=next(filter(None, reasons), None))
+    if nominated := sorted({pod.node for pod in pods.values() if pod.node}):
+        job.notes.append(f"The scheduler is making room for it on {listed(nominated)}, by evicting other pods")
     try:
         job.workloads += [await _of_pods(namespace, short, pods, pace)] if pods else []
         job.workloads += [_of_controller(namespace, short, each) for each in controllers]

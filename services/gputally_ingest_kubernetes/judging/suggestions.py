@@ -46,7 +46,7 @@ class Suggester:
 
     def _other_selectors(self) -> Iterator[tuple[str, dict[str, str]]]:
         """A key of its nodeSelector, and what to put in its place: the right spelling, or another model."""
-        room = Room(self._context.hosts, 0)
+        room = Room(self._context, 0)
         for key, value in list((self._pods.spec.node_selector or {}).items())[:10]:
             labels = room.labels(key)
             if value not in labels and (fixed := corrected(room, Requirement(key, "In", (value,)))):

@@ -43,11 +43,16 @@ class ControllerReader:
         queue, held = spec.queue_name or labels.get(QUEUE_LABEL), spec.suspend or self._kind == WORKLOAD
         if self._kind == WORKLOAD:
             listed = spec.active and not any(owner.kind in _LISTED_BY_THEMSELVES for owner in owners)
-        else:
+        elif held:
             # A Job that its user has suspended is not waiting, and the parts of a JobSet wait as one Workload.
-            listed = not held or (bool(queue) and all(owner.kind == "CronJob" for owner in owners))
+            listed = bool(queue) and all(owner.kind == "CronJob" for owner in owners)
+        else:
+            # Every new Job lacks its pods until its controller has looked at it.
+            listed = self._kind != JOB or bool(given.status.start_time)
         said = conditions.get("ReplicaFailure") or conditions.get("QuotaReserved")
-        reason = (said and said.message) or (f"Waiting in the queue {queue}" if held else "No pod has been created")
+        reason = (said and said.message) or (
+            f"Waiting in the queue {queue}" if held else "Its pods have not been created"
+        )
         name = owners[0].name if owners and self._kind in (REPLICA_SET, WORKLOAD) else metadata.name
         return ControllerRecord(
             kind=self._kind,
@@ -68,14 +73,13 @@ class ControllerReader:
         """It holds no GPU, so no count suffers from leaving it out."""
 
     def _missing(self, given: Controller, true: set[str]) -> list[tuple[msgspec.Raw, int]]:
-        """Only once its controller has looked at it: every new object lacks its pods for a moment."""
         spec, status = given.spec, given.status
         if self._kind == WORKLOAD:
             return [] if true & {"Admitted", "Finished"} else [(s.template, s.count) for s in spec.pod_sets or ()]
         if self._kind != JOB:
             stuck = "ReplicaFailure" in true if self._kind == REPLICA_SET else status.observed_generation
             return [(spec.template, spec.replicas - status.replicas)] if stuck else []
-        if true - {"Suspended"} or not (spec.suspend or status.start_time):
+        if true - {"Suspended"}:
             return []
         if spec.completions is None:
             return [] if status.succeeded else [(spec.template, spec.parallelism - status.active)]

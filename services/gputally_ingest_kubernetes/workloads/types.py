@@ -41,3 +41,8 @@ class JobFile:
     objects: dict[str, dict[str, dict[str, Named]]] = field(default_factory=dict)
     """What else the file would create, by kind, namespace and name."""
     doubts: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    is_submitted: bool = False
+    """It was read from the cluster, not from a file."""
+    last_reason: str | None = None
+    """Why it waits, in the words of the scheduler or of its controller."""

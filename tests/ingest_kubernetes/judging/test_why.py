@@ -81,6 +81,7 @@ def test_hide_names_keeps_the_names_of_workloads_out():
     answers = [site.why(f"default/alice-{number}") for number in (1, 2, 3)]
     assert [lead(each) for each in answers] == ["volume", "affinity", "queue"]
     assert "alice" not in str(answers)
+    assert "alice-date" not in str(site.fit(pods[0]))
     with pytest.raises(NotFoundError) as error:
         site.why("default/alice")
     assert "alice-" not in str(error.value)
@@ -97,3 +98,9 @@ def test_a_job_that_no_quota_or_queue_can_ever_admit_is_marked():
         "default/gpu": "default has no LocalQueue gpu",
         "default/three": "the ResourceQuota of default allows only 2 in all",
     }
+
+
+def test_the_schedulers_own_words_are_given_where_nothing_else_explains_the_wait():
+    refusal = {"type": "PodScheduled", "status": "False", "message": "1 node(s) exceed max volume count"}
+    answer = Saved(node("a"), pod("p") | {"status": {"conditions": [refusal]}}).why("default/p")
+    assert f"Kubernetes last said: {refusal['message']}" in answer.caveats

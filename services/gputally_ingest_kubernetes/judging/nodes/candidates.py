@@ -25,7 +25,7 @@ async def selected_by(context: Context, room: Room, terms: Alternatives) -> list
         hosts = list(range(len(room.hosts)))
         for each in term:
             labels = room.labels(each.key)
-            good = set(filter(each.accepts, set(labels)))
+            good: set[str | None] = {*each.values} if each.operator == "In" else set(filter(each.accepts, set(labels)))
             hosts = [index for index in hosts if labels[index] in good]
             await context.pause()
         if len(terms) == 1:
@@ -60,7 +60,8 @@ async def narrow(context: Context, room: Room, part: Part) -> None:
     _bar_tainted(room, part)
     await context.pause()
     passes_cordon = not untolerated([_CORDON], tolerations_of(spec))
-    for index in [i for i in part.hosts if hosts[i].blocked or hosts[i].doubtful or hosts[i].most_per_pod]:
+    unusual = {*room.having("blocked"), *room.having("doubtful"), *room.having("most_per_pod")}
+    for index in unusual.intersection(part.hosts):
         host = hosts[index]
         if host.blocked and not (host.blocked == "cordoned" and passes_cordon):
             part.bars.setdefault("unavailable", set()).add(index)
@@ -80,12 +81,13 @@ def tolerations_of(spec: Spec) -> list[Toleration]:
 
 
 def _bar_tainted(room: Room, part: Part) -> None:
-    alike: dict[int, list[int]] = {}
-    for index in part.hosts:
-        if taints := room.hosts[index].taints:
-            alike.setdefault(id(taints), []).append(index)
-    tolerations = tolerations_of(part.pods.spec)
-    for hosts in sorted(alike.values(), key=len, reverse=True):
+    sorts, tolerations = room.column("taints", lambda host: id(host.taints)), tolerations_of(part.pods.spec)
+    examples = dict(zip(sorts, room.hosts, strict=True))
+    alike: dict[int, list[int]] = {sort: [] for sort, host in examples.items() if untolerated(host.taints, tolerations)}
+    for index in part.hosts if alike else ():
+        if sorts[index] in alike:
+            alike[sorts[index]].append(index)
+    for hosts in filter(None, alike.values()):
         for taint in untolerated(room.hosts[hosts[0]].taints, tolerations):
             # Kubernetes puts these on a node that is cordoned or unwell.
             reason = "unavailable" if taint.key.startswith("node.kubernetes.io/") else "tainted"

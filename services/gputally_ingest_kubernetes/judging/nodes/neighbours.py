@@ -29,6 +29,7 @@ class Neighbours:
         for part in self._parts:
             pods = part.pods.pods
             affinity = pods.spec.affinity or Affinity()
+            await self._context.pause()
             await self._ports(part)
             await self._repelled(part)
             for term in required_terms(affinity.pod_anti_affinity, pods.namespace, pods.labels):
@@ -66,6 +67,7 @@ class Neighbours:
     async def _anti_affinity(self, part: Part, term: PodTerm) -> None:
         labels, rule = self._room.labels(term.topology), "Its anti-affinity"
         domains = self._counts(await self._matching((term,)), labels)
+        await self._context.pause()
         part.bar(
             "affinity", _among(labels, domains), f"{rule} keeps it from each {term.topology} that has {self._who(term)}"
         )
@@ -99,15 +101,18 @@ class Neighbours:
         counted = set(await selected_by(self._context, room, terms))
         for key in keys:
             counted.difference_update(index for index, value in enumerate(room.labels(key)) if value is None)
+        await self._context.pause()
         if spread.node_taints_policy == "Honor":
             counted = {index for index in counted if not untolerated(room.hosts[index].taints, spec.tolerations or [])}
         labels = room.labels(term.topology)
         part.bar("affinity", _among(labels, {None}), f"It spreads over {term.topology}, a label that nodes lack")
+        await self._context.pause()
         domains = [value if index in counted else None for index, value in enumerate(labels)]
         # The scheduler counts no pod for an empty selector.
         feeders = [each for each in self._parts if term.selector and self._is_about(term, each)]
         tally = self._tally(("spread", term, frozenset(counted)), "affinity", term.topology, feeders)
         nodes = await self._matching((term,), with_leaving=False) if term.selector else Counter()
+        await self._context.pause()
         tally.domains = domains
         tally.counts = dict.fromkeys((each for each in domains if each is not None), 0) | self._counts(nodes, domains)
         part.spreads.append(SpreadRule(tally, spread.max_skew, spread.min_domains or 1))

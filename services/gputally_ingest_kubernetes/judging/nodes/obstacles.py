@@ -27,7 +27,7 @@ class Obstacles:
 
     async def find(self) -> list[WhyNot]:
         present = {"busy"}.union(*(part.reasons for part in self._parts))
-        if any(host.backfill for host in self._room.hosts):
+        if self._room.having("backfill"):
             present.add("held_by_backfill")
         reasons = [reason for reason in _ORDER if reason in present]
         if alone := [reason for reason in reasons if (await self._without({reason})).fits]:
@@ -57,9 +57,9 @@ class Obstacles:
         rest, gains = {*lifted} - {reason}, []
         for part in self._parts:
             await self._context.pause()
-            before = part.without(rest).capacities(self._room, _load(rest))
+            before = await part.without(rest).capacities(self._room, _load(rest))
             await self._context.pause()
-            after = part.without(lifted).capacities(self._room, _load(lifted))
+            after = await part.without(lifted).capacities(self._room, _load(lifted))
             hosts = [index for index, pods in after.items() if pods > before.get(index, 0)]
             gains.append((reason in part.reasons, sum(before.values()) < part.count, hosts, part))
         *_, hosts, part = max(gains, key=lambda gain: (*gain[:2], len(gain[2])))

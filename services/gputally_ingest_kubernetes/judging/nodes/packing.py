@@ -93,7 +93,7 @@ class Packer:
         parts, total = self._parts, sum(part.count for part in self._parts)
         for part in parts:
             await self._context.pause()
-            self._capacities.append(part.capacities(self._room, self._load))
+            self._capacities.append(await part.capacities(self._room, self._load))
         rooms = [sum(each.values()) for each in self._capacities]
         if len(parts) == 1 and not parts[0].has_rules:
             return Packing(rooms[0] >= total, min(rooms[0], total), rooms[0] // total, self._capacities[0])
@@ -145,7 +145,7 @@ class Packer:
         open_hosts = {}
         for number in numbers:
             await self._context.pause()
-            open_hosts[number] = self._visiting_order(number, order)
+            open_hosts[number] = await self._visiting_order(number, order)
         before = None
         while any(attempt.left) and attempt.left != before:
             before = list(attempt.left)
@@ -167,9 +167,10 @@ class Packer:
             on_nodes[host] += count
         return Packing(not any(attempt.left), on_nodes.total(), int(not any(attempt.left)), on_nodes)
 
-    def _visiting_order(self, number: int, order: int) -> list[int]:
+    async def _visiting_order(self, number: int, order: int) -> list[int]:
         part, capacities = self._parts[number], self._capacities[number]
         hosts = sorted(capacities, key=capacities.__getitem__, reverse=order in (1, 2, 3))
+        await self._context.pause()
         joined = (tally for each in self._parts for tally in each.joins if tally in part.feeds)
         if tally := next(joined, None):
             # The first pod decides for the rest: begin in the roomiest domain, or in the tightest.
@@ -183,6 +184,7 @@ class Packer:
             domains, turns, seen = part.spreads[0].tally.domains, {}, Counter[str | None]()
             for host in hosts:
                 turns[host] = seen[domains[host]] = seen[domains[host]] + 1
+                await self._context.pause()
             hosts.sort(key=turns.__getitem__)
         return hosts
 

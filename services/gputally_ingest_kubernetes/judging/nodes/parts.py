@@ -1,11 +1,15 @@
 """A job as a packing problem. A node is its index in the list of hosts."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field, replace
+from itertools import compress, count
+from operator import add
 from typing import Literal, NamedTuple
 
 from gputally_ingest_kubernetes.facts.hosts import PODS, Host
 from gputally_ingest_kubernetes.judging.admission import Admitted
+from gputally_ingest_kubernetes.judging.columns import Value
+from gputally_ingest_kubernetes.judging.context import UNLIMITED, Context
 from gputally_ingest_kubernetes.objects.pod_requests import DISK
 from gputally_ingest_kubernetes.objects.specs import Amounts
 
@@ -25,36 +29,41 @@ def reason_for(resource: str) -> str:
 class Room:
     """How much of each resource each node has, worked out when it is first asked for."""
 
-    def __init__(self, hosts: list[Host], priority: int) -> None:
-        self.hosts = hosts
+    def __init__(self, context: Context, priority: int) -> None:
+        self.hosts = context.hosts
+        self.pause = context.pause
+        self._columns = context.columns
         self._priority = priority
-        self._promised = [index for index, host in enumerate(hosts) if host.promised]
-        self._columns: dict[tuple[str, Load], list[int]] = {}
-        self._domains: dict[str, list[str | None]] = {}
+        self._amounts: dict[tuple[str, Load], list[int]] = {}
 
-    def define(self, resource: str, now: list[int], empty: list[int]) -> None:
-        self._columns |= {(resource, "now"): now, (resource, "evicted"): now, (resource, "empty"): empty}
+    def column(self, name: Hashable, value: Callable[[Host], Value]) -> list[Value]:
+        return self._columns.of(self.hosts, name, value)
 
-    def of(self, resource: str, load: Load) -> list[int]:
-        if (column := self._columns.get((resource, load))) is not None:
-            return column
-        if load == "evicted":
-            now = self.of(resource, "now")
-            column = [left + host.backfill.get(resource, 0) for left, host in zip(now, self.hosts, strict=True)]
-        elif load == "empty":
-            column = [host.size.get(resource, 0) for host in self.hosts]
-        else:
-            column = [host.free.get(resource, 0) for host in self.hosts]
-            for index in self._promised:
-                kept = (needs for priority, needs in self.hosts[index].promised if priority >= self._priority)
-                column[index] -= sum(needs.get(resource, 0) for needs in kept)
-        self._columns[resource, load] = column
-        return column
+    def having(self, field_name: str) -> list[int]:
+        """The nodes for which this field of `Host` is set."""
+        return list(compress(count(), self.column(field_name, lambda host: bool(getattr(host, field_name)))))
 
     def labels(self, key: str) -> list[str | None]:
-        if key not in self._domains:
-            self._domains[key] = [host.labels.get(key) for host in self.hosts]
-        return self._domains[key]
+        return self.column(("label", key), lambda host: host.labels.get(key))
+
+    def define(self, resource: str, now: list[int], empty: list[int]) -> None:
+        self._amounts |= {(resource, "now"): now, (resource, "evicted"): now, (resource, "empty"): empty}
+
+    def of(self, resource: str, load: Load) -> list[int]:
+        if (column := self._amounts.get((resource, load))) is not None:
+            return column
+        if load == "evicted":
+            backfill = self.column(("backfill", resource), lambda host: host.backfill.get(resource, 0))
+            column = list(map(add, self.of(resource, "now"), backfill))
+        elif load == "empty":
+            column = self.column(("size", resource), lambda host: host.size.get(resource, 0))
+        else:
+            column = self.column(("free", resource), lambda host: host.free.get(resource, 0)).copy()
+            for index in self.having("promised"):
+                kept = (needs for priority, needs in self.hosts[index].promised if priority >= self._priority)
+                column[index] -= sum(needs.get(resource, 0) for needs in kept)
+        self._amounts[resource, load] = column
+        return column
 
 
 @dataclass(eq=False)
@@ -120,13 +129,21 @@ class Part:
             spreads=[rule for rule in self.spreads if rule.tally.reason not in reasons],
         )
 
-    def capacities(self, room: Room, load: Load) -> dict[int, int]:
+    async def capacities(self, room: Room, load: Load) -> dict[int, int]:
         """How many of these pods each node has the resources for, where that is any."""
         hosts = self.hosts
         for barred in self.bars.values():
             hosts = [index for index in hosts if index not in barred]
-        columns = [(room.of(name, load), amount) for name, amount in self.needs.items()]
-        for column, amount in reversed(columns):
-            hosts = [index for index in hosts if column[index] >= amount]
-        each = [[column[index] // amount for index in hosts] for column, amount in columns]
-        return dict(zip(hosts, map(min, zip(*each, strict=True)) if each else [self.count] * len(hosts), strict=True))
+        fits = [UNLIMITED] * len(hosts)
+        for name, amount in reversed(self.needs.items()):
+            await room.pause()
+            column = room.of(name, load)
+            await room.pause()
+            # Most resources limit no node further.
+            if hosts and min(map(column.__getitem__, hosts)) < amount * max(fits):
+                await room.pause()
+                most = [column[index] // amount for index in hosts]
+                fits = [(a if a < b else b) if b > 0 else 0 for a, b in zip(fits, most, strict=True)]
+                await room.pause()
+                hosts, fits = list(compress(hosts, fits)), list(filter(None, fits))
+        return dict(zip(hosts, fits, strict=True))

@@ -141,7 +141,10 @@ class Volumes:
             if name:
                 context.require(STORAGE_CLASS, StorageClass, name, reason="volume")
             raise StoppedError("volume", f"{what} is not bound, no free volume suits it, and nothing would make one")
-        if not waits and (not volumes or any(reach != everywhere for reach in volumes)):
+        zonal = len(set(self._room.labels(_ZONE_LABELS[0])) - {None}) > 1 and "ReadWriteMany" not in (
+            claim.access_modes or ()
+        )
+        if not waits and (any(reach != everywhere for reach in volumes) if volumes else zonal):
             context.doubt(f"{what} is bound before any pod has a node, so where it will be is not known")
         if not (sort and provisions):
             return volumes, set()
