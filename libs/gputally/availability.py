@@ -62,7 +62,7 @@ class SourceDetails(Message):
     nodes: int = 0
     version: str | None = None
     api_versions: list[str] = Field(default_factory=list)
-    measured: bool = Field(False, description="Something measures its jobs' use of GPUs, so idle ones can be found")
+    measured: bool = Field(False, description="Its jobs' use of GPUs is measured, so idle ones can be found")
     simulated: bool = False
     from_dump: bool = False
     dump_time: Time | None = None

@@ -81,7 +81,7 @@ class UnitType(Message):
 
     vendor: str = "unknown"
     model: str = Field(UNKNOWN_MODEL, description="Upper case, without vendor, form factor or memory: A100, L40S")
-    memory_gb: Gigabytes | None = Field(None, description="The marketed memory of one unit")
+    memory_gb: Gigabytes | None = Field(None, description="The advertised memory of one unit")
     kind: AnyKind = "whole"
     profile: str | None = Field(None, description="A partition's profile, such as 1g.10gb")
 

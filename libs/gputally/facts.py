@@ -134,6 +134,6 @@ class NodeFacts(Message):
     allocatable: Resources | None = Field(None, description="CPU and memory of the empty node")
     largest_slot: Count | None = Field(None, description="The most units in one HTCondor slot, where that is not all")
     instance_type: str | None = None
-    labels: dict[str, str] = Field(default_factory=dict, description="The raw labels or attributes that bear on GPUs")
+    labels: dict[str, str] = Field(default_factory=dict, description="The raw labels or attributes about GPUs")
     free_text_labels: list[str] = Field(default_factory=list, description="The labels that may name a person")
     findings: list[Finding] = Field(default_factory=list, description="What only the reader of the raw objects can see")

@@ -91,7 +91,7 @@ class Suggestion(Message):
 
 
 class WaitEstimate(Message):
-    """The recorded waits of like jobs, from submission until they left the queue."""
+    """The recorded waits of similar jobs, from submission until they left the queue."""
 
     p50_seconds: float
     p90_seconds: float = Field(description="About 9 in 10 such jobs wait no longer")

@@ -23,7 +23,7 @@ Text = Annotated[str, Field(max_length=400)]
 Lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 Money = Annotated[Decimal, PlainSerializer(float, when_used="json"), WithJsonSchema({"type": "number"})]
 Means = list[float | None]
-_TIME = "RFC 3339, a date, a month, `now`, or so long ago, as in `7d`"
+_TIME = "RFC 3339, a date, a month, `now`, or a time ago (`7d`)"
 
 
 class Period(Message):

@@ -30,7 +30,9 @@ class ManifestOptions(PackingOptions):
     registry: Name = Field("registry.k8s.io", description="Where the kube-scheduler image comes from")
     kubernetes_version: Name | None = Field(None, description="The image's version; the cluster's unless given")
     replicas: int = Field(2, ge=1, le=9, description="One leads, and the others stand by")
-    feature_gates: Name | None = Field(None, description="Those of the cluster's own scheduler: NAME=true,NAME=false")
+    feature_gates: Name | None = Field(
+        None, description="The gates of the cluster's own scheduler: NAME=true,NAME=false"
+    )
 
 
 class MutatorOptions(Message):
@@ -89,7 +91,7 @@ class Preview(Message):
     simulated: bool = False
     strategy: Annotated[Strategy, MayGrow()]
     nodes: Count = Field(description="GPU nodes")
-    whole_nodes_free: Count = Field(description="Nodes on which every unit is idle and can be had")
+    whole_nodes_free: Count = Field(description="Nodes on which every unit is idle and available")
     whole_nodes_free_if_packed: Count = Field(description="The same, had the present workload been packed")
     holders_packed: Count = Field(description="Pods that were placed again to find that out")
     groups: list[GroupPreview]

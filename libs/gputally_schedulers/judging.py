@@ -34,7 +34,9 @@ class Judgement(Message):
     """
 
     answer: FitAnswer
-    shape: JobShape | None = Field(None, description="Its largest part as flags: to find like jobs and other sources")
+    shape: JobShape | None = Field(
+        None, description="Its largest part as flags: to find similar jobs and other sources"
+    )
     copies: int = Field(1, description="How many parts of that shape it has")
     hopeless: bool = Field(False, description="Waiting would not help, whatever the reason: it is held, or too large")
 

@@ -30,7 +30,7 @@ class LocalJobs:
 
     async def judge(self, source: str, question: JobQuestion) -> Judgement:
         if not isinstance(read := self._read[source], OpenSource):
-            raise UnreachableError("it was read without what judging needs")
+            raise UnreachableError("its quotas and queues were not read")
         names = {privacy.hidden_id(job.id): name_of(job) for job in self._waiting(source) if self._hide_names}
         name = names.get(question.waiting or "", question.waiting)
         return await read.judge.judge(question.model_copy(update={"waiting": name}))

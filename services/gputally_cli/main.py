@@ -10,11 +10,11 @@ from gputally.errors import GputallyError
 
 # Each module in `commands` has a click command named `command`.
 COMMANDS = {
-    "status": ("status", "Show which GPUs can be had now."),
+    "status": ("status", "Show which GPUs are free now."),
     "fit": ("fit", "Say whether and where a job can start now, or why not."),
     "why": ("why", "Say why a waiting job waits."),
     "jobs": ("jobs", "List who holds GPUs and who waits."),
-    "explain": ("explain", "Trace each count on a node to the raw facts."),
+    "explain": ("explain", "Show the labels, pods and slots behind a node's counts."),
     "place": ("place", "Write a job description that will schedule."),
     "watch": ("watch", "Print availability changes as they happen."),
     "report": ("report", "Report usage over a period."),
@@ -48,7 +48,7 @@ class LazyCommands(click.Group):
 @click.group(cls=LazyCommands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="gputally")
 def cli() -> None:
-    """Which GPUs can be had now, why the others cannot, and how they were used.
+    """Which GPUs are free now, why the others are not, and how they were used.
 
     Try `gputally run --demo`, or `gputally status` wherever kubectl or condor_status works.
     """

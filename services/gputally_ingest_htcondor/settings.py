@@ -44,7 +44,7 @@ class HtcondorSettings(Section):
     )
     project_attributes: list[Attribute] = Field(
         ["RemoteProject", "ProjectName"],
-        description="Slot attributes for a holder's project; failing all, its accounting group",
+        description="Slot attributes for a holder's project; the default is its accounting group",
     )
     backfill_job_attribute: Attribute = Field("WantBackfill", description="The job attribute that asks for backfill")
     job_project_attribute: Attribute = Field("ProjectName", description="The job attribute that names its project")

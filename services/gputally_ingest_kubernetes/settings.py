@@ -71,9 +71,9 @@ class KubernetesSettings(Section):
         ["user", "username", "owner", "hub.jupyter.org/username", "skypilot-user"],
         description="Pod labels that name the user; the first that a pod has is taken",
     )
-    project_labels: list[str] = Field([], description="Pod labels that name the project; failing them, the namespace")
+    project_labels: list[str] = Field([], description="Pod labels that name the project; the default is the namespace")
     model_labels: list[str] = Field(
-        [], description="The site's own node labels that name the GPU model; they outrank the known schemes"
+        [], description="The site's own node labels that name the GPU model; they are tried first"
     )
     extra_resources: dict[str, Kind] = Field(
         {}, description="More extended resources to count, each with its kind: `{example.com/gpu: whole}`"

@@ -52,7 +52,7 @@ class OpenFindings:
     def now_open(self, unheard: Iterable[str], now: datetime) -> dict[Key, Finding]:
         """A source whose snapshot has expired is stale, even if accounting is not there to say so."""
         self._latest.expire()
-        stale = [stale_finding(source, now, "accounting says nothing about it") for source in unheard]
+        stale = [stale_finding(source, now, "accounting has sent nothing about it") for source in unheard]
         for snapshot in self._latest.by_source.values():
             stale += [finding for finding in snapshot.findings[:1] if finding.code == "stale_source"]
         found = {finding.key: finding for finding in stale}

@@ -101,7 +101,7 @@ class _Notifier:
                 log.info(f"told {target.name}", opened=len(batch.opened), cleared=len(batch.cleared))
             else:
                 ERRORS.labels("notify").inc()
-                log.warning(f"{target.name} did not take a message; it will be tried again")
+                log.warning(f"{target.name} did not accept a message; it will be tried again")
                 await backoff.wait()
 
     async def _on_snapshot(self, message: Msg) -> None:

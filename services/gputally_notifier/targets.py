@@ -49,5 +49,5 @@ def _check(target: Target, send: bool) -> Check:
     if not send:
         return Check(name, True, "its URL is valid", "`gputally doctor --notify` sends it a test message.")
     if target.send(_TEST):
-        return Check(name, True, "it took a test message")
-    return Check(name, False, "it did not take a test message", "Check its URL, and that this machine can reach it.")
+        return Check(name, True, "it accepted a test message")
+    return Check(name, False, "it did not accept a test message", "Check its URL, and that this machine can reach it.")

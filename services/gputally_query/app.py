@@ -37,7 +37,7 @@ def build_app(settings: Settings) -> FastAPI:
         settings,
         service="query",
         title="gputally query service",
-        description="Which GPUs can be had now, why the others cannot, and how they were used.",
+        description="Which GPUs are free now, why the others are not, and how they were used.",
         not_ready=not_ready,
         lifespan=lifespan,
     )

@@ -37,7 +37,9 @@ async def nodes(request: Request, question: Annotated[NodesQuestion, Query()]) -
     return json_response(for_first_client(answer) if may_be_first_client(request) else answer)
 
 
-@router.get("/v1/nodes/{source:path}/{node}", response_model=NodeDetail, summary="One node, and how its counts arise")
+@router.get(
+    "/v1/nodes/{source:path}/{node}", response_model=NodeDetail, summary="One node, and where its counts come from"
+)
 async def node(
     request: Request, source: Annotated[str, Path(description="Percent-encode any slash")], node: str
 ) -> Response:

@@ -62,7 +62,7 @@ class Inventory:
 
     def doubts(self) -> list[str]:
         if self.source.status == "stale":
-            return [f"{self.source.name} is stale: this rests on the last that was seen of it, if anything."]
+            return [f"{self.source.name} is stale: this uses its last known nodes, if any."]
         return [f"{self.source.name} is simulated."] if self.source.simulated else []
 
 

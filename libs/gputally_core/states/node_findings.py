@@ -216,7 +216,7 @@ def _backfill_offers(facts: NodeFacts, uses: list[DeviceUse], rules: Rules) -> I
                 f"{facts.name} offers {counted(sum(offered.values()), 'GPU')} to backfill, but {listed(phantom)} "
                 f"{'is' if len(phantom) == 1 else 'are'} not idle"
             ),
-            remedy="If it outlasts an update interval, check that the slot type has SLOT_TYPE_<N>_BACKFILL = true.",
+            remedy="If it lasts over an update interval, check that the slot type has SLOT_TYPE_<N>_BACKFILL = true.",
             evidence={
                 "gpu_ids": [*phantom],
                 "slots": slots,
@@ -230,7 +230,7 @@ def _backfill_offers(facts: NodeFacts, uses: list[DeviceUse], rules: Rules) -> I
             code="backfill_policy",
             severity="warning",
             about=barred[0].tier,
-            message=f"{facts.name} offers {listed(ids)} to backfill, which the site rules out on {barred[0].tier} GPUs",
+            message=f"{facts.name} offers {listed(ids)} to backfill, which the site forbids on {barred[0].tier} GPUs",
             remedy="Remove the machine's backfill slot, or add the tier to the setting rules.backfill_tiers.",
             evidence={"gpu_ids": [*ids], "slots": slots, "tier": barred[0].tier},
         )

@@ -1,4 +1,4 @@
-"""How long a job may wait, from the recorded waits of like jobs. docs/waits.md has the method and its test."""
+"""How long a job may wait, from the recorded waits of similar jobs. docs/waits.md has the method and its test."""
 
 import math
 from bisect import bisect_left
@@ -77,7 +77,7 @@ def _estimate(waits: Counter[float], alike: int) -> WaitEstimate:
     samples = waits.total()
     # One standard error is added, since the 90th percentile of a few samples is often too low.
     median, bound = quantile(waits, 0.5), quantile(waits, 0.9 + math.sqrt(0.9 * 0.1 / samples))
-    jobs = "like jobs" if alike == len(Likeness._fields) else "jobs of this size"
+    jobs = "similar jobs" if alike == len(Likeness._fields) else "jobs of this size"
     message = (
         f"Of {samples:,} {jobs} that had to wait in the last {DAYS} days, half waited up to {duration(median)} "
         f"in all, and 9 in 10 up to {duration(bound)}"

@@ -112,7 +112,7 @@ class _Watch:
             code="unreadable_dump",
             severity="warning",
             source=self._spec.name,
-            message=f"{fault}. The last good reading stands until it goes stale.",
+            message=f"{fault}. The last good figures are used until they expire.",
             remedy="Write each dump under another name and then rename it, so that it is never seen half-written.",
             evidence={"files": list(self._spec.files)},
         )

@@ -23,10 +23,10 @@ _JSON_BELOW = re.compile(r'(?:(?!---).*\n){1,10}[{\[]\s*["{]')
 _YAML = re.compile(r"%YAML|- +[\w\"'&{]|\{\w+: |\s*[\"']?[a-z]\w*[\"']?:(?:\s|$)|(?:MyType|[A-Z]\w+):(?: \S+)?$")
 
 
-def find_data(pieces: Iterator[str], formats: Collection[DumpFormat]) -> Iterator[Part]:
+def find_data(chunks: Iterator[str], formats: Collection[DumpFormat]) -> Iterator[Part]:
     head = ""
-    for piece in pieces:
-        head += piece
+    for chunk in chunks:
+        head += chunk
         if len(head) > _LONGEST_PREAMBLE:
             break
     for pattern, what in _JOB_FILES.items():
@@ -40,7 +40,7 @@ def find_data(pieces: Iterator[str], formats: Collection[DumpFormat]) -> Iterato
         elif opening:
             _refuse_unusable(opening, head[start : start + 400], formats)
             is_title = not _JSON.match(opening) and _JSON_BELOW.match(head[start : start + 2000])
-            if not is_title and (parts := _parser_for(opening, chain([head[start:]], pieces), number, formats)):
+            if not is_title and (parts := _parser_for(opening, chain([head[start:]], chunks), number, formats)):
                 return parts
         start += len(line) + 1
     if said:

@@ -20,8 +20,8 @@ _LOOKAHEAD = 65536
 _decode = json.JSONDecoder(strict=False).raw_decode
 
 
-def json_parts(pieces: Iterator[str], first_line: int, long_lists: Collection[str] = ()) -> Iterator[Part]:
-    cursor = _Cursor(pieces, first_line)
+def json_parts(chunks: Iterator[str], first_line: int, long_lists: Collection[str] = ()) -> Iterator[Part]:
+    cursor = _Cursor(chunks, first_line)
     while opening := cursor.peek():
         if opening == "{":
             yield from _document(cursor, long_lists)
@@ -64,8 +64,8 @@ def _document(cursor: "_Cursor", long_lists: Collection[str]) -> Iterator[Part]:
 class _Cursor:
     """A window on the text. The standard decoder reads each value, and the window widens when one runs off its end."""
 
-    def __init__(self, pieces: Iterator[str], first_line: int) -> None:
-        self._pieces = pieces
+    def __init__(self, chunks: Iterator[str], first_line: int) -> None:
+        self._chunks = chunks
         self._text = ""
         self._at = 0
         self._line = first_line
@@ -114,7 +114,7 @@ class _Cursor:
                 raise too_deep() from None
             except ValueError:
                 raise self.invalid("a number is too long") from None
-            # A number at the window's end may go on in the next piece.
+            # A number at the window's end may go on in the next chunk.
             start = self._at
             if len(self._text) - end > 2 or not self._widen():
                 self._at += end - start
@@ -143,9 +143,9 @@ class _Cursor:
         if len(rest) > MOST_OBJECT_BYTES:
             raise too_long("one object")
         more, size = [], 0
-        for piece in self._pieces:
-            more.append(piece)
-            if (size := size + len(piece)) > len(rest):
+        for chunk in self._chunks:
+            more.append(chunk)
+            if (size := size + len(chunk)) > len(rest):
                 break
         if more:
             self._line += self._text.count("\n", 0, self._at)

@@ -25,12 +25,12 @@ STRAY_LINE = re.compile(
 )
 
 
-def noting_errors(pieces: Iterator[str], errors: list[str]) -> Iterator[str]:
+def noting_errors(chunks: Iterator[str], errors: list[str]) -> Iterator[str]:
     """Passes the text on, and adds its error messages to `errors`."""
     unfinished = "\n"
-    for piece in pieces:
-        text = unfinished + piece
+    for chunk in chunks:
+        text = unfinished + chunk
         errors += _ERROR.findall(text)[: _MOST_ERRORS - len(errors)]
         unfinished = text[text.rfind("\n") :][:_LONGEST_ERROR]
-        yield piece
+        yield chunk
     errors += _ERROR.findall(unfinished + "\n")

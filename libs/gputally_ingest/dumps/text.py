@@ -1,4 +1,4 @@
-"""From a file or a pipe to pieces of text."""
+"""From a file or a pipe to chunks of text."""
 
 import gzip
 import io
@@ -21,7 +21,7 @@ from gputally_ingest.dumps.faults import (
     too_long,
 )
 
-PIECE = MIB // 4
+CHUNK = MIB // 4
 
 _pipes: dict[object, tuple[IO[bytes], IO[bytes]]] = {}
 """Each pipe, and a copy of what has been read from it."""
@@ -41,11 +41,11 @@ class _PipeReader(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         self._copy.seek(self._offset)
-        if not (piece := self._copy.read(len(buffer))):
-            self._copy.write(piece := self._pipe.read(len(buffer)))
-        buffer[: len(piece)] = piece
-        self._offset += len(piece)
-        return len(piece)
+        if not (chunk := self._copy.read(len(buffer))):
+            self._copy.write(chunk := self._pipe.read(len(buffer)))
+        buffer[: len(chunk)] = chunk
+        self._offset += len(chunk)
+        return len(chunk)
 
 
 def is_pipe(path: str) -> bool:
@@ -59,26 +59,26 @@ def text_of(path: str) -> Iterator[str]:
             data: Any = gzip.open(file) if file.peek(2).startswith(b"\x1f\x8b") else file  # noqa: SIM115
             text = io.TextIOWrapper(data, json.detect_encoding(data.peek(4)), errors="replace")
             size = 0
-            while piece := text.read(PIECE):
-                _check_size(size := size + len(piece))
+            while chunk := text.read(CHUNK):
+                _check_size(size := size + len(chunk))
                 if size > max(16 * MIB, file.tell() * MOST_EXPANSION):
                     raise DumpFault(f"is too large: it passes the limit of {MOST_EXPANSION} times its gzipped size")
-                if "\0" in piece:
+                if "\0" in chunk:
                     raise DumpFault("is binary, and only plain or gzipped text is read: unpack zip, bzip2 or xz first")
                 # Files that were joined have a mark at each seam.
-                if piece := piece.replace("\ufeff", ""):
-                    yield piece
+                if chunk := chunk.replace("\ufeff", ""):
+                    yield chunk
         except EOFError:
             raise cut_short("its gzip stream does not end") from None
         except (gzip.BadGzipFile, zlib.error):
             raise DumpFault("is a damaged gzip file") from None
 
 
-def whole_lines(pieces: Iterator[str]) -> Iterator[str]:
+def whole_lines(chunks: Iterator[str]) -> Iterator[str]:
     """The same text, cut only at the ends of lines."""
     held: list[str] = []
-    for piece in pieces:
-        lines, end, rest = piece.rpartition("\n")
+    for chunk in chunks:
+        lines, end, rest = chunk.rpartition("\n")
         if end:
             yield "".join((*held, lines, end))
             held = []

@@ -33,8 +33,8 @@ _WORDS = {
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,30})(\.[0-9]+(?:[eE][-+][0-9]+)?)?")
 
 
-def yaml_parts(pieces: Iterator[str], first_line: int) -> Iterator[Part]:
-    text = _Lines(pieces)
+def yaml_parts(chunks: Iterator[str], first_line: int) -> Iterator[Part]:
+    text = _Lines(chunks)
     try:
         last = None
         for part in _Builder(text).documents():
@@ -64,21 +64,21 @@ def _lacks_its_end(last: object) -> bool:
 class _Lines:
     """The text as a file, without stray lines."""
 
-    def __init__(self, pieces: Iterator[str]) -> None:
-        self._pieces = whole_lines(pieces)
+    def __init__(self, chunks: Iterator[str]) -> None:
+        self._chunks = whole_lines(chunks)
         self.lines = 0
         self.in_object = 0
         self.ends_a_line = True
 
     def read(self, _size: int) -> str:
         # Text copied from a web page has no-break spaces.
-        piece = STRAY_LINE.sub("\n", next(self._pieces, "")).replace("\xa0", " ")
-        self.lines += piece.count("\n")
-        self.in_object += len(piece)
-        self.ends_a_line = piece.endswith("\n") if piece else self.ends_a_line
+        chunk = STRAY_LINE.sub("\n", next(self._chunks, "")).replace("\xa0", " ")
+        self.lines += chunk.count("\n")
+        self.in_object += len(chunk)
+        self.ends_a_line = chunk.endswith("\n") if chunk else self.ends_a_line
         if self.in_object > MOST_OBJECT_BYTES:
             raise too_long("one object")
-        return piece
+        return chunk
 
 
 class _Builder:

@@ -183,7 +183,7 @@ def _is_on(device: Device, card: CardErrors) -> bool:
 def _finding(card: CardErrors, node: str | None, holders: list[Holder]) -> Finding:
     causes = [f"XID {xid} ({_XIDS.get(xid, 'it needs a reset')})" for xid in sorted(card.xids)]
     causes += ["bad memory could not be remapped"] * card.remap_failed + ["its health check fails"] * card.unhealthy
-    host = node or f"{next(iter(card.exporter.names), 'a host')}, which is no node of this source,"
+    host = node or f"{next(iter(card.exporter.names), 'a host')}, which is not a node of this source,"
     return Finding(
         code="gpu_fault",
         severity="error" if node else "warning",

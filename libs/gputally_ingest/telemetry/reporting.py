@@ -23,7 +23,7 @@ def amended(report: SourceReport, measured: bool, unreadable: str | None, broken
             Finding(
                 code="telemetry_unreadable",
                 severity="warning",
-                message=f"{unreadable}. No job is called idle from it, and no newly broken GPU is seen",
+                message=f"{unreadable}. Idle jobs and newly broken GPUs cannot be seen",
                 remedy="Run `gputally doctor`, and check Prometheus and the GPU exporter. The counts are not affected.",
                 evidence={"cause": unreadable},
             )

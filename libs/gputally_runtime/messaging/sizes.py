@@ -17,7 +17,7 @@ def cut_facts(facts: NodeFacts, size: int) -> NodeFacts:
         severity="error",
         node=facts.name[:253],
         message=f"Its facts take {size:,} bytes, above the limit of {MOST_FACTS_BYTES:,}, so its GPUs are unknown.",
-        remedy="Look for runaway labels, or thousands of devices or holders, on this node.",
+        remedy="Look for very large labels, or thousands of devices or holders, on this node.",
         evidence={"bytes": size, "devices": len(facts.devices), "holders": len(facts.holders)},
     )
     devices = [device.model_copy(update={"consumes": {}}) for device in facts.devices[:_MOST_DEVICES]]

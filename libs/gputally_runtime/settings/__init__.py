@@ -50,8 +50,10 @@ class Settings(_SchedulerSections):
     url: str | None = Field(None, description="The query service that commands and scheduler-config ask")
     scheduler_url: str | None = Field(None, description="The scheduler-config service that the dashboard relays to")
     catalogue: Path | None = Field(None, description="A TOML file of GPU models, added to the built-in catalogue")
-    hide_names: bool = Field(False, description="Hide the names of users and workloads on every outlet")
-    log_level: Literal["debug", "info", "warning", "error"] = Field("info", description="The least that is logged")
+    hide_names: bool = Field(False, description="Hide the names of users and workloads in all output")
+    log_level: Literal["debug", "info", "warning", "error"] = Field(
+        "info", description="The lowest level that is logged"
+    )
     log_format: Literal["text", "json"] = Field("text", description="How logs are written to standard error")
     notify: list[NotifyTarget] = Field(
         [], description="Who is told about findings: see [notifications](notifications.md)"

@@ -9,13 +9,15 @@ from gputally_core.rules import Section
 
 class HttpSettings(Section):
     host: str = Field("127.0.0.1", min_length=1, description="The address that the HTTP services listen on")
-    token: SecretStr | None = Field(None, description="The bearer token that services demand and commands send")
-    public: bool = Field(False, description="Serve off loopback without a token; one that is set is still demanded")
+    token: SecretStr | None = Field(None, description="The bearer token that services require and commands send")
+    public: bool = Field(
+        False, description="Serve other machines without a token. A token that is set is still required"
+    )
     allowed_hosts: list[str] = Field(
-        [], description="Names answered in `Host` beside loopback's, as `*.example.org`; off loopback, any if empty"
+        [], description="Allowed `Host` names, such as `*.example.org`. If empty: any, unless on loopback"
     )
     path_prefix: str = Field(
-        "", pattern=r"^(/[\w~-][\w.~-]*)*/?$", description="The path under which a proxy that does not strip it serves"
+        "", pattern=r"^(/[\w~-][\w.~-]*)*/?$", description="The proxy's path prefix, if the proxy does not strip it"
     )
     session_hours: float = Field(720, gt=0, le=87600, description="How long a sign-in to the dashboard lasts")
     max_request_bytes: int = Field(1_048_576, ge=1024, description="The largest request body")

@@ -18,7 +18,7 @@ class NatsSettings(Section):
     credentials_file: Path | None = Field(None, description="A `.creds` file with a user JWT and its seed")
     nkey_file: Path | None = Field(None, description="A file with an NKey seed")
     tls_ca_file: Path | None = Field(None, description="The CA of the NATS server; with it, TLS is required")
-    tls_cert_file: Path | None = Field(None, description="A client certificate, where NATS demands one")
+    tls_cert_file: Path | None = Field(None, description="A client certificate, if NATS requires one")
     tls_key_file: Path | None = Field(None, description="The key of that certificate")
     tls_hostname: str | None = Field(None, description="The name on the server's certificate, if not that in the URL")
     replicas: int = Field(1, ge=1, le=5, description="Copies of each stream; 3 on a NATS cluster")

@@ -26,7 +26,9 @@ class SourceSpec(_Addresses):
     name: str = Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f]+$")
     type: str
     files: list[str] = Field([], description="Saved dumps, instead of a live scheduler; - is standard input")
-    prometheus: PrometheusAddress | None = Field(None, description="Where the metrics of its GPUs are: a URL, or more")
+    prometheus: PrometheusAddress | None = Field(
+        None, description="The Prometheus with its GPU metrics: a URL, or a table of options"
+    )
 
     @model_validator(mode="before")
     @classmethod

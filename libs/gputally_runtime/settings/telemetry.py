@@ -94,7 +94,7 @@ class TelemetrySettings(Section):
     node_labels: list[LabelName] = Field(
         ["Hostname", "hostname", "exported_node", "node", "kubernetes_node", "nodename", "instance"],
         min_length=1,
-        description="Labels that may name a card's node; the first that does is taken",
+        description="Labels that may name a card's node; the first match is used",
     )
 
     @property

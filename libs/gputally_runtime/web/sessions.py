@@ -26,7 +26,7 @@ class SignIn(BaseModel):
 
 
 class Session(BaseModel):
-    required: bool = Field(description="Whether the service demands a token")
+    required: bool = Field(description="Whether the service requires a token")
     signed_in: bool = Field(description="Whether this caller is let in")
 
 

@@ -40,7 +40,7 @@ class Upkeep(threading.Thread):
             except Exception as error:
                 self._database.note(error)
                 if not self._stopping.is_set():
-                    log.error("the upkeep of history failed", cause=describe(error))
+                    log.error("the maintenance of history failed", cause=describe(error))
             self._stopping.wait(_LOOK_SECONDS)
 
     def stop(self) -> None:

@@ -130,7 +130,7 @@ class InventoryConsumer:
             except TROUBLE as error:
                 self._broken = describe(error)
             ERRORS.labels("consumer").inc()
-            log.debug("making the consumer anew", source=self._source, cause=self._broken)
+            log.debug("creating the consumer again", source=self._source, cause=self._broken)
             self._failures = self._failures + 1 if self._bus.is_connected else 0
             if self._failures >= _QUIET_FAILURES:
                 self.obstacle = f"cannot read the events of {self._source} from NATS: {self._broken}"
@@ -162,7 +162,7 @@ class InventoryConsumer:
                 if reconnects != self._bus.stats["reconnects"]:
                     self._broken = "the connection was lost"
                 elif self._credit and time.monotonic() - self._heard_at > _SILENCE_SECONDS:
-                    self._broken = "the consumer fell silent"
+                    self._broken = "the consumer stopped answering"
         finally:
             self._broken = self._broken or "stopped"
             with suppress(*TROUBLE):

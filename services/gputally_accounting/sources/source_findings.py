@@ -7,9 +7,7 @@ from gputally.findings import Finding
 
 
 def conflict(source: str, cause: str, fingerprint: str | None) -> Finding:
-    repin = (
-        f" If it was rebuilt and the new one is meant, set accounting.fingerprints to {{{source!r}: {fingerprint!r}}}."
-    )
+    repin = f" If the cluster or pool was rebuilt, set accounting.fingerprints to {{{source!r}: {fingerprint!r}}}."
     return Finding(
         code="source_conflict",
         severity="error",
@@ -45,7 +43,7 @@ def clock_ahead(source: str, by: timedelta) -> Finding:
         severity="warning",
         source=source,
         message=f"The heartbeats of {source} are dated {seconds:.0f} s ahead of the clock of NATS or of accounting",
-        remedy="Synchronise the clocks of ingest, NATS and accounting. Until then the earliest of them is believed.",
+        remedy="Synchronise the clocks of ingest, NATS and accounting. Until then the earliest time is used.",
         evidence={"seconds": round(seconds)},
     )
 

@@ -301,7 +301,7 @@ class SourceTracker:
         elif followed is None or event.epoch > followed:
             self._wanted = ResendRequested(source=self.source, reason="its listing was not seen")
         elif abs(stored_at - state.heard_at) > event.limit_seconds / 2:
-            reason = "the ingest that was followed has fallen silent"
+            reason = "the ingest that was followed has stopped sending"
             self._wanted = ResendRequested(source=self.source, reason=reason, min_epoch=followed + 1)
 
     def _note_failure(self, event: ContactFailed, dated: datetime) -> None:
@@ -347,7 +347,9 @@ class SourceTracker:
         if not state.last_heartbeat:
             return "it has not been read in full yet"
         if self._late_by > (state.valid_until - state.last_heartbeat).total_seconds():
-            return f"its last heartbeat reached NATS {self._late_by:.0f} s after its date; are their clocks in step?"
+            return (
+                f"its last heartbeat reached NATS {self._late_by:.0f} s after its date; are their clocks synchronised?"
+            )
         return None
 
     def _lasting_findings(self) -> list[Finding]:

@@ -16,7 +16,7 @@ from gputally_core.wording import listed
 @source_options
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, as /v1/nodes/{source}/{node} does.")
 def command(node: str, sources: SourceFlags, as_json: bool) -> None:
-    """Trace each count on NODE to the raw labels, pods, slots and GPU ids behind it.
+    """Show the labels, pods, slots and GPU ids behind each count on NODE.
 
     NODE is a node's name, or its host name without the domain.
     """

@@ -16,10 +16,8 @@ from gputally_runtime.settings import Settings
 @click.command("export")
 @click.argument("directory", type=click.Path(path_type=Path, readable=False))
 @click.option("--format", "file_format", type=click.Choice(["parquet", "csv"]), default="parquet", show_default=True)
-@click.option(
-    "--start", default="1970-01-01", metavar="TIME", help="A time, a date, a month, or so long ago, as in 7d."
-)
-@click.option("--end", default="8999-01-01", metavar="TIME", help="The period stops short of this.")
+@click.option("--start", default="1970-01-01", metavar="TIME", help="A time, a date, a month, or a time ago (7d).")
+@click.option("--end", default="8999-01-01", metavar="TIME", help="The end of the period, which is not part of it.")
 @click.option("--source", metavar="NAME", help="Only this source.")
 @data_options
 def command(

@@ -49,7 +49,7 @@ def command(
 ) -> int:
     """Say whether and where a job can start now, or why not. Give its file, or describe it with flags.
 
-    Exits 0 if it can, 1 if it cannot, and 3 if that cannot be told.
+    Exits 0 if it can, 1 if it cannot, and 3 if too little is known.
     """
     if timeout is not None and not wait:
         raise InputError("--timeout goes with --wait")

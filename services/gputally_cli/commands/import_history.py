@@ -19,9 +19,9 @@ from gputally_runtime.settings import Settings, SourceSpec
 
 @click.command("import")
 @click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
-@click.option("--source", required=True, metavar="NAME", help="The pool's name; use the one that it has live.")
+@click.option("--source", required=True, metavar="NAME", help="The pool's name. Use the same as for the live pool.")
 @click.option("--timezone", metavar="ZONE", help="The zone of the timestamps: `history.timezone`, else this machine's.")
-@click.option("--interval", metavar="TIME", help="The usual time between polls, such as 5m; found out unless given.")
+@click.option("--interval", metavar="TIME", help="The usual time between polls, such as 5m; detected unless given.")
 @data_options
 def command(
     settings: Settings, files: tuple[Path, ...], source: str, timezone: str | None, interval: str | None

@@ -20,7 +20,7 @@ from gputally_cli.reading import exit_code, open_reader
 @click.option("--user", metavar="USER", help="Only this user's.")
 @click.option("--project", metavar="PROJECT", help="Only this project's.")
 @model_option("Only jobs that hold this model, or wait and would take it.")
-@click.option("--search", metavar="WORDS", help="In the job's name, user, project, model or nodes.")
+@click.option("--search", metavar="WORDS", help="Search job names, users, projects, models and nodes.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, as /v1/jobs does, with every page.")
 def command(sources: SourceFlags, as_json: bool, **flags: object) -> int:
     """List who holds GPUs and who waits. `gputally why JOB` explains a waiting job."""

@@ -33,7 +33,7 @@ from gputally_scheduler_config.placement.planning import plan
     help="[default: the scheduler's own; htcondor if only a pool has such GPUs]",
 )
 @click.option("--image", metavar="IMAGE", help="The container image.")
-@click.option("--name", metavar="NAME", help="Of the pod, the job or the Snakemake rule.")
+@click.option("--name", metavar="NAME", help="The name of the pod, job or Snakemake rule.")
 @click.option("--namespace", "-n", metavar="NAMESPACE", help="Its quota is checked too.  [default: none is written]")
 @click.option("--copies", type=click.IntRange(1, MOST_COPIES), metavar="N", help="Run this many at once, as one job.")
 @click.option("--priority-class", metavar="CLASS", help="The PriorityClass that gives the pod its priority.")

@@ -21,9 +21,9 @@ local_source_options: Callable[[Command], Command] = source_options(url=False)
 @local_source_options
 @click.option("--demo", is_flag=True, help="Watch a simulated site instead of real sources.")
 @click.option("--data-dir", metavar="DIR", help="Holds the history.  [default: ~/.local/share/gputally]")
-@click.option("--port", type=PORT, metavar="N", help="Of the dashboard and API.  [default: 8080]")
-@click.option("--scheduler-port", type=PORT, metavar="N", help="Of the scheduler-config service.  [default: 8081]")
-@click.option("--nats-port", type=PORT, metavar="N", help="Of the NATS server that it starts.  [default: 4222]")
+@click.option("--port", type=PORT, metavar="N", help="The dashboard's and API's port.  [default: 8080]")
+@click.option("--scheduler-port", type=PORT, metavar="N", help="The scheduler-config service's port.  [default: 8081]")
+@click.option("--nats-port", type=PORT, metavar="N", help="The port of the NATS that it starts.  [default: 4222]")
 @click.option("--nats-url", metavar="URL", help="An outside NATS to use instead.")
 def command(
     sources: SourceFlags,

@@ -99,7 +99,7 @@ def config_command(sources: SourceFlags, as_json: bool, **flags: Any) -> None:
 @click.option("--scheduler-namespace", metavar="NS", help="Where the scheduler runs.  [default: kube-system]")
 @_registry
 @_kubernetes_version
-@click.option("--feature-gates", metavar="NAME=true,…", help="Those of the cluster's own scheduler.")
+@click.option("--feature-gates", metavar="NAME=true,…", help="The feature gates of the cluster's own scheduler.")
 @click.option("--replicas", type=int, metavar="N", help="[default: 2]")
 def manifests_command(sources: SourceFlags, as_json: bool, **flags: Any) -> None:
     """Print all that `kubectl apply -f -` needs to run bp-scheduler."""
@@ -109,7 +109,7 @@ def manifests_command(sources: SourceFlags, as_json: bool, **flags: Any) -> None
 
 
 @_subcommand("mutator", "--namespace", "--engine")
-@click.option("--all-pods", is_flag=True, help="Take pods without GPUs too, as Gatekeeper must.")
+@click.option("--all-pods", is_flag=True, help="Also take pods without GPUs. Gatekeeper always does.")
 @click.option("--label", metavar="KEY[=VALUE]", help="Take only pods with this label.")
 @click.option("--gatekeeper-version", metavar="VERSION", help="[default: a live cluster's, else v3.21.0]")
 @_kubernetes_version

@@ -11,7 +11,7 @@ from gputally_runtime.settings.loading import load_settings
 @click.command()
 @click.argument("service", type=click.Choice(list(SERVICES)))
 @local_source_options
-@click.option("--demo", is_flag=True, help="Ingest the simulated site; start accounting with its past.")
+@click.option("--demo", is_flag=True, help="Use the simulated site, with its history.")
 @click.option("--data-dir", metavar="DIR", help="Accounting's database.  [default: ~/.local/share/gputally]")
 @click.option("--port", type=PORT, metavar="N", help="This service's HTTP port: its API, or else its probes.")
 @click.option("--nats-url", metavar="URL", help="The NATS server.  [default: nats://127.0.0.1:4222]")

@@ -34,7 +34,7 @@ def command(
     fail_on: Severity | None,
     as_json: bool,
 ) -> int:
-    """Show which GPUs can be had now.
+    """Show which GPUs are free now.
 
     FREE is how many one-GPU jobs an ordinary user could start at once, and MAX/NODE the most of those on one node.
     BACKFILL OK is how many free or reserved GPUs a backfill job could take.

@@ -26,7 +26,7 @@ from gputally_runtime.settings.loading import load_settings
 def command(
     nats_url: str | None, url: str | None, source: str | None, model: str | None, config: str | None, as_json: bool
 ) -> None:
-    """Print availability as it stands, then each change as it happens, until Ctrl-C.
+    """Print what is free now, then each change, until Ctrl-C.
 
     It says when a source expires, even if nothing arrives, and reconnects by itself. Times are in UTC.
     """

@@ -17,7 +17,7 @@ def command(job: str, sources: SourceFlags, as_json: bool) -> int:
     """Say why a waiting job waits, and what to change.
 
     JOB is its name in `gputally jobs`: NAMESPACE/NAME of a pod or of what owns it, or a batch job's id.
-    Exits 0 if nothing stops it now, 1 if something does, and 3 if that cannot be told.
+    Exits 0 if nothing stops it now, 1 if something does, and 3 if too little is known.
     """
     with errors_as_flags():
         reader = open_reader(sources, judging=True)

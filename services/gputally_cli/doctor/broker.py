@@ -75,10 +75,10 @@ def _remedy(fault: str, settings: Settings) -> str:
     if "authoriz" in fault.lower():
         return "Set nats.user with nats.password, or nats.credentials_file, to what the server knows."
     if any(word in fault.lower() for word in ("certificate", "ssl", "tls")):
-        return "Set nats.tls_ca_file to the server's CA; and nats.tls_cert_file, if it demands a certificate."
+        return "Set nats.tls_ca_file to the server's CA; and nats.tls_cert_file, if it requires a certificate."
     if settings.nats.url and any(word in fault.lower() for word in ("pipe", "reset", "eof", "lost", "empty")):
         # A server that refuses a client often hangs up before its reason can be read.
-        return "The server hung up: check nats.user and nats.password, nats.credentials_file, and nats.tls_cert_file."
+        return "NATS disconnected: check nats.user and nats.password, nats.credentials_file, and nats.tls_cert_file."
     if not settings.nats.url:
         return f"Something else listens on port {settings.nats.port}; choose another with --nats-port."
     return "Check nats.url, that the server is running, and any firewall before it."

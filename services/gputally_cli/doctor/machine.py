@@ -86,7 +86,9 @@ def compare_clock(whose: str, theirs: datetime, asked: datetime, answered: datet
     if abs(skew) <= _MOST_SKEW_SECONDS:
         return Check(name, True, f"within {_MOST_SKEW_SECONDS} s")
     way = "behind" if skew > 0 else "ahead"
-    return Check(name, False, f"this machine is {abs(skew):.0f} s {way}, so figures expire wrongly", _SET_THE_CLOCK)
+    return Check(
+        name, False, f"this machine is {abs(skew):.0f} s {way}, so figures expire at the wrong time", _SET_THE_CLOCK
+    )
 
 
 def check_exposure(settings: Settings) -> Check:

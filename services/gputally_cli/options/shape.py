@@ -35,7 +35,7 @@ def model_option(text: str) -> Callable[[Command], Command]:
 _OPTIONS = (
     click.option("--gpus", type=int, metavar="N", help="GPUs on one node.  [default: 1]"),
     model_option("In any spelling: H100, a100-80gb. A100,H100 means either."),
-    click.option("--min-gpu-memory", type=gigabytes, metavar="GB", help="Marketed memory of each GPU."),
+    click.option("--min-gpu-memory", type=gigabytes, metavar="GB", help="Memory of each GPU, as advertised."),
     click.option("--min-capability", type=float, metavar="N", help="CUDA compute capability, such as 8.0."),
     click.option("--kind", type=click.Choice(KINDS, case_sensitive=False), help="[default: whole]"),
     click.option("--profile", metavar="PROFILE", help="A partition's profile, such as 1g.10gb."),

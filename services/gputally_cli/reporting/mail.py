@@ -26,7 +26,7 @@ class Mailer:
         self._settings, self._host = settings, settings.host
         self._security = settings.security or ("none" if is_loopback(settings.host) else "starttls")
         if settings.user and self._security == "none" and not is_loopback(settings.host):
-            raise InputError("a password is never sent in the clear: set `history.smtp.security` to starttls or tls")
+            raise InputError("a password is never sent without TLS: set `history.smtp.security` to starttls or tls")
         self.recipients = [address for given in recipients for address in _addresses("--email", given)]
         self._sender = _addresses("history.smtp.sender", settings.sender or f"gputally@{socket.gethostname()}")[0]
 
@@ -50,7 +50,7 @@ class Mailer:
                 f"cannot send through {self._host}:{port}: {printable(cause or str(error))}"
             ) from None
         if refused:
-            others = "; the others were sent it" if len(refused) < len(self.recipients) else ""
+            others = "; it was sent to the others" if len(refused) < len(self.recipients) else ""
             raise UnreachableError(f"{self._host}:{port} refused {', '.join(refused)}{others}")
 
     def _deliver(self, message: EmailMessage, port: int) -> dict[str, tuple[int, bytes]]:

@@ -25,11 +25,11 @@ Attribute = tuple[str, str, Any]
 """The name in lower case, the name as written, and the value."""
 
 
-def long_parts(pieces: Iterator[str]) -> Iterator[Part]:
+def long_parts(chunks: Iterator[str]) -> Iterator[Part]:
     ad: dict[str, Attribute] = {}
     always: dict[str, set[str]] = {}
     ended = True
-    for block, block_ended in _blocks(pieces):
+    for block, block_ended in _blocks(chunks):
         if ad and _starts_an_ad(block, ad):
             always[_type(ad)] = always.get(_type(ad), set(ad)) & set(ad)
             yield _part(ad)
@@ -49,18 +49,18 @@ def _type(ad: dict[str, Attribute]) -> str:
     return str(ad["mytype"][2]).lower() if "mytype" in ad else ""
 
 
-def _blocks(pieces: Iterator[str]) -> Iterator[tuple[list[Attribute], bool]]:
+def _blocks(chunks: Iterator[str]) -> Iterator[tuple[list[Attribute], bool]]:
     """Runs of attributes, and whether a blank line ended each."""
     block: list[Attribute] = []
     size = 0
-    for piece in whole_lines(pieces):
-        for line in piece.removesuffix("\n").split("\n"):
+    for chunk in whole_lines(chunks):
+        for line in chunk.removesuffix("\n").split("\n"):
             if attribute := _attribute(line):
                 block.append(attribute)
             elif block and not line.strip():
                 yield from ((run, True) for run in _split_where_joined(block))
                 block, size = [], 0
-        if (size := size + len(piece)) > MOST_OBJECT_BYTES:
+        if (size := size + len(chunk)) > MOST_OBJECT_BYTES:
             raise too_long("one ad")
     yield from ((run, False) for run in _split_where_joined(block) if run)
 

@@ -47,18 +47,18 @@ class Conditions:
 
     def _of_parts(self, source: str, depth: int) -> Outcomes:
         """Takes the operators from the one that binds least."""
-        if len(pieces := split(source, "?", ":")) > 1:
-            simple = pieces[1:4:2] == ["?", ":"]
-            return self._choice(pieces[0], pieces[2], " ".join(pieces[4:]), depth) if simple else ANYTHING
+        if len(parts := split(source, "?", ":")) > 1:
+            simple = parts[1:4:2] == ["?", ":"]
+            return self._choice(parts[0], parts[2], " ".join(parts[4:]), depth) if simple else ANYTHING
         for operator, decisive in (("||", True), ("&&", False)):
-            if len(pieces := split(source, operator)) > 1:
-                operands = (self.outcomes(operand, depth) for operand in pieces[::2])
+            if len(parts := split(source, operator)) > 1:
+                operands = (self.outcomes(operand, depth) for operand in parts[::2])
                 return reduce(lambda a, b: frozenset(_joined(x, y, decisive) for x in a for y in b), operands)
         if (
-            len(pieces := split(source, *_IDENTITY, "==", "!=")) > 1
-            or len(pieces := split(source, "<", "<=", ">", ">=")) > 1
+            len(parts := split(source, *_IDENTITY, "==", "!=")) > 1
+            or len(parts := split(source, "<", "<=", ">", ">=")) > 1
         ):
-            return self._comparison(*pieces, depth=depth) if len(pieces) == 3 else ANYTHING
+            return self._comparison(*parts, depth=depth) if len(parts) == 3 else ANYTHING
         if len(split(source, "?:", "+", "-", "*", "/", "%", "&", "|", "^")) > 1:
             return ANYTHING
         if source.startswith("!"):
@@ -67,8 +67,8 @@ class Conditions:
         head, _, inside = source.removesuffix(")").partition("(")
         if source.endswith(")") and not head:
             return self.outcomes(inside.strip(), depth)
-        if source.endswith(")") and head.strip().lower() == "ifthenelse" and len(pieces := split(inside, ",")) == 5:
-            return self._choice(pieces[0], pieces[2], pieces[4], depth)
+        if source.endswith(")") and head.strip().lower() == "ifthenelse" and len(parts := split(inside, ",")) == 5:
+            return self._choice(parts[0], parts[2], parts[4], depth)
         return ANYTHING
 
     def _choice(self, condition: str, then: str, otherwise: str, depth: int) -> Outcomes:

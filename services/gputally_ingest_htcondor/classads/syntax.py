@@ -68,13 +68,13 @@ def at_time(source: str, now: float) -> str:
 @lru_cache(maxsize=4096)
 def split(source: str, *operators: str) -> list[str]:
     """Operands, with the operators between them. It does not look inside brackets."""
-    pieces, depth, start = [], 0, 0
+    parts, depth, start = [], 0, 0
     for token in _TOKEN.finditer(source):
         depth += _nesting(token)
         if not depth and token[0].lower() in operators:
-            pieces += [source[start : token.start()].strip(), token[0].lower()]
+            parts += [source[start : token.start()].strip(), token[0].lower()]
             start = token.end()
-    return [*pieces, source[start:].strip()]
+    return [*parts, source[start:].strip()]
 
 
 def source_of(value: object, depth: int = 0) -> str:

@@ -29,8 +29,8 @@ def clauses_of(source: str) -> list[str]:
     source = source.strip()
     if len(split(source, "||", "?", "?:")) > 1:
         return [source]
-    if len(pieces := split(source, "&&")) > 1:
-        return [clause for piece in pieces[::2] for clause in clauses_of(piece)]
+    if len(parts := split(source, "&&")) > 1:
+        return [clause for part in parts[::2] for clause in clauses_of(part)]
     enclosed = source.startswith("(") and split(source, ")")[1:] == [")", ""]
     return clauses_of(source[1:-1]) if enclosed else [source]
 

@@ -134,7 +134,7 @@ class AdReader:
         found.heard = seconds(get("lastheardfrom")) or seconds(get("mycurrenttime"))
         found.absent = "absent" in ad and flag(ad["absent"])
         if UNREADABLE in ad:
-            found.malformed.append("a line that is no attribute")
+            found.malformed.append("a line that is not an attribute")
         detected = get("detectedgpus")
         if number(detected) is None:
             found.detected = _ids(found, "DetectedGPUs", detected)

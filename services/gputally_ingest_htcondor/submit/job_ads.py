@@ -200,7 +200,7 @@ async def _kind(commands: Commands, usual: Attributes, line: int) -> Kind:
         elif UNKNOWN in value:
             attribute = _STRINGS.get(name, attribute)
             ad[attribute] = True
-            kind.unknown[attribute] = f"line {at} uses a value that only condor_submit can work out, such as $ENV()"
+            kind.unknown[attribute] = f"line {at} uses a value that only condor_submit can compute, such as $ENV()"
         elif name in _STRINGS:
             ad[_STRINGS[name]] = value.replace("/Expr(", "/expr(")
         elif name not in (*_URLS, *_OTHERS):

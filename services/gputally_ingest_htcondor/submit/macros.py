@@ -49,10 +49,10 @@ class Macros:
     def define(self, name: str, value: str, line: int) -> None:
         key = key_of(name)
         before = self.values.get(key)
-        pieces = re.split(rf"\$\({re.escape(name)}(?::([^()]*))?\)", value, flags=re.I) if "$(" in value else [value]
-        self.spend(len(pieces) * len(before or "") // 100, line)
-        pieces[1::2] = [before or default or "" for default in pieces[1::2]]
-        self.values[key], self.lines[key] = _bounded("".join(pieces), line), line
+        parts = re.split(rf"\$\({re.escape(name)}(?::([^()]*))?\)", value, flags=re.I) if "$(" in value else [value]
+        self.spend(len(parts) * len(before or "") // 100, line)
+        parts[1::2] = [before or default or "" for default in parts[1::2]]
+        self.values[key], self.lines[key] = _bounded("".join(parts), line), line
 
     def value(self, key: str) -> str:
         return self.expanded(self.values[key], self.lines[key]).strip()

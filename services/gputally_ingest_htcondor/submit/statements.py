@@ -119,7 +119,7 @@ def _holds(condition: str, macros: Macros, version: Version, line: int) -> bool:
         return negated != bool(_COMPARISONS[compared[1]](actual, wanted))
     if test in TRUTH or not test or whole_number(test) is not None:
         return negated != TRUTH.get(test, bool(whole_number(test)))
-    raise fault(line, "cannot settle this condition. Use true, false, a number, defined NAME or version >= N")
+    raise fault(line, "cannot evaluate this condition. Use true, false, a number, defined NAME or version >= N")
 
 
 def _processes(arguments: str, lines: Lines, line: int, queued: int) -> list[dict[str, str]]:

@@ -217,7 +217,7 @@ class Watcher:
         except (ValueError, RecursionError):
             # Which object it was about cannot be told, so only a new list is safe.
             self._version = None
-            raise UnreachableError(f"the watch of {self._kind.plural} brought something that is no event") from None
+            raise UnreachableError(f"the watch of {self._kind.plural} brought something that is not an event") from None
         if status is not None:
             code = status.get("code")
             if "too large resource version" in str(status.get("message")).lower():

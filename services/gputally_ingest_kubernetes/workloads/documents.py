@@ -177,5 +177,5 @@ async def documents_in(text: str, pace: Pace) -> list[Place]:
         tabs = re.match(" *\t", "".join(text.split("\n")[line : line + 1]))
         raise _error(line + 1, f"not valid YAML: {'indent with spaces, not tabs' if tabs else error.problem}") from None
     except UnicodeError:
-        raise InputError("not valid YAML: an escape in it is no character") from None
+        raise InputError("not valid YAML: it has an invalid escape") from None
     return builder.documents

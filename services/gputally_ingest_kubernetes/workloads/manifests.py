@@ -133,7 +133,7 @@ class _Reader:
         if count + sum(each.count for each in self.workload.pod_sets) > MOST_COPIES:
             raise owner.error(f"it makes more than {MOST_COPIES:,} pods, which is the limit")
         if len(self.workload.pod_sets) >= MOST_POD_SETS:
-            raise owner.error(f"it has more than {MOST_POD_SETS} sorts of pod, which is the limit")
+            raise owner.error(f"it has more than {MOST_POD_SETS} kinds of pod, which is the limit")
         own = tuple(each.read(VolumeClaimTemplate).spec for each in (volumes.members() if volumes else ()))
         pods = PodSet(name, self.workload.namespace, count, labels, spec.read(Spec), own)
         self.workload.pod_sets += [pods] if count else []
@@ -207,4 +207,4 @@ async def read_job_file(text: str, namespace: str, pace: Pace) -> JobFile:
 def _check_size(file: JobFile, place: Place) -> None:
     pod_sets = [each for workload in file.workloads for each in workload.pod_sets]
     if len(pod_sets) > MOST_POD_SETS or sum(each.count for each in pod_sets) > MOST_COPIES:
-        raise place.error(f"the file passes the limit of {MOST_COPIES:,} pods, or of {MOST_POD_SETS} sorts of pod")
+        raise place.error(f"the file passes the limit of {MOST_COPIES:,} pods, or of {MOST_POD_SETS} kinds of pod")

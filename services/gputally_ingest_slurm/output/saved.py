@@ -21,8 +21,8 @@ def _is_a_document(part: Part) -> bool:
     return any(isinstance(items, list) and at(next(iter(items), None), sign) is not None for items, sign in lists)
 
 
-def _text_parts(pieces: Iterator[str]) -> Iterator[Part]:
-    lines = (line for piece in whole_lines(pieces) for line in piece.split("\n"))
+def _text_parts(chunks: Iterator[str]) -> Iterator[Part]:
+    lines = (line for chunk in whole_lines(chunks) for line in chunk.split("\n"))
     return (("value", document, {"scontrol": True}) for document in text.documents(lines))
 
 

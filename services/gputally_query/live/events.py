@@ -75,7 +75,7 @@ class _Stream:
             self.waking.set()
 
     def take(self) -> Iterator[bytes]:
-        """What is unsent, in pieces small enough that a client which does not read holds little memory."""
+        """What is unsent, in chunks small enough that a client which does not read holds little memory."""
         frames, self.unsent, self.unsent_nodes = [*self.unsent.values(), *self.unsent_nodes], {}, []
         if frames and sum(map(len, frames)) <= _CHUNK_BYTES:
             frames = [b"".join(frames)]

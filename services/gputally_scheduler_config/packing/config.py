@@ -67,8 +67,8 @@ def configuration(inventory: Inventory, options: PackingOptions, lease_namespace
 
 def dra_notes(inventory: Inventory) -> list[str]:
     note = (
-        f"DRA devices ({listed(inventory.drivers)}) are not packed: the weights apply to extended resources, and a "
-        "ResourceClaim is none. Pods that claim them are packed by their CPU and memory alone."
+        f"DRA devices ({listed(inventory.drivers)}) are not packed: the weights apply to extended resources, not to "
+        "ResourceClaims. Pods that claim them are packed by their CPU and memory alone."
     )
     return [note] if inventory.drivers else []
 
@@ -81,7 +81,7 @@ def configuration_notes(inventory: Inventory, options: PackingOptions) -> list[s
             "Give any other a weight, or generate this again once the nodes are up."
         )
     if unseen := [name for name in overrides(options) if "/" in name and name not in inventory.resources]:
-        notes.append(f"Weighed as asked, but not a GPU resource of any node now: {listed(unseen)}.")
+        notes.append(f"These have the weight that you gave, but no node offers them as GPUs now: {listed(unseen)}.")
     return notes
 
 

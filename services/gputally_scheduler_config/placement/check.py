@@ -18,7 +18,7 @@ _MEANINGS = (
     (r"(?i)no limit is specified|limit to request ratio", f"A LimitRange needs limits: {_WITH_LIMITS}"),
     (r"less than or equal to \S+ limit", f"A LimitRange's default limit is below the request: {_WITH_LIMITS}"),
     (r"maximum \S+ usage per", "A LimitRange allows less than this: ask for less"),
-    (r"minimum \S+ usage per", "A LimitRange demands more than this: raise --cpu or --memory"),
+    (r"minimum \S+ usage per", "A LimitRange requires more than this: raise --cpu or --memory"),
     (r"exceeded quota", "The namespace's ResourceQuota has too little left: ask for less, or wait for other jobs"),
     (r"(?i)toleration", "An admission rule objects to the tolerations: add the one it wants with --toleration"),
     (r"violates PodSecurity", "The namespace's Pod Security level needs a securityContext: add what it names"),

@@ -27,7 +27,7 @@ def node_selection(target: Target, site_keys: Sequence[str]) -> tuple[Document, 
             terms.append(_term(target, offer, wrong, site_keys))
     notes = []
     if any(key in (HOSTNAME, _NAME) for term in terms for key, _ in term):
-        notes.append("No label tells some of these nodes from others, so the selector names them, and no new node.")
+        notes.append("No label identifies these nodes, so the selector lists their names. It will not match new nodes.")
     if both := sorted({offer.facts.name for offer in target.right} & {offer.facts.name for offer in target.wrong}):
         notes.append(
             f"On {listed(both)} the pod may get another model, since one resource holds several. "

@@ -197,7 +197,7 @@ def _as_written(reader: Reader, target: Target, job: Job) -> FitAnswer:
 def _about_fit(target: Target, job: Job) -> list[str]:
     fit, shape, notes = target.fit, job.shape, []
     if fit.verdict != "yes":
-        verdict = "Whether it can start now cannot be told" if fit.verdict == "unknown" else "It cannot start now"
+        verdict = "It is not known whether it can start now" if fit.verdict == "unknown" else "It cannot start now"
         reasons = "; ".join(reason.message.rstrip(".") for reason in fit.why_not[:_REASONS_SHOWN])
         notes.append(f"{verdict}: {reasons or 'it cannot reach the nodes that have room'}.")
         lead = fit.why_not[0].reason if fit.why_not else None
@@ -205,7 +205,7 @@ def _about_fit(target: Target, job: Job) -> list[str]:
             notes.append("It will wait until there is room, or until an autoscaler adds a node.")
     if not target.right and (kinds := {d.kind for offer in target.wrong for d in offer.devices} - {target.wanted.kind}):
         choices = " or ".join(f"`kind={kind}`" for kind in sorted(kinds))
-        notes.append(f"It keeps off units of another kind: give {choices} to take those.")
+        notes.append(f"It avoids GPUs of another kind: give {choices} to take those.")
     if shape.machine_type and not any(target.wanted.matches_machine(f.instance_type) for f in target.inventory.facts):
         notes.append(_about_unseen_machine(target, shape.machine_type))
     if target.alternatives:

@@ -151,7 +151,7 @@ def _notes(target: Target, job: Job, machine: str | None) -> list[str]:
         notes.append(f"The plugin selects nodes only by instance type, so to {aim} this names {machine}.")
     elif job.gpus and (target.wrong or (target.names_hardware and not target.right and not machine)):
         notes.append(
-            f"The plugin selects nodes only by {_INSTANCE_TYPE}, and no value of it singles out {target.wanted.noun}: "
+            f"The plugin selects nodes only by {_INSTANCE_TYPE}, and no value of it selects only {target.wanted.noun}: "
             f"the job may get {others}."
         )
     if hosts != target.large_enough and job.shape.machine_type and not hosts:

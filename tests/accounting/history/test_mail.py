@@ -44,5 +44,5 @@ def test_mail_signs_in_over_starttls_and_only_to_a_server_that_it_trusts(tmp_pat
 
 
 def test_a_password_is_not_sent_in_the_clear():
-    with pytest.raises(InputError, match="never sent in the clear"):
+    with pytest.raises(InputError, match="never sent without TLS"):
         Mailer(SmtpSettings(host="mail.example.org", security="none", user="me"), ["a@example.org"])

@@ -60,11 +60,11 @@ def test_how_a_file_was_saved_changes_nothing(tmp_path, format, saving):
 
 
 @pytest.mark.parametrize("format", FORMATS)
-def test_where_the_pieces_of_a_file_end_changes_nothing(tmp_path, monkeypatch, format):
+def test_where_the_chunks_of_a_file_end_changes_nothing(tmp_path, monkeypatch, format):
     monkeypatch.setattr("gputally_ingest.dumps.formats._LONGEST_PREAMBLE", 20)
     clean, objects = FORMATS[format]
     for size in (4, 5, 7, 64):
-        monkeypatch.setattr(text, "PIECE", size)
+        monkeypatch.setattr(text, "CHUNK", size)
         assert read(tmp_path, clean.replace("\n", "\r\n").encode("utf-16")) == objects
 
 

@@ -104,7 +104,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         (yaml.safe_dump(job()).replace("Never", "Always"), r"line \d+: .*Never or OnFailure"),
         (yaml.safe_dump(job(10_001)), "more than 10,000 pods"),
         (yaml.safe_dump(job(-1)), r"line \d+: spec.parallelism"),
-        (f"{POD}---\n" * 101, "100 sorts of pod"),
+        (f"{POD}---\n" * 101, "100 kinds of pod"),
         (BOMB, "limit of 100,000 values"),
         ("a: &a [*a]", "refers to itself"),
         ("[" * 100_000, "limit is 50 levels"),

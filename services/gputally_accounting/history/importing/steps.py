@@ -117,10 +117,10 @@ def _work_through(
         warnings += [f"{file.path} has no {name}, so {so}" for name, so in _WITHOUT.items() if name not in file.columns]
     if polls.skipped_readings:
         warnings.append(
-            f"{counted(polls.skipped_readings, 'poll')} bear a time that the clocks skipped; is --timezone right?"
+            f"{counted(polls.skipped_readings, 'poll')} have a time that the clocks skipped; is --timezone right?"
         )
     if len(polls.polls) == 1 and not interval_seconds:
-        warnings.append("one poll does not show the interval, so it stands for 5 minutes; --interval sets another")
+        warnings.append("one poll does not show the interval, so 5 minutes is assumed; --interval sets another")
     start, end = polls.blocks[0].start, polls.blocks[-1].end
     return polls, Imported(
         rows=rows,
@@ -148,9 +148,9 @@ def _store(settings: Settings, source: str, scratch: Path, polls: Polls) -> list
             pass
         live = [window[:2] for window in read_histories(cursor)[source].live]
     if shadowed := length(overlap(polls.covered, live)):
-        warnings.append(f"{duration(shadowed / SECOND)} of this period was observed live, and that record stands")
+        warnings.append(f"{duration(shadowed / SECOND)} of this period was observed live, and that record is kept")
     if kept:
         warnings.append(
-            f"retention has thinned {counted(kept, 'day')} that the files cover in part; they stay as they were"
+            f"the files cover only part of {counted(kept, 'day')} whose detail was deleted; those are not changed"
         )
     return warnings

@@ -157,7 +157,7 @@ class Claims:
             expressions(request.selectors), device.driver or "", unit.attributes
         )
         if by_request is not False and (None in (by_class, by_request) or (known and known.fault)):
-            self._context.doubt("A claim or its DeviceClass selects devices with more CEL than is read here")
+            self._context.doubt("A claim or its DeviceClass selects devices with CEL that gputally cannot evaluate")
         return by_request is not False
 
 

@@ -105,7 +105,7 @@ function nothing(params, unknown) {
 function show({ jobs, total, next, unknown_sources: unknown, unmeasured_sources: unmeasured }, params, site) {
   const use = jobs.some((job) => job.utilisation !== null);
   const opened = jobs.find((job) => job.state === "waiting" && isOpen(job, params));
-  const headings = ["Job", "State", "GPUs", use && ["Use", "figure"], "User", "Project", "Nodes, or why not"];
+  const headings = ["Job", "State", "GPUs", use && ["Use", "figure"], "User", "Project", "Nodes or reason"];
   const rows = jobs.map((job) => jobRows(job, params, site, { use, open: job === opened }));
   return [
     jobs.length ? h("div.holders.jobs", table("Jobs", headings, rows)) : nothing(params, unknown),
