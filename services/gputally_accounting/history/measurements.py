@@ -3,6 +3,8 @@
 import asyncio
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, wait
+from contextlib import suppress
 
 import duckdb
 import msgspec
@@ -16,6 +18,7 @@ from gputally.periods import DAY, HOUR, micros
 from gputally_accounting.history.questions.measures import MEASURED
 from gputally_accounting.messaging.streams import create_measurements
 from gputally_accounting.store.database import Cursor, Database, transaction
+from gputally_runtime.background import in_background
 from gputally_runtime.logs import describe, log
 from gputally_runtime.messaging.bus import TROUBLE
 from gputally_runtime.messaging.measurements import MeasuredHours
@@ -35,6 +38,16 @@ class MeasurementRecorder:
         self._wake = asyncio.Event()
         self._wanted = any(spec.prometheus for spec in settings.sources)
         self._merge_at = 0.0
+        self._cursor = database.cursor()
+        self._work: Future[None] | None = None
+
+    def close(self) -> None:
+        """Cancelling `run` does not end its thread, and the database cannot be closed while that works."""
+        while self._work and not self._work.done():
+            with suppress(duckdb.Error):
+                self._cursor.interrupt()
+            wait([self._work], 0.01)
+        self._cursor.close()
 
     async def run(self, sources: Callable[[], list[str]]) -> None:
         """`sources` gives those of this database. Others' messages stay in the stream."""
@@ -74,10 +87,11 @@ class MeasurementRecorder:
 
     async def _in_thread(self, work: Callable[..., None], *arguments: object) -> None:
         def run() -> None:
-            with self._database.upkeep, self._database.cursor() as cursor, transaction(cursor):
-                work(cursor, *arguments)
+            with self._database.upkeep, transaction(self._cursor):
+                work(self._cursor, *arguments)
 
-        await asyncio.to_thread(run)
+        self._work = in_background(run)
+        await asyncio.shield(asyncio.wrap_future(self._work))
 
 
 def record(cursor: Cursor, source: str, body: bytes) -> None:

@@ -28,12 +28,14 @@ async def run_history(
         return Hello(database.id, database.simulated, upkeep.sources, behind is None, behind or [])
 
     readers, upkeep = Readers(database, settings), Upkeep(database, settings)
+    measurements = MeasurementRecorder(database, connection, settings)
     upkeep.start()
     try:
-        measurements = MeasurementRecorder(database, connection, settings).run(lambda: upkeep.sources)
-        await together(Responder(connection, readers, hello).run(), measurements, _raise_when_damaged(database))
+        measuring = measurements.run(lambda: upkeep.sources)
+        await together(Responder(connection, readers, hello).run(), measuring, _raise_when_damaged(database))
     finally:
         upkeep.stop()
+        measurements.close()
         readers.close()
 
 

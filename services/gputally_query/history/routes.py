@@ -11,9 +11,10 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse
 
 from gputally.base import utc_now
-from gputally.cost import CostAnswer, CostQuestion
+from gputally.cost import CostAnswer, CostQuestion, HolderFilters
 from gputally.errors import InputError
 from gputally.history import (
+    IDLE_BELOW,
     Answer,
     Heatmap,
     HeatmapQuestion,
@@ -28,6 +29,7 @@ from gputally.history import (
     UsageQuestion,
 )
 from gputally.report import Report, ReportQuestion
+from gputally.utilisation import UtilisationAnswer
 from gputally_query.history.cost.breakdown import cost_questions, costs_of
 from gputally_query.history.cost.focus import focus_rows
 from gputally_query.history.cost.held import holders_question, priced
@@ -35,6 +37,7 @@ from gputally_query.history.cost.prices import PriceList
 from gputally_query.history.databases import DatabaseFinder
 from gputally_query.history.recording import Recording
 from gputally_query.history.report.sections import report_of
+from gputally_query.history.report.utilisation import Held, held_question, measured_uses
 from gputally_query.history.responses import csv_file
 from gputally_query.history.scope import HistoryQuery, Scope, resume
 from gputally_query.history.series import Axis, heatmap_of, history_of, history_questions, history_rows
@@ -121,10 +124,21 @@ async def shape(request: Request, question: Annotated[ShapeQuestion, Query()]) -
         return json_response(await shape_history(query, question, query.scope.catalogue))
 
 
+@router.get("/v1/history/utilisation", response_model=UtilisationAnswer, summary="How much held GPUs were used")
+async def utilisation(request: Request, question: Annotated[HolderFilters, Query()]) -> Response:
+    """Measured hours, mean use and idle hours, by user and project. It covers seven days unless `start` is given."""
+    async with _turn(request, _scope(request, question), 7) as query:
+        [held] = await query.ask(held_question(query, [query.start, query.end]))
+        uses = await asyncio.to_thread(measured_uses, map(Held.of, held.rows), question.top)
+        return json_response(UtilisationAnswer(**query.heading(), **dict(uses)))
+
+
 @router.get("/v1/report", response_model=Report, responses=_ALSO_HTML, summary="A report, as JSON or as a web page")
 async def report(request: Request, question: Annotated[ReportQuestion, Query()]) -> Response:
     async with _turn(request, _scope(request, question), None) as query:
-        answer = await report_of(query, _prices(request), question.top)
+        settings = request.app.state.settings
+        idle_below = settings.telemetry.idle_below if any(s.prometheus for s in settings.sources) else IDLE_BELOW
+        answer = await report_of(query, _prices(request), question.top, idle_below)
         if question.format == "html":
             return HTMLResponse(await asyncio.to_thread(as_page, answer, None), headers=_PAGE_HEADERS)
         return json_response(answer)

@@ -76,6 +76,18 @@ def test_history_shows_costs_that_add_up_and_links_to_each_statement(page, demo)
     expect(opened.value.locator("h1")).to_have_text(f"GPU statement for project {dearest}")
 
 
+def test_idle_jobs_and_broken_cards_show_on_nodes_and_history(page, demo):
+    page.goto(f"{demo.url}/#/nodes?view=table&state=gpu_fault")
+    expect(page.get_by_role("table", name="Nodes").locator("tbody tr")).to_have_text([re.compile("l40s-08.*broken")])
+    idle = demo.get("/v1/jobs", state="idle", source="demo-research")["jobs"][0]
+    page.goto(f"{demo.url}/#/nodes/demo-research/{idle['nodes'][0]}")
+    expect(page.get_by_role("row", name=idle["job"])).to_contain_text("Idle for")
+    page.goto(f"{demo.url}/#/history?start={day(9)}&end={day(2)}")
+    worst = demo.get("/v1/history/utilisation", start=day(9), end=day(2), kind="whole")["by_project"][0]
+    first = page.get_by_role("table", name="Held but idle, by project").locator("tbody tr").first
+    expect(first).to_contain_text(re.compile(f"{worst['name']}.*{worst['idle_hours']:,.0f}$"))
+
+
 def test_time_before_the_history_began_is_drawn_as_a_gap(page, demo):
     page.goto(f"{demo.url}/#/history?start={day(60)}&end={day(0)}")
     chart = page.get_by_role("img", name="States over time")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from gputally.base import KINDS, Kind
 from gputally.findings import SEVERITIES
-from gputally.history import IDLE_BELOW, Totals
+from gputally.history import Totals
 from gputally.periods import DAY, HOUR, moment_of, period_before
 from gputally.report import (
     COMPARABLE_PERCENT,
@@ -54,7 +54,7 @@ class _State(NamedTuple):
         return unit_label(self.model, self.memory_gb, self.profile)
 
 
-async def report_of(query: HistoryQuery, prices: PriceList, top: int, idle_below: float = IDLE_BELOW) -> Report:
+async def report_of(query: HistoryQuery, prices: PriceList, top: int, idle_below: float) -> Report:
     start, end, filters = query.start, query.end, query.scope.unit_filters
     before, now = (period_before(start, end, query.scope.zone), start), (start, end)
     both, this = [*before, end], [*now]

@@ -15,6 +15,7 @@ import { TIERS } from "../../vocabulary.js";
 import { costCards } from "./cost.js";
 import { heatmapCard } from "./heatmap.js";
 import { holderUsageCard, stateUsageCard } from "./usage.js";
+import { utilisationCards } from "./utilisation.js";
 import { LAST_MONTH, minuteVersion, periodFields, periodOf, rangeButtons, zoom } from "../../parts/period.js";
 
 const RANGES = [
@@ -137,6 +138,7 @@ export function historyPage({ params }, site) {
         gap: 0,
       });
     const usage = (by) => askToo(`usage ${by}`, "v1/usage", { by });
+    const measured = askToo("utilisation", "v1/history/utilisation");
     const byTier = usage("tier,state");
     return h(
       "div.stack",
@@ -156,6 +158,7 @@ export function historyPage({ params }, site) {
         ),
         h("div.stack", stateUsageCard("tier", byTier, query), holderUsageCard("user", usage("user,state"), query)),
       ),
+      (measured.error || measured.data?.totals.length > 0) && utilisationCards(measured),
       byTier.data?.currency && costCards(askToo("cost", "v1/cost", { kind: "" }), { ...query, kind: "" }),
       heatmapCard(params, history, askToo),
       legend(),
