@@ -51,6 +51,26 @@ def test_a_qos_limit_is_counted_where_it_can_be_read_and_is_unknown_elsewhere(sl
     assert slurm.states().count("RUNNING") == 2
 
 
+def test_accounts_and_their_limits_are_judged_as_slurm_does(slurm):
+    def both(options):
+        script = f"#!/bin/sh\n#SBATCH {options}\nsleep 3000\n"
+        answer = slurm.ask("fit", "--slurm", "local", "--user", "alice", "--file", "-", input=script)
+        job = slurm.submit(user="alice", script=script)
+        slurm.settle()
+        said = "yes" if answer["verdict"] == "yes" else answer["why_not"][0]["reason"]
+        return said, job and slurm.states("-j", job)[0]
+
+    slurm.run("sacctmgr", "-i", "modify", "account", "general", "set", "GrpTRES=gres/gpu=3")
+    try:
+        slurm.submit("--gres=gpu:2")
+        slurm.settle()
+        assert both("-G1 -A proja") == ("refused", None)
+        assert both("-G2") == ("queue", "PENDING")
+        assert both("-G1") == ("yes", "RUNNING")
+    finally:
+        slurm.run("sacctmgr", "-i", "modify", "account", "general", "set", "GrpTRES=gres/gpu=-1")
+
+
 def test_what_place_writes_runs(slurm):
     for flags in (["--model", "T4"], ["--gpus", 3, "--copies", 2, "--memory", "2Gi", "--cpu", 2]):
         placed = slurm.ask("place", "--slurm", "local", "--format", "slurm", *flags)

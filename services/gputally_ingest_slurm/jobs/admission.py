@@ -1,8 +1,9 @@
-"""What stops a job before any node is looked at: its partition, its reservation and the limits of a QOS."""
+"""What stops a job before any node is looked at: its partition, account and reservation, and their limits."""
 
 import grp
 import os
 import pwd
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from gputally_core.wording import listed
 from gputally_ingest_slurm.cluster.state import Cluster
 from gputally_ingest_slurm.jobs.placing import Layout, Placed
 from gputally_ingest_slurm.jobs.request import Request
+from gputally_ingest_slurm.output import text
 from gputally_ingest_slurm.output.notation import UNLIMITED, duration_text
 from gputally_ingest_slurm.output.policy import JOBS, Partition, Qos
 
@@ -26,7 +28,10 @@ class Admission:
         self._cluster, self._request = cluster, request
         self._own_jobs = [job for job in cluster.running if job.user == request.user] if request.user else []
         by_default = (job.account for job in self._own_jobs if "USING_DEFAULT_ACCOUNT" in job.flags)
-        self.account = request.account or next(by_default, None)
+        self._associations = cluster.snapshot.associations
+        self._own = {key: record for key, record in self._associations.items() if key[1] == request.user}
+        marked = (account for (account, _, _), record in self._own.items() if "DefAssoc=Yes" in record)
+        self.account = request.account or next(marked, None) or next(by_default, None)
         self.qos = request.qos or cluster.settings.ordinary_qos
 
     def default_partition(self) -> Partition | None:
@@ -49,7 +54,31 @@ class Admission:
             return stop("refused", f"There is no QOS {request.qos[:80]}; there are {listed(sorted(snapshot.qos), 10)}")
         if snapshot.config and request.last_index >= (most := snapshot.config.amount("MaxArraySize")) > 0:
             return stop("refused", f"An array's indexes must be below {most:,} (MaxArraySize)")
-        return stop("queue", request.held) if request.held else self._of_reservation()
+        return stop("queue", request.held) if request.held else self._of_account() or self._of_reservation()
+
+    def _of_account(self) -> WhyNot | None:
+        """A user who is not listed at all may only be hidden, or be an example: that stays a caveat."""
+        config, own = self._cluster.snapshot.config, sorted({account for account, _, _ in self._own})
+        if not (config and config.words("AccountingStorageEnforce") and self.account) or self._request.job:
+            return None
+        if own and self.account not in own:
+            return stop(
+                "refused", f"{self._request.user} may not use the account {self.account[:80]}, only {listed(own)}"
+            )
+        sees_all = self._associations and not any(map(self._cluster.hides, ("users", "usage", "accounts")))
+        if sees_all and (self.account, "", "") not in self._associations:
+            return stop("refused", f"There is no account {self.account[:80]}")
+        return None
+
+    def _associations_for(self, partition: Partition) -> Iterator[Qos]:
+        """The user's own, then its account's and those above."""
+        account, user, seen = self.account or "", self._request.user or "-", set()
+        if own := self._own.get((account, user, partition.name)) or self._own.get((account, user, "")):
+            yield text.association(own)[0]
+        while account not in seen and (record := self._associations.get((account, "", ""))):
+            seen.add(account)
+            limits, account = text.association(record)
+            yield Qos(limits.name, group=limits.group, used=limits.used) if own else replace(limits, per_user={})
 
     def _of_reservation(self) -> WhyNot | None:
         request, cluster = self._request, self._cluster
@@ -122,22 +151,26 @@ class Admission:
     def under_limits(
         self, partition: Partition, placed: Placed, minutes: int, *, alone: bool = False
     ) -> tuple[int, WhyNot | None]:
-        """How many copies the QOS let start, and the tightest limit. A partition's outranks the job's."""
+        """How many copies the limits let start, and the tightest. A partition's outranks a QOS's, then an account's."""
         needs = placed.first | {JOBS: 1, "billing": placed.first["cpu"]}
         if name := self._request.gpu_type:
             needs[f"gres/gpu:{name}"] = needs["gres/gpu"]
         found: dict[tuple[str, str], tuple[int, WhyNot]] = {}
         for qos in reversed(self._cluster.access.qos_of(partition, self.qos)):
             found |= self._limits(replace(qos, used={}) if alone else qos, needs, placed, minutes)
-        return min(found.values(), key=lambda each: each[0], default=(UNLIMITED, None))
+        tightest = list(found.values())
+        for limits in self._associations_for(partition) if self._cluster.access.limits_apply else ():
+            own = self._limits(replace(limits, used={}) if alone else limits, needs, placed, minutes, "account")
+            tightest += [limit for key, limit in own.items() if key not in found]
+        return min(tightest, key=lambda each: each[0], default=(UNLIMITED, None))
 
     def _limits(
-        self, qos: Qos, needs: dict[str, int], placed: Placed, minutes: int
+        self, qos: Qos, needs: dict[str, int], placed: Placed, minutes: int, noun: str = "QOS"
     ) -> dict[tuple[str, str], tuple[int, WhyNot]]:
         found: dict[tuple[str, str], tuple[int, WhyNot]] = {}
 
         def add(scope: str, tres: str, copies: int, words: str, reason: str = "queue") -> None:
-            found[scope, tres] = max(0, copies), stop(reason, f"The QOS {qos.name} {words}")
+            found[scope, tres] = max(0, copies), stop(reason, f"The {noun} {qos.name} {words}")
 
         if qos.max_minutes < UNLIMITED:
             copies = 0 if self._request.minutes and minutes > qos.max_minutes else UNLIMITED

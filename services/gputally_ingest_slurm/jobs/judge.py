@@ -178,11 +178,14 @@ class SlurmJudge:
     def _caveats(self, request: Request) -> Iterator[str]:
         cluster, config = self._cluster, self._cluster.snapshot.config
         if not config or config.words("AccountingStorageEnforce"):
-            yield "Slurm: the user's right to the account and QOS, and the account's limits, were not checked"
+            if not any(user == request.user for _, user, _ in cluster.snapshot.associations):
+                yield "Slurm: the user's right to the account, and the user's limits in it, were not checked"
+            if request.qos and not request.job:
+                yield "Slurm: the user's right to the QOS was not checked"
         if cluster.access.limits_apply and not cluster.snapshot.qos:
             yield "Slurm: the limits of the job's QOS could not be read"
-        elif any(qos.budgets for qos in cluster.snapshot.qos.values()):
-            yield "Slurm: budgets of minutes in a QOS were not checked"
+        elif cluster.access.limits_apply:
+            yield "Slurm: budgets of minutes, limits on submitted jobs and the user's default QOS were not checked"
         if not request.user and any(qos.per_user for qos in cluster.snapshot.qos.values()):
             yield "Slurm: what you use already counts against your limits; give `user` to check that"
         if not config:

@@ -17,7 +17,7 @@ _COMMANDS = {
     "partitions": "scontrol --all show partitions",
     "reservations": "scontrol --json show reservations",
     "config": "scontrol show config",
-    "qos": "scontrol show assoc_mgr flags=qos",
+    "qos": "scontrol show assoc_mgr flags=qos,assoc",
 }
 _FILTERS = ("SQUEUE_", "SCONTROL_", "SLURM_JSON", "SLURM_YAML", "SLURM_TIME_FORMAT")
 """A user's own defaults, which would leave jobs out or change the form."""

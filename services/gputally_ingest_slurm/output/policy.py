@@ -101,8 +101,6 @@ class Qos:
     per_node: dict[str, int] = field(default_factory=dict)
     least: dict[str, int] = field(default_factory=dict)
     max_minutes: int = UNLIMITED
-    budgets: bool = False
-    """It also limits something that is not followed here, such as TRES minutes."""
     used: dict[str, dict[str, int]] | None = None
 
     @classmethod
@@ -117,7 +115,6 @@ class Qos:
             given[JOBS] = _limit(found, f"limits.max.{jobs}")
             return {name: most for name, most in given.items() if 0 <= most < UNLIMITED}
 
-        minutes = ("total", "per.qos", "per.job", "per.account", "per.user")
         return cls(
             msgspec.convert(found["name"], str),
             group=limits("max.tres.total", "active_jobs.count"),
@@ -127,7 +124,6 @@ class Qos:
             per_node=limits("max.tres.per.node"),
             least=limits("min.tres.per.job"),
             max_minutes=_limit(found, "limits.max.wall_clock.per.job"),
-            budgets=any(limits(f"max.tres.minutes.{each}") for each in minutes),
         )
 
 

@@ -50,6 +50,8 @@ class Snapshot:
         self.partitions: dict[str, Partition] = {}
         self.reservations: dict[str, Reservation] = {}
         self.qos: dict[str, Qos] = {}
+        self.associations: dict[tuple[str, str, str], str] = {}
+        """The text of each, by account, user and partition. An account's own has no user."""
         self.config: Config | None = None
         self.listed: set[str] = set()
         """The kinds of which there was a list, even an empty one."""
@@ -124,6 +126,9 @@ class Snapshot:
             "jobs": job,
             "partitions": lambda item: self.partitions.update({item["name"]: Partition(item)}),
             "reservations": lambda item: self.reservations.update({item["name"]: Reservation(item)}),
+            "associations": lambda item: self.associations.update(
+                {(item["account"], item["user"], item["partition"]): item["record"]}
+            ),
             "qos": lambda item: self.qos.update({item["name"]: Qos.of(item)}),
         }
 

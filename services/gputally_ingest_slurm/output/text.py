@@ -7,13 +7,16 @@ from contextlib import suppress
 
 from gputally_ingest_slurm.output import notation
 from gputally_ingest_slurm.output.notation import UNLIMITED
-from gputally_ingest_slurm.output.policy import JOBS, Object
+from gputally_ingest_slurm.output.policy import JOBS, Object, Qos
 
 START = (
     r"(?:NodeName|JobId|PartitionName|ReservationName)=\S+|No (?:jobs|reservations|partitions) in the system"
     r"|Configuration data as of|Current Association Manager state"
 )
 _NONE = re.compile(r"No (jobs|reservations|partitions) in the system|(QOS) Records")
+_ASSOCIATION = re.compile(
+    r"ClusterName=\S+ Account=(?P<account>\S+) UserName=(?P<user>[^\s(]*)\S* Partition=(?P<partition>\S*)"
+)
 _CONFIG_LINE = re.compile(r"(\w+) +=(?: (.*))?")
 _FIELD = re.compile(r"(?<!\S)([A-Za-z][\w/:]*)=(\S*)")
 # People write these, so they may hold anything, such as State=IDLE.
@@ -137,6 +140,8 @@ def documents(lines: Iterable[str]) -> Iterator[Object]:
 
 
 def _document(lines: list[str]) -> Iterator[Object]:
+    if lines and (found := _ASSOCIATION.match(lines[0])):
+        yield {"associations": [{**found.groupdict(), "record": "\n".join(lines)}]}
     if not lines or (first := lines[0].partition("=")[0]) not in _READERS:
         return
     (kind, read), fields = _READERS[first], _Fields("\n".join(lines))
@@ -228,6 +233,18 @@ def _reservation(fields: _Fields) -> Object:
     }
 
 
+def association(record: str) -> tuple[Qos, str]:
+    """Its limits, and the account above it. A site has thousands, so one is read only when a job needs it."""
+    fields = _Fields(record)
+    limits = _qos(fields)
+    if most := re.match(r"(\d+)\((\d+)\)", fields.get("MaxJobs", "")):
+        limits["per_user"], limits["used"][f"user {fields['UserName'].partition('(')[0]}"] = (
+            {JOBS: int(most[1])},
+            {JOBS: int(most[2])},
+        )
+    return Qos(**limits), fields.get("ParentAccount", "").partition("(")[0]
+
+
 def _qos(fields: _Fields) -> Object:
     """From `scontrol show assoc_mgr`, where each limit is written LIMIT(USED), and N is none."""
 
@@ -237,19 +254,21 @@ def _qos(fields: _Fields) -> Object:
         return limits, {name or JOBS: int(float(used)) for name, _, used in found if used}
 
     group, used = read(fields, "GrpTRES", "GrpJobs")
-    qos: Object = {"name": fields["QOS"].partition("(")[0], "group": group, "used": {"": used}}
+    qos: Object = {
+        "name": (fields.get("QOS") or fields["Account"]).partition("(")[0],
+        "group": group,
+        "used": {"": used},
+    }
     for name, lines in re.findall(r"(?m)^ {6}([^\s(]+).*((?:\n {8}.*)+)", fields.record):
         for who, suffix in (("user", "PU"), ("account", "PA")):
             if f"MaxJobs{suffix}=" in lines:
                 qos[f"per_{who}"], used = read(_Fields(lines), f"MaxTRES{suffix}", f"MaxJobs{suffix}")
                 qos["used"][f"{who} {name}"] = used
-    budgets = ("GrpTRESMins", "GrpTRESRunMins", "GrpWall", "MaxTRESMinsPJ", "MaxTRESRunMinsPU", "MaxTRESRunMinsPA")
     return qos | {
         "per_job": read(fields, "MaxTRESPJ")[0],
         "per_node": read(fields, "MaxTRESPN")[0],
         "least": read(fields, "MinTRESPJ")[0],
         "max_minutes": fields.limit("MaxWallPJ") or UNLIMITED,
-        "budgets": any(read(fields, name)[0] for name in budgets),
     }
 
 
