@@ -14,6 +14,7 @@ from benchmarks.results import report
 from gputally_ingest.publisher import Publisher
 from gputally_ingest_slurm.output.snapshot import Snapshot
 from gputally_ingest_slurm.reading import opened
+from gputally_runtime.logs import configure_logs
 from gputally_runtime.settings import Settings
 from tests.ingest_slurm.builders import documents_of
 
@@ -47,7 +48,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="500 nodes")
     count = 500 if parser.parse_args().quick else 5000
-    given, settings = outputs(count), Settings()
+    given, settings = outputs(count), Settings(log_level="warning")
+    configure_logs(settings, "benchmark")
 
     def poll(publisher: Publisher) -> None:
         snapshot = Snapshot()

@@ -39,7 +39,7 @@ def open_objects(name: str, objects: Iterable[dict[str, Any]], settings: Setting
 
 def opened(name: str, snapshot: Snapshot, settings: Settings, *, saved_at: int | None = None) -> OpenSource:
     now = saved_at or snapshot.time or int(time.time())
-    cluster = Cluster(snapshot, now, settings.slurm, load_catalogue(settings))
+    cluster = Cluster(snapshot, now, settings.slurm, load_catalogue(settings), hide_names=settings.hide_names)
     reader = FactsReader(cluster, settings.rules.smallest_job(SCHEDULER.traits))
     nodes, waiting = reader.read(), waiting_jobs(cluster)
     raised = list(findings.of_cluster(cluster, reader.doubts))

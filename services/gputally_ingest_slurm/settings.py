@@ -16,6 +16,7 @@ class SlurmSettings(Section):
     token_file: str | None = Field(
         None, description="Holds slurmrestd's token, for a source without `slurm_token_file`"
     )
+    is_operator: bool = Field(False, description="The user who reads is an operator, so `PrivateData` hides nothing")
     smallest_minutes: int = Field(5, ge=1, description="The time limit of the smallest job")
     ordinary_groups: list[str] = Field([], description="Groups that every user is in, for a partition's `AllowGroups`")
     ordinary_accounts: list[str] = Field([], description="Accounts that every user may use, for `AllowAccounts`")

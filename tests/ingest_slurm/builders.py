@@ -44,11 +44,11 @@ def reservation(start=0, **fields):
 class Site:
     """A list that is given as None is left out."""
 
-    def __init__(self, *nodes, partitions=(), jobs=(), reservations=(), settings=None, **more):
+    def __init__(self, *nodes, partitions=(), jobs=(), reservations=(), settings=None, hide_names=False, **more):
         partitions = partitions if partitions is None else partitions or [partition()]
         lists = {"nodes": nodes or [node()], "partitions": partitions, "jobs": jobs, "reservations": reservations}
         documents = [{kind: list(items)} for kind, items in lists.items() if items is not None]
-        self.settings = Settings.model_validate({"slurm": settings or {}})
+        self.settings = Settings.model_validate({"slurm": settings or {}, "hide_names": hide_names})
         self.observation, self._judge = SCHEDULER.open_objects(
             "hpc", [*documents, {"last_update": NOW, **more}], self.settings
         )

@@ -44,7 +44,7 @@ class Slurm:
         self.log = self.directory / "commands.log"
         (self.directory / "bin").mkdir()
         variables = shlex.join(f"{name}={value}" for name, value in self.env.items())
-        for name in ("scontrol", "squeue"):
+        for name in ("scontrol", "squeue", "sacctmgr"):
             command = self.directory / "bin" / name
             command.write_text(
                 f'#!/bin/sh\necho {name} "$@" >>{self.log}\nexec env {variables} become alice {name} "$@"\n'

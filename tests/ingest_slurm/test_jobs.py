@@ -178,3 +178,11 @@ def test_place_writes_a_script_that_would_start(dump, flags, lines):
 def test_place_keeps_users_text_out_of_the_directives():
     with pytest.raises(InputError, match="cannot be a batch script's --account"):
         ask("place", "--from", CASES / "idle.json", "--project", "a\n#SBATCH --exclusive")
+
+
+@pytest.mark.parametrize("hidden", [False, True])
+def test_hidden_names_stay_out_of_why(hidden):
+    waiting = job(4812, "PENDING", state_reason="Dependency", dependency="afterok:4811", tres_per_node="gres/gpu:1")
+    site = Site(jobs=[waiting], reservations=[reservation(name="bob_1")], hide_names=hidden)
+    said = site.ask(waiting="4812").model_dump_json()
+    assert [name in said for name in ("4812", "4811", "bob")] == [not hidden] * 3

@@ -32,12 +32,12 @@ def test_every_way_of_reading_sees_the_same(slurm):
         assert slurm.ask("why", waiting, *source)["why_not"][0]["reason"] == "busy", way
 
 
-def test_a_poll_is_six_commands_whatever_the_user_has_set(slurm):
+def test_a_poll_is_seven_commands_whatever_the_user_has_set(slurm):
     slurm.submit(*SMALLEST, "--array=1-3")
     slurm.settle()
     slurm.log.write_text("")
     done = gputally("jobs", "--slurm", "local", env=slurm.reader | {"SQUEUE_USERS": "alice"})
-    assert (done.stdout.count("bob"), len(slurm.log.read_text().splitlines())) == (3, 6), done.stderr
+    assert (done.stdout.count("bob"), len(slurm.log.read_text().splitlines())) == (3, 7), done.stderr
 
 
 def test_a_qos_limit_is_counted_where_it_can_be_read_and_is_unknown_elsewhere(slurm):
@@ -49,6 +49,13 @@ def test_a_qos_limit_is_counted_where_it_can_be_read_and_is_unknown_elsewhere(sl
     slurm.submit(*SMALLEST, "--array=1-8")
     slurm.settle()
     assert slurm.states().count("RUNNING") == 2
+
+
+def test_the_limit_for_each_user_is_known_before_anybody_has_used_the_qos(slurm):
+    slurm.run("sacctmgr", "-i", "add", "qos", "new", "MaxTRESPerUser=gres/gpu=1")
+    slurm.control("update PartitionName=gpu QOS=new")
+    answers = [slurm.ask("fit", "--slurm", "local", "-f", "-", input=f"#!/bin/sh\n#SBATCH -G{n}\n") for n in (1, 2)]
+    assert [answers[0]["placements"], answers[1]["why_not"][0]["reason"]] == [1, "queue"]
 
 
 def test_accounts_and_their_limits_are_judged_as_slurm_does(slurm):

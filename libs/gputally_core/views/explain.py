@@ -184,4 +184,5 @@ def _holder_line(holder: Holder, held: list[str]) -> str:
         f"idle since {holder.idle_since:%Y-%m-%d %H:%M} UTC" if holder.idle_since else None,
     ]
     about = ", ".join(filter(None, details))
-    return f"{holder.workload or holder.id} holds {units}" + (f" ({about})" if about else "")
+    name = holder.workload or holder.id
+    return f"{'job ' * name[:1].isdigit()}{name} holds {units}" + (f" ({about})" if about else "")

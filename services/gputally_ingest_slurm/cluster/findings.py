@@ -13,7 +13,7 @@ from gputally_ingest_slurm.output.saved import SAVE
 
 _ACCELERATOR = re.compile(r"(?:^|,)(tpu|npu|dcu|hpu|ipu|gaudi\d?|neuron|(?:amd|nv|nvidia)_?gpus?|gpus):", re.IGNORECASE)
 _MOST_DOUBTS = 20
-_OPERATOR = "Read as an operator: `sacctmgr modify user NAME set AdminLevel=Operator`."
+_OPERATOR = "Read as an operator (`sacctmgr modify user NAME set AdminLevel=Operator`), and set slurm.is_operator."
 _DOWN = {"down": "is down", "not_responding": "does not answer slurmctld"}
 
 

@@ -23,7 +23,10 @@ NOT_READY = {
 
 
 class Cluster:
-    def __init__(self, snapshot: Snapshot, now: int, settings: SlurmSettings, catalogue: Catalogue) -> None:
+    def __init__(
+        self, snapshot: Snapshot, now: int, settings: SlurmSettings, catalogue: Catalogue, *, hide_names: bool
+    ) -> None:
+        self.hide_names = hide_names
         self.snapshot, self.now, self.settings, self.catalogue = snapshot, now, settings, catalogue
         self.access = Access(snapshot, settings)
         self.nodes: dict[str, NodeState] = {}
@@ -116,7 +119,7 @@ class Cluster:
     def hides(self, kind: str) -> bool:
         """Whether PrivateData is known to keep other people's from this reader."""
         config, reader = self.snapshot.config, self.snapshot.reader
-        if not config or not config.has("PrivateData", kind):
+        if not config or not config.has("PrivateData", kind) or self.settings.is_operator:
             return False
         return reader != "root" and reader not in (name.partition("(")[0] for name in config.words("SlurmUser"))
 

@@ -62,9 +62,8 @@ class Admission:
         if not (config and config.words("AccountingStorageEnforce") and self.account) or self._request.job:
             return None
         if own and self.account not in own:
-            return stop(
-                "refused", f"{self._request.user} may not use the account {self.account[:80]}, only {listed(own)}"
-            )
+            only = "" if self._cluster.hide_names else f"; try {listed(own)}"
+            return stop("refused", f"This user may not use the account {self.account[:80]}{only}")
         sees_all = self._associations and not any(map(self._cluster.hides, ("users", "usage", "accounts")))
         if sees_all and (self.account, "", "") not in self._associations:
             return stop("refused", f"There is no account {self.account[:80]}")

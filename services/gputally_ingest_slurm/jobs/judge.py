@@ -8,6 +8,7 @@ from gputally.errors import InputError, NotFoundError
 from gputally.fit import FitAnswer, NodeFit, Suggestion, WhyNot
 from gputally_core.fit import merging
 from gputally_core.fit.matching import Wanted
+from gputally_core.views.privacy import HIDDEN
 from gputally_core.wording import counted, duration, listed
 from gputally_ingest_slurm.cluster.state import NOT_READY, Cluster
 from gputally_ingest_slurm.jobs import constraint, reasons
@@ -57,7 +58,7 @@ class SlurmJudge:
         """Slurm's own reason stands. Where that is only that the nodes are not ready, the nodes say more."""
         code = reasons.code_of(job.state_reason or "") or "None"
         reason, meaning = reasons.in_words(code)
-        if code.startswith("Dependency") and job.dependency:
+        if code.startswith("Dependency") and job.dependency and not self._cluster.hide_names:
             meaning = meaning.replace(" job", f" job ({job.dependency[:200]})", 1)
         said = f"Slurm's reason is {code}: {meaning}"
         if (wait := number(job.start_time) - self._cluster.now) > 0 and wait < 300 * 86400:
@@ -67,7 +68,7 @@ class SlurmJudge:
             if (request := request_of(job)).gpus:
                 judgement = await self._judgement(request, limit)
         answer = judgement.answer
-        name = f"{job.name}: {answer.job}" if answer.job else job.name
+        name = ": ".join(filter(None, (HIDDEN if self._cluster.hide_names else job.name, answer.job)))
         found = answer.why_not if answer.verdict == "no" else []
         if code == "None" and answer.verdict != "no":
             return _with(judgement, job=name)
@@ -186,6 +187,14 @@ class SlurmJudge:
             yield "Slurm: the limits of the job's QOS could not be read"
         elif cluster.access.limits_apply:
             yield "Slurm: budgets of minutes, limits on submitted jobs and the user's default QOS were not checked"
+        names = {request.qos or cluster.settings.ordinary_qos}
+        names |= {
+            each.qos
+            for each in cluster.snapshot.partitions.values()
+            if each.name in (request.partitions or [each.name])
+        }
+        if unseen := [qos.name for qos in cluster.snapshot.qos.values() if qos.name in names and not qos.is_whole]:
+            yield f"Slurm: the limits for each user in the QOS {listed(unseen)} are not shown until it has been used"
         if not request.user and any(qos.per_user for qos in cluster.snapshot.qos.values()):
             yield "Slurm: what you use already counts against your limits; give `user` to check that"
         if not config:

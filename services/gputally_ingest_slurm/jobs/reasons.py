@@ -7,7 +7,7 @@ ON_NODES = ("None", "Resources", "ReqNodeNotAvail", "Nodes", "Reservation", "Nod
 NEVER = ("PartitionNodeLimit", "PartitionTimeLimit", "PartitionConfig", "BadConstraints", "AccountNotAllowed")
 
 _REASONS = {
-    "None": ("queue", "the scheduler has not looked at it yet"),
+    "None": ("queue", "the scheduler has given none yet"),
     "Priority": ("queue", "jobs of higher priority are ahead of it"),
     "Resources": ("busy", "it is next in line, and waits for GPUs, CPUs or memory to come free"),
     "ReqNodeNotAvail": ("unavailable", "a node that it needs is down, drained, or reserved before the job would end"),

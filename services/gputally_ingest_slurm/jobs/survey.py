@@ -67,7 +67,9 @@ class Survey:
             miss = "busy", "in use, and this job must have a node to itself"
         elif cores is None:
             first = min(reservations, key=lambda each: each.start)
-            what = "maintenance" if "MAINT" in first.flags else f"the reservation {first.name}"
+            # Unless it is given a name, a reservation is named after its user.
+            what = "a reservation" if self._cluster.hide_names else f"the reservation {first.name}"
+            what = "maintenance" if "MAINT" in first.flags else what
             miss = self._promised(what, first.start, room, "unavailable" if "MAINT" in first.flags else "promised")
         else:
             miss = self._kept(state, room)

@@ -19,7 +19,8 @@ _COMMANDS = {
     "config": "scontrol show config",
     "qos": "scontrol show assoc_mgr flags=qos,assoc",
 }
-_FILTERS = ("SQUEUE_", "SCONTROL_", "SLURM_JSON", "SLURM_YAML", "SLURM_TIME_FORMAT")
+_ALL_LIMITS, _SLURMDBD_SECONDS = "sacctmgr --json show qos", 3
+_FILTERS = ("SQUEUE_", "SCONTROL_", "SLURM_TIME_FORMAT")
 """A user's own defaults, which would leave jobs out or change the form."""
 
 
@@ -32,7 +33,7 @@ class Commands:
     async def poll(self) -> Snapshot:
         snapshot = Snapshot()
         for kind, command in _COMMANDS.items():
-            output, failure = await self._run(command)
+            output, failure = await self._run(command, self._timeout)
             try:
                 await asyncio.to_thread(snapshot.add_output, output)
             except ValueError as error:
@@ -41,9 +42,12 @@ class Commands:
                 snapshot.failures[kind] = failure
             if (kind == "nodes" and not snapshot.listed) or is_out_of_touch(failure):
                 raise UnreachableError(f"`{command}` failed: {failure or 'it listed no nodes'}")
+        if not all(qos.is_whole for qos in snapshot.qos.values()):
+            with suppress(UnreachableError, ValueError):  # slurmctld works on without slurmdbd.
+                snapshot.add_output((await self._run(_ALL_LIMITS, min(self._timeout, _SLURMDBD_SECONDS)))[0])
         return snapshot
 
-    async def _run(self, command: str) -> tuple[bytes, str]:
+    async def _run(self, command: str, timeout: float) -> tuple[bytes, str]:
         """Its output, and what it said if it failed. A file takes hundreds of MB much faster than a pipe."""
         environment = {name: value for name, value in os.environ.items() if not name.startswith(_FILTERS)}
         with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as said:
@@ -53,15 +57,15 @@ class Commands:
                     stdin=asyncio.subprocess.DEVNULL,
                     stdout=output,
                     stderr=said,
-                    env=environment,
+                    env=environment | {"SLURM_JSON": "compact"},
                     start_new_session=True,
                 )
             except OSError as error:
                 raise UnreachableError(f"cannot run {command.split()[0]} from PATH: {error.strerror}") from None
             try:
-                await asyncio.wait_for(process.wait(), self._timeout)
+                await asyncio.wait_for(process.wait(), timeout)
             except TimeoutError:
-                raise UnreachableError(f"slurmctld did not answer `{command}` within {self._timeout:g} s") from None
+                raise UnreachableError(f"slurmctld did not answer `{command}` within {timeout:g} s") from None
             finally:
                 if process.returncode is None:
                     with suppress(ProcessLookupError):

@@ -13,7 +13,7 @@ class Poller(Protocol):
     def name(self) -> str: ...
 
     async def poll(self) -> Snapshot:
-        """Six requests at most, one after another. Raises `UnreachableError` if the cluster does not answer."""
+        """A few requests, one after another. Raises `UnreachableError` if the cluster does not answer."""
 
 
 def poller(spec: SourceSpec, settings: Settings) -> Poller:

@@ -101,6 +101,8 @@ class Qos:
     per_node: dict[str, int] = field(default_factory=dict)
     least: dict[str, int] = field(default_factory=dict)
     max_minutes: int = UNLIMITED
+    is_whole: bool = True
+    """scontrol shows the limits for each user and account only beside their use, so not for a QOS that has had none."""
     used: dict[str, dict[str, int]] | None = None
 
     @classmethod

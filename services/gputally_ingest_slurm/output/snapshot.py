@@ -1,6 +1,7 @@
 """All that one poll, or one set of dumps, says about a cluster."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -121,6 +122,12 @@ class Snapshot:
             record = _record(item, _decode_job, Job)
             self.jobs[record.job_id] = record
 
+        def qos(item: Object) -> None:
+            """slurmdbd has all the limits, and slurmctld the use."""
+            new = Qos.of(item)
+            old = self.qos.get(new.name, new)
+            self.qos[new.name] = replace(new if new.is_whole else old, used=new.used or old.used)
+
         return {
             "nodes": node,
             "jobs": job,
@@ -129,7 +136,7 @@ class Snapshot:
             "associations": lambda item: self.associations.update(
                 {(item["account"], item["user"], item["partition"]): item["record"]}
             ),
-            "qos": lambda item: self.qos.update({item["name"]: Qos.of(item)}),
+            "qos": qos,
         }
 
 

@@ -268,6 +268,7 @@ def _qos(fields: _Fields) -> Object:
         "per_job": read(fields, "MaxTRESPJ")[0],
         "per_node": read(fields, "MaxTRESPN")[0],
         "least": read(fields, "MinTRESPJ")[0],
+        "is_whole": "per_user" in qos,
         "max_minutes": fields.limit("MaxWallPJ") or UNLIMITED,
     }
 
