@@ -35,6 +35,8 @@ class RunningJobs:
         self.by_name: dict[str, RunningJob] = {}
         self._settings, self._before_change = settings, before_change
         self._on_node: dict[str, list[str]] = {}
+        self._no_longer_idle: set[str] = set()
+        """The nodes of jobs that have gained a holder since they were judged idle."""
 
     def put(self, facts: NodeFacts) -> None:
         found: dict[str, list[Holder]] = {}
@@ -55,7 +57,8 @@ class RunningJobs:
     def judge(self, readings: Readings) -> set[str]:
         """Gives the nodes of the jobs that became idle or stopped being so. A GPU without samples is never idle."""
         window_start = readings.at - self._settings.idle_seconds
-        since, changed = datetime.fromtimestamp(int(window_start), UTC), set[str]()
+        since = datetime.fromtimestamp(int(window_start), UTC)
+        changed, self._no_longer_idle = self._no_longer_idle, set()
         used, measured, idle = readings.summed_use, readings.measured_gpus, readings.idle_gpus
         for name, job in self.by_name.items():
             label = name if name in measured else job.id
@@ -87,6 +90,7 @@ class RunningJobs:
             job.holders[node] = holders
             if not before.issuperset(holder.id for holder in holders):
                 # Another pod may have taken the name, and its samples are still to come.
+                self._no_longer_idle.update(job.holders if job.idle_since else ())
                 job.utilisation = job.idle_since = None
         every = [holder for each in job.holders.values() for holder in each]
         if not every:

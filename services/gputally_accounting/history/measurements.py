@@ -37,6 +37,7 @@ class MeasurementRecorder:
         self._database, self._connection, self._settings = database, connection, settings
         self._wake = asyncio.Event()
         self._wanted = any(spec.prometheus for spec in settings.sources)
+        """A site without a Prometheus needs neither the stream nor the right to make it."""
         self._merge_at = 0.0
         self._cursor = database.cursor()
         self._work: Future[None] | None = None
@@ -55,12 +56,14 @@ class MeasurementRecorder:
         said = None
         while True:
             await wait_for(self._wake, _LOOK_SECONDS)
+            if not self._wanted:
+                continue
             try:
                 await self._look(sources())
                 said = None
             except (*TROUBLE, duckdb.Error) as error:
                 self._database.note(error)
-                if self._wanted and said != (said := describe(error)):
+                if said != (said := describe(error)):
                     ERRORS.labels("measurements").inc()
                     log.warning("measured hours cannot be recorded for now", cause=said)
                 await asyncio.sleep(1)
@@ -71,9 +74,7 @@ class MeasurementRecorder:
 
     async def _look(self, sources: list[str]) -> None:
         if not await stream_info(self._connection, _STREAM):
-            if self._wanted:
-                await create_measurements(self._connection, self._settings.nats)
-            return
+            await create_measurements(self._connection, self._settings.nats)
         waiting = await subjects_in(self._connection, _STREAM, subjects.ALL_MEASUREMENTS)
         for source in sources:
             if (subject := subjects.measurements(source)) in waiting:
