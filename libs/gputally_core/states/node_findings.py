@@ -122,8 +122,8 @@ def _held_but_idle(facts: NodeFacts, holder: Holder) -> Finding:
         severity="warning",
         about=digest_of(holder.id),
         message=(
-            f"{job}{f' of {holder.user}' if holder.user else ''} holds {gpus} {types} on {facts.name}, and has not "
-            f"used {'it' if gpus == 1 else 'them'} since {holder.idle_since:%Y-%m-%d %H:%M} UTC"
+            f"Job {job}{f' of user {holder.user}' if holder.user else ''} holds {gpus} {types} on {facts.name}, "
+            f"and has not used {'it' if gpus == 1 else 'them'} since {holder.idle_since:%Y-%m-%d %H:%M} UTC"
         ),
         remedy="Ask the job's user whether it is stuck or forgotten. gputally stops no job.",
         evidence={

@@ -172,7 +172,7 @@ def test_the_finding_names_the_job_its_user_and_its_project(prometheus):
     seen = Measurement(cluster(node("a"), running("x", 2)), SETTINGS).ask(prometheus("idle"), NOW)
     (finding,) = tallied(seen.nodes[0]).findings
     since = f"{datetime.fromtimestamp(NOW - 1800, UTC):%Y-%m-%d %H:%M}"
-    assert finding.message == f"nlp/x of ana holds 2 H100 80 GB on a, and has not used them since {since} UTC"
+    assert finding.message == f"Job nlp/x of user ana holds 2 H100 80 GB on a, and has not used them since {since} UTC"
     assert [finding.evidence[key] for key in ("workloads", "users", "projects")] == [["nlp/x"], ["ana"], ["nlp"]]
 
 
