@@ -129,7 +129,7 @@ def _with_defaults(context: Context, container: Container, ranges: list[tuple[st
                     context.doubt(f"Several LimitRanges give a default for {name}, and any of them may win")
                 origins[name] = f" (the default of {where})"
                 if target is requests and (amount := amounts({name: value})[name]):
-                    context.caveat(f"By default, {where} gives {who} {amount_of(name, amount)}")
+                    context.caveat(f"A default of {amount_of(name, amount)} is added to {who} by {where}")
     caps = amounts(limits)
     for name, amount in amounts(requests).items():
         if "/" not in name and name not in ("cpu", "memory", DISK) and not name.startswith("hugepages-"):

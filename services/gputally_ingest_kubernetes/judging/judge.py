@@ -167,6 +167,6 @@ class ClusterJudge:
             plain = ", ".join(amount_of(name, amount) for name, amount in pods.requests.items()) or "no requests"
             words = Wanted.of(shape, self._catalogue).description if shape else plain
             counts[words] = counts.get(words, 0) + pods.pods.count
-        sorts = [f"{counted(n, 'pod')}{', each' if n > 1 else ' of'} {words}" for words, n in counts.items()]
+        sorts = [f"{counted(n, 'pod')}{', each' if n > 1 else ' with'} {words}" for words, n in counts.items()]
         names = dict.fromkeys(f"{each.namespace}/{context.shown(each.name)}" for each in context.file.workloads)
         return f"{listed(names, 3)}: {'; '.join(sorts[:4])}{'; and more' * (len(sorts) > 4)}" if names else ""
