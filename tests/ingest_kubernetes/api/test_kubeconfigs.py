@@ -18,8 +18,8 @@ import pytest
 from gputally.errors import UnreachableError
 from gputally_ingest_kubernetes.api.client import connect
 from tests.harness.tools import output_of
+from tests.ingest_kubernetes.api.test_credentials import VERSION, plugin, spec_of
 from tests.ingest_kubernetes.faulty_proxy import write_kubeconfig
-from tests.ingest_kubernetes.test_credentials import VERSION, plugin, spec_of
 
 
 class Echo(BaseHTTPRequestHandler):

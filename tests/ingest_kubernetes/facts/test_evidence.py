@@ -10,7 +10,7 @@ from gputally_ingest_kubernetes.reading import observe
 from gputally_runtime.settings import Settings, SourceSpec
 from tests.harness import node, pod
 from tests.ingest_kubernetes.builders import NO_PODS, Counted, count, resource_slice, taint, with_status
-from tests.ingest_kubernetes.test_vendors import A100, AMD, GPU, TYPE, gfd, gke, karpenter, offering
+from tests.ingest_kubernetes.devices.test_vendors import A100, AMD, GPU, TYPE, gfd, gke, karpenter, offering
 
 VOLCANO = "volcano.sh/vgpu-number"
 
