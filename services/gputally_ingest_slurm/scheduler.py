@@ -29,7 +29,7 @@ class Slurm:
         unknown_model_remedy="Give the GPUs of {node} a type in gres.conf and slurm.conf, such as Gres=gpu:a100:4.",
         fragmentation_remedy="Give nodes different Weight values, so that small jobs fill one node before the next.",
     )
-    job_file = r"(?i)^[ \t]*#[ \t]?SBATCH[ \t]+-"
+    job_file = r"(?i)^[ \t]*#[ \t]?SBATCH[ \t]"
     settings = SlurmSettings
     address = ClusterAddress
     flags = (

@@ -64,6 +64,7 @@ def cores(ids):
         (lambda: Site(partitions=LIMITED, settings={"unlimited_qos": ["sm*"]}), {"free": 4}),
         (lambda: Site(node(), node("b"), partitions=LIMITED, qos=small(6, 1)), {"free": 5, "stranded/qos_limit": 3}),
         (lambda: Site(partitions=LIMITED, qos=small(1), slurm_conf={"AccountingStorageEnforce": "none"}), {"free": 4}),
+        (lambda: Site(jobs=[job(nodes="a", shared=["user"])]), {"reserved/promised": 4}),
         (lambda: Site(jobs=planned(200)), {"reserved/promised": 4}),
         (lambda: Site(jobs=planned(900)), {"free": 4}),
         (lambda: Site(jobs=planned(900), slurm_conf={"SchedulerType": "sched/builtin"}), {"reserved/promised": 4}),

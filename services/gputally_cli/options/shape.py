@@ -45,7 +45,7 @@ _OPTIONS = (
     click.option("--memory", metavar="QUANTITY", help="Such as 64Gi or 64GB.  [default: the smallest job's]"),
     click.option("--disk", metavar="QUANTITY", help="Scratch space, such as 100Gi."),
     click.option("--toleration", multiple=True, metavar="KEY[=VALUE]", help="A taint that the job tolerates."),
-    click.option("--project", metavar="PROJECT", help="Use HTCondor machines that prioritize this project."),
+    click.option("--project", metavar="PROJECT", help="Use machines that prioritize this project or account."),
     click.option("--priority", type=int, metavar="N", help="The pod's priority.  [default: 0]"),
     click.option("--backfill", is_flag=True, help="Submit it as backfill."),
 )

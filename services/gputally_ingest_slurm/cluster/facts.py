@@ -119,8 +119,8 @@ class FactsReader:
             return f"reservation {reservations[0].name}"
         if "RESERVED" in node.state and not reservations:
             return "a reservation"
-        if node.owner or node.mcs_label:
-            return f"user {node.owner.partition('(')[0]}" if node.owner else f"MCS label {node.mcs_label}"
+        if (owner := state.owner) or node.mcs_label:
+            return f"user {owner}" if owner else f"MCS label {node.mcs_label}"
         return next((f"job {job.name}" for start, job in state.plans if start - PLAN_MARGIN_SECONDS < end), None)
 
     def _best(self, state: NodeState, partitions: list[Partition], cores: int) -> Partition:
@@ -133,7 +133,7 @@ class FactsReader:
     def _jobs(self, state: NodeState, partition: Partition) -> int | None:
         if self._access.gives_whole_nodes(partition):
             return int(state.is_empty)
-        return 0 if partition.exclusive == "USER" and not (state.is_empty or state.node.owner) else None
+        return 0 if partition.exclusive == "USER" and not (state.is_empty or state.owner) else None
 
     def _slot(self, state: NodeState, partition: Partition, cores: int, *, backfill: bool = False) -> Slot:
         return Slot(

@@ -99,5 +99,14 @@ class NodeState:
         return None if None in cores or (total and total * self.threads >= self.cpus) else total
 
     @property
+    def owner(self) -> str | None:
+        """The one user whose jobs may share it. A reader that does not know that user is given no name."""
+        if self.node.owner:
+            return self.node.owner.partition("(")[0]
+        kept = {each.name for each in self.partitions if each.exclusive == "USER"}
+        jobs = (job for job, _, _ in self.shares if job.partition in kept or (job.shared and "user" in job.shared))
+        return next((job.user for job in jobs), None)
+
+    @property
     def is_empty(self) -> bool:
         return not (self.node.alloc_cpus or self.node.alloc_memory or any(self.used) or self.shares)

@@ -83,8 +83,7 @@ class Survey:
         self.rooms["evicted"][name] = self._after_eviction(state, wanted, room)
 
     def _may_share(self, state: NodeState) -> bool:
-        owner = (state.node.owner or "").partition("(")[0]
-        if "user" not in (self._request.exclusive, self._partition.exclusive.lower()) or state.is_empty or owner:
+        if "user" not in (self._request.exclusive, self._partition.exclusive.lower()) or state.is_empty or state.owner:
             return True
         return bool(state.shares) and all(share.job.user == self._request.user for share in state.shares)
 
@@ -92,7 +91,7 @@ class Survey:
         node, request = state.node, self._request
         if "RESERVED" in node.state and not state.reserved(self._cluster.now, self._cluster.now + 1):
             return "promised", "kept for a reservation"
-        if node.mcs_label or (node.owner and node.owner.partition("(")[0] != request.user):
+        if node.mcs_label or state.owner not in (None, request.user):
             return "promised", "kept for the user whose job runs there"
         starts = [start - PLAN_MARGIN_SECONDS for start, job in state.plans if self._is_ahead(job)]
         if starts and min(starts) < self._end:

@@ -52,6 +52,8 @@ class Slurmrestd:
                 if (kind == "nodes" and failure) or is_out_of_touch(failure):
                     self._version = self._pinned if "HTTP 404" in failure else version  # It may have been upgraded.
                     raise UnreachableError(f"{self.name} could not list the {kind}: {failure}")
+            if version == "v0.0.39":
+                _add_states(snapshot, await self._get(client, token, "slurm/v0.0.38/partitions/"))
             if any(each.qos for each in snapshot.partitions.values()):
                 with suppress(UnreachableError):  # slurmctld works on without slurmdbd.
                     await self._read(client, token, f"slurmdb/{version}/qos/", "qos", snapshot)
@@ -115,6 +117,17 @@ class Slurmrestd:
                 ended = datetime.fromtimestamp(expiry, UTC)
                 return f"{where} expired at {ended:%Y-%m-%d %H:%M:%S} UTC; renew it with `scontrol token`"
         return f"{where} is not accepted; get another with `scontrol token`"
+
+
+def _add_states(snapshot: Snapshot, older: httpx.Response) -> None:
+    """In 23.02, only the API before the newest gives a partition's state and flags."""
+    renamed = {"reservation_required": "REQ_RESV", "least_loaded_nodes": "LLN"}
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
+        for found in older.json()["partitions"]:
+            if partition := snapshot.partitions.get(found["name"]):
+                partition.flags = tuple(renamed.get(flag, flag.upper()) for flag in found["flags"])
+                partition.state, partition.flags_known = found["state"], True
+                partition.exclusive = "USER" if "EXCLUSIVE_USER" in partition.flags else partition.exclusive
 
 
 def _refusal(response: httpx.Response) -> str:
