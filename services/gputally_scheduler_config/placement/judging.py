@@ -35,9 +35,9 @@ def judged(reader: Reader, target: Target, job: Job, description: Description) -
         written = reader.fit_file(text, source=target.inventory.source.name, limit=0)
     except GputallyError as error:
         return fit.model_copy(update={"caveats": [*fit.caveats, f"What was written could not be checked: {error}"]})
-    if fit.verdict == "yes" and written.verdict == "no":
+    if fit.verdict == "yes" and written.verdict != "yes":
         return written
-    if fit.verdict == written.verdict == "yes":
+    if fit.verdict == "yes":
         return fit.model_copy(update={"caveats": written.caveats})
     if first := [miss for miss in written.why_not if miss.reason in BEFORE_THE_NODES and written.verdict == "no"]:
         return fit.model_copy(update={"verdict": "no", "why_not": [*first, *fit.why_not]})
