@@ -30,7 +30,17 @@ def day(days_ago):
 def test_every_page_answers_fits_its_window_and_says_that_it_is_simulated(browser, demo, look):
     first = demo.get("/v1/nodes")["nodes"][0]
     node_page = f"nodes/{quote(first['source'], safe='')}/{quote(first['node'], safe='')}"
-    views = ["", "find?gpus=4", "nodes", "nodes?view=table", node_page, "history", "findings", "packing"]
+    views = [
+        "",
+        "find?gpus=4",
+        "jobs?why=genomics/typo&in=demo-research",
+        "nodes",
+        "nodes?view=table",
+        node_page,
+        "history",
+        "findings",
+        "packing",
+    ]
     with watched_page(browser, **look) as page:
         for path in [*(f"#/{view}" for view in views), "docs"]:
             page.goto(f"{demo.url}/{path}")
