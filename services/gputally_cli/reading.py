@@ -1,5 +1,7 @@
 """Gives a command its answers: from a query service, or by reading the sources once."""
 
+import gc
+
 from gputally.reader import Reader
 from gputally_cli.options.sources import SourceFlags
 from gputally_runtime.settings import Settings
@@ -14,7 +16,13 @@ def open_reader(sources: SourceFlags, settings: Settings | None = None, *, judgi
         return HttpClient(settings.url, settings.http.token_text)
     from gputally_cli.one_off import OneOffReading
 
-    return OneOffReading(settings, only=sources.source, judging=judging)
+    # What is read has no cycles and is kept until the command ends, so the collector would walk it for nothing.
+    gc.disable()
+    try:
+        return OneOffReading(settings, only=sources.source, judging=judging)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def exit_code(reader: Reader) -> int:

@@ -6,6 +6,7 @@ import socket
 import ssl
 import threading
 import time
+import zlib
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from http.client import HTTPException
@@ -25,6 +26,7 @@ Query = Mapping[str, str | int]
 _CONNECT_SECONDS = 10.0
 _RELOAD_SECONDS = 2.0
 _LONGEST_RETRY_AFTER = 60
+_MOST_ROOM_AT_ONCE = 2**26
 
 
 class ApiError(UnreachableError):
@@ -91,7 +93,7 @@ class Api:
         for tries_left in range(4, -1, -1):
             try:
                 with self._open(method, path, query, body, self._timeout, compressed=True) as response:
-                    return response.read()
+                    return _body(response)
             except ApiError as error:
                 if error.status != 429 or not tries_left or (error.retry_after or 0) > 10:
                     raise
@@ -186,7 +188,7 @@ class Api:
     def _plain_errors(self, silence: float) -> Iterator[None]:
         try:
             yield
-        except (urllib3.exceptions.HTTPError, HTTPException, OSError, ValueError) as error:
+        except (urllib3.exceptions.HTTPError, HTTPException, OSError, ValueError, zlib.error) as error:
             self._suspect = True
             raise UnreachableError(f"cannot reach the API server {self.server}: {_cause(error, silence)}") from None
 
@@ -195,6 +197,14 @@ class Api:
             if isinstance(answer := json.loads(data), dict):
                 return answer
         raise UnreachableError(f"{self.server} does not answer like a Kubernetes API server")
+
+
+def _body(response: urllib3.BaseHTTPResponse) -> bytes:
+    """A gzip stream ends with its unpacked size. Making that much room at once saves a third of the unpacking."""
+    if response.headers.get("Content-Encoding") != "gzip":
+        return response.read()
+    packed = response.read(decode_content=False)
+    return zlib.decompress(packed, 31, min(int.from_bytes(packed[-4:], "little"), _MOST_ROOM_AT_ONCE) + 1)
 
 
 def _cause(error: BaseException, silence: float) -> str:

@@ -102,6 +102,10 @@ class Schemes:
             return True
         return any(card.type.model not in (UNKNOWN_MODEL, "NONE", "CPU", "FALSE") for card in self._cards(labels, None))
 
+    def of_hardware(self, labels: Labels) -> tuple[tuple[str, str], ...]:
+        """The labels without the node's own name, so that nodes which are alike have equal ones."""
+        return tuple(item for item in labels.items() if item[0] != "kubernetes.io/hostname" or item[0] in self._named)
+
     def _bears_on_gpus(self, key: str) -> bool:
         return key in self._named or bool(_KEPT.fullmatch(key) or _PRESENCE.fullmatch(key))
 

@@ -17,6 +17,9 @@ from gputally_ingest_kubernetes.records.optional_kinds import CLUSTER_QUEUE
 from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings import Settings
 
+_HOSTS_AT_A_TIME = 16
+"""Several in a row cost far less than each by itself, and a question waits for no more than these."""
+
 
 class ClusterObserver:
     def __init__(self, source: str, settings: Settings, *, judging: bool = False) -> None:
@@ -28,7 +31,21 @@ class ClusterObserver:
         self._bare: set[str] = set()
         self._waiting = WaitingJobs(self.cluster, self.kinds)
         self._judging = judging
-        self.hosts: dict[str, Host] = {}
+        self._hosts: dict[str, Host] = {}
+        self._outdated: dict[str, NodeFacts | None] = {}
+
+    @property
+    def hosts(self) -> dict[str, Host]:
+        self._update_hosts()
+        return self._hosts
+
+    def _update_hosts(self) -> None:
+        for name, facts in self._outdated.items():
+            if node := self.cluster.nodes.get(name):
+                self._hosts[name] = host_of(self.cluster, name, node, facts)
+            else:
+                self._hosts.pop(name, None)
+        self._outdated.clear()
 
     def identify(self, identity: Identity) -> None:
         self.identity = identity
@@ -42,10 +59,10 @@ class ClusterObserver:
         touched, self.cluster.touched_nodes = self.cluster.touched_nodes, set()
         for name in sorted(touched):
             facts = node_facts(self.cluster, self.kinds, name)
-            if self._judging and (node := self.cluster.nodes.get(name)):
-                self.hosts[name] = host_of(self.cluster, name, node, facts)
-            else:
-                self.hosts.pop(name, None)
+            if self._judging:
+                self._outdated[name] = facts
+                if len(self._outdated) >= _HOSTS_AT_A_TIME:
+                    self._update_hosts()
             self._bare.discard(name)
             if facts is not None:
                 self._listed.add(name)

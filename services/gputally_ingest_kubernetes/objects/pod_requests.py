@@ -56,6 +56,8 @@ class RequestAdder:
             for each in (*(claimed.mapping or ()), *(claimed.overhead or ())):
                 for amount in (each.quantity, each.per_pod, *[each.per_container] * len(claimed.containers or ())):
                     _add(total, self._amounts({each.name: amount}))
+        if not (spec.overhead or spec.resources):
+            return total
         overhead = self._amounts(spec.overhead)
         if spec.resources:
             # A pod-level limit stands in for the request only where no container asks, as the API server has it.

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from msgspec import structs
@@ -40,6 +41,7 @@ class NodeReader:
         self._schemes = schemes
         self._taints = taints
         self._catalogue = catalogue
+        self._devices_of_alike = lru_cache(maxsize=256)(self._devices_of_any)
 
     def read(self, node: schema.Node) -> NodeRecord:
         name, spec, status = (
@@ -50,8 +52,11 @@ class NodeReader:
         if not name:
             raise ValueError("it has no name")
         kept = self._schemes.bears_on_gpus
-        given = node.metadata.labels or {}
-        labels = {key: schema.text(value)[:_LONGEST_LABEL] for key, value in given.items() if kept(key)}
+        given = {
+            sys.intern(key): sys.intern(value if isinstance(value, str) else schema.text(value))
+            for key, value in (node.metadata.labels or {}).items()
+        }
+        labels = {key: value[:_LONGEST_LABEL] for key, value in given.items() if kept(key)}
         capacity = status.capacity or {}
         # The API server's own default.
         allocatable = capacity if status.allocatable is None else status.allocatable
@@ -63,7 +68,10 @@ class NodeReader:
             or any(taint.key.startswith(_VIRTUAL_TAINTS) for taint in taints)
         )
         registered = registered_cards(node.metadata.annotations)
-        plugin = PluginDevices(name, labels, offers, registered, virtual, self._schemes, self._catalogue)
+        plugin, expected = self._devices_of_alike(self._schemes.of_hardware(labels), tuple(offers.items()), virtual)
+        if plugin.findings or registered is not None:
+            plugin = PluginDevices(name, labels, offers, registered, virtual, self._schemes, self._catalogue)
+            expected = self._expected_cards(labels, plugin.devices)
         if registered == [] and offers:
             findings.append(_unreadable_register(name))
         ready = any(each.type == "Ready" and each.status in ("True", True) for each in status.conditions or ())
@@ -87,16 +95,23 @@ class NodeReader:
             shared_cards=tuple(registered or ()),
             disk_bytes=quantities.whole(allocatable[DISK]) if DISK in allocatable else None,
             offered_cards=plugin.offered_cards,
-            expected_cards=None if virtual else self._expected_cards(labels, plugin.devices),
+            expected_cards=None if virtual else expected,
             uncounted={
                 resource: count
                 for resource, amount in (allocatable | capacity).items()
                 if self._resources.is_uncounted(resource) and (count := quantities.whole(amount))
             },
-            all_labels={sys.intern(k): sys.intern(schema.text(v)) for k, v in given.items()} | {NODE_NAME: name},
+            all_labels=given | {NODE_NAME: name},
             amounts=amounts(allocatable),
             ready=ready,
         )
+
+    def _devices_of_any(
+        self, labels: tuple[tuple[str, str], ...], offers: tuple[tuple[str, Offer], ...], virtual: bool
+    ) -> tuple[PluginDevices, int | None]:
+        """A cluster has few sorts of node. This serves each that has no cards of its own listed, and no finding."""
+        plugin = PluginDevices("", dict(labels), dict(offers), None, virtual, self._schemes, self._catalogue)
+        return plugin, self._expected_cards(dict(labels), plugin.devices)
 
     def _expected_cards(self, labels: Labels, devices: list[Device]) -> int | None:
         vendors = {device.vendor for device in devices} or {"nvidia"}

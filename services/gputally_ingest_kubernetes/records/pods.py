@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -53,7 +54,7 @@ class PodReader:
             units = {name: min(count, MOST_UNITS) for name, count in asked.items() if self._counted(name)}
             others = {name: count for name, count in asked.items() if name not in units}
             uncounted = tuple(filter(self._uncounted, others))
-        node = sys.intern(schema.node_name(spec.node_name or status.nominated_node_name or "")) or None
+        node = _node_name(spec.node_name or status.nominated_node_name or "")
         admission = _admission(pod, status) if bound and units else None
         if status.phase in FINISHED:
             return PodRecord(node, bound=False, admission=admission) if admission else None
@@ -109,6 +110,11 @@ def _unbound(pod: schema.Pod, status: schema.PodStatus) -> Unbound:
     claims = [made.get(each.name, each) for each in pod.spec.resource_claims or ()]
     spec = msgspec.structs.replace(pod.spec, resource_claims=claims)
     return Unbound(names_of(pod.metadata), shared(msgspec.json.encode(spec)))
+
+
+@lru_cache(maxsize=16_384)
+def _node_name(given: str) -> str | None:
+    return sys.intern(schema.node_name(given)) or None
 
 
 def _admission(pod: schema.Pod, status: schema.PodStatus) -> Admission | None:
