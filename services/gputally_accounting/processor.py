@@ -40,6 +40,13 @@ class SourcePipeline:
     pause: float = 0
     """Far behind, publishing gets a tenth of the time at most."""
     started: bool = False
+    lag: float = 0
+
+    def __post_init__(self) -> None:
+        if consumer := self.consumer:
+            self.events = EVENTS.labels(self.tracker.source)
+            LAG.labels(self.tracker.source).set_function(lambda: self.lag)
+            BACKLOG.labels(self.tracker.source).set_function(lambda: consumer.backlog)
 
 
 class EventProcessor:
@@ -53,6 +60,7 @@ class EventProcessor:
         self.wake = asyncio.Event()
         self._bus, self._cursor, self._recorder, self._keep_bodies = bus, cursor, recorder, keep_bodies
         self._complained_at = 0.0
+        self._commit_seconds, self._event_seconds = LATENCY.labels("commit"), LATENCY.labels("event")
 
     async def run(self) -> None:
         with ThreadPoolExecutor(1, "writer") as writer:
@@ -84,7 +92,7 @@ class EventProcessor:
         rejected = [row for each in pipelines for row in self._rejected_rows(each.tracker, now)]
         batch = self._recorder.take(pages)
         if batch or rejected:
-            with LATENCY.labels("commit").time():
+            with self._commit_seconds.time():
                 if self._is_quick(batch, rejected):
                     # Handing it to a thread and back would take longer than the commit does.
                     self._commit(batch, rejected)
@@ -165,13 +173,11 @@ class EventProcessor:
             return
         await consumer.acknowledge()
         if deliveries:
-            lag = max(0, time.time() - deliveries[-1].stored_at)
-            EVENTS.labels(source).inc(len(deliveries))
-            LATENCY.labels("event").observe(lag)
-            LAG.labels(source).set(lag)
+            pipeline.lag = max(0, time.time() - deliveries[-1].stored_at)
+            pipeline.events.inc(len(deliveries))
+            self._event_seconds.observe(pipeline.lag)
         elif consumer.caught_up:
-            LAG.labels(source).set(0)
-        BACKLOG.labels(source).set(consumer.backlog)
+            pipeline.lag = 0
         if (request := pipeline.tracker.resend_wanted()) is None:
             if not pipeline.tracker.stale:
                 pipeline.resends.reset()

@@ -127,9 +127,8 @@ class SnapshotPublisher:
         else:
             node = NodeSnapshot(source=self._source, node=name, as_of=now, gone=True)
             self.tombstones[subject] = time.monotonic()
-        node = node.model_copy(update=self._stamp())
-        if len(body := _json(node)) > self._bus.max_payload:
-            body = _json(node.model_copy(update={"facts": None, "units": [], "findings": []}))
+        if len(body := self._inventory.ledger.message(node, stamp := self._stamp())) > self._bus.max_payload:
+            body = _json(node.model_copy(update={**stamp, "facts": None, "units": [], "findings": []}))
         await self._send(subject, body, name, confirm)
 
     async def _publish_source(self, now: datetime) -> None:

@@ -1,3 +1,4 @@
+import json
 from datetime import timedelta
 
 import pytest
@@ -83,3 +84,11 @@ def test_hidden_names_reach_neither_facts_nor_findings_nor_the_trace():
 
 def test_a_name_is_one_token_of_a_subject():
     assert subjects.node("a:b/é", "gpu-1.x *>%") == "gputally.v1.availability.node.a%3Ab%2F%C3%A9.gpu-1%2Ex%20%2A%3E%25"
+
+
+def test_a_nodes_message_is_the_same_whether_or_not_it_was_put_last():
+    ledger, stamp = ledger_of(), {"epoch": 7, "sequence": 9}
+    first = ledger.put(node(held=3), NOW)
+    while_last = json.loads(ledger.message(first, stamp))
+    ledger.put(node(held=4), NOW)
+    assert while_last == json.loads(ledger.message(first, stamp)) == first.model_dump(mode="json") | stamp

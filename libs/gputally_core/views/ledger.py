@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from pydantic_core import to_json
+
 from gputally.availability import Group, GroupKey, NodeSnapshot, SourceSnapshot, stale_finding
 from gputally.base import STATES
 from gputally.demand import DemandSnapshot, WaitingJob
@@ -49,6 +51,7 @@ class Ledger:
         self._severities: Counter[str] = Counter()
         self._node_findings: dict[str, list[Finding]] = {}
         self._worst: list[Finding] | None = []
+        self._last_put: tuple[NodeSnapshot, bytes] | None = None
 
     def put(self, facts: NodeFacts, now: datetime, since: Mapping[FindingKey, datetime] | None = None) -> NodeSnapshot:
         """Tallies one node. A finding that stays open keeps its `since`; `since` gives those from before a restart."""
@@ -60,10 +63,18 @@ class Ledger:
                 for finding in node.findings
             ]
             node = node.model_copy(update={"findings": findings, "simulated": self.simulated})
-        digest = digest_of(node.model_dump_json(exclude=_UNDIGESTED))
-        node = node.model_copy(update={"digest": digest, **_searchable(node, facts)})
+        digested = node.__pydantic_serializer__.to_json(node, exclude=_UNDIGESTED)
+        node = node.model_copy(update={"digest": digest_of(digested), **_searchable(node, facts)})
         self._replace(facts.name, node)
+        self._last_put = node, digested
         return node
+
+    def message(self, node: NodeSnapshot, stamp: Mapping[str, int]) -> bytes:
+        """Its JSON, with the `epoch` and `sequence` of `stamp`. Most is at hand for the node that was put last."""
+        if not (self._last_put and self._last_put[0] is node):
+            return node.__pydantic_serializer__.to_json(node.model_copy(update=stamp))
+        rest = to_json({name: stamp.get(name, getattr(node, name)) for name in _UNDIGESTED})
+        return b"%b,%b" % (self._last_put[1][:-1], rest[1:])
 
     def remove(self, name: str) -> None:
         self._replace(name, None)

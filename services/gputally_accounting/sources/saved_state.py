@@ -5,6 +5,8 @@ import zlib
 from itertools import islice
 from typing import Any
 
+import msgspec
+
 from gputally_accounting.store.commit_log import PAGES, Page
 from gputally_accounting.store.database import Cursor
 
@@ -50,7 +52,7 @@ class SavedState:
         self._serial += 1
         lines = []
         for key, value in self._changed.items():
-            line = b"%b,%b]" % (json.dumps(key)[:-1].encode(), value or b"null")
+            line = b"%b,%b]" % (msgspec.json.encode(key)[:-1], value or b"null")
             lines.append(line)
             self._forget(key)
             if value is not None:
