@@ -15,16 +15,18 @@ from pathlib import Path
 FOLDER = Path(__file__).parent
 PAGE = FOLDER.parent / "docs/performance.md"
 SECTIONS = {
-    "Asking": ("one_shot", "fit_route", "startup"),
-    "Following changes": ("latency", "cost_per_change", "steady_load", "catching_up", "cold_start", "htcondor_poll"),
-    "History": ("busy_history", "usage_rollups", "sampled_month"),
+    "Asking": ("one_shot", "fit_route", "job_questions", "startup"),
+    "Following changes": ("latency", "cost_per_change", "steady_load", "catching_up", "cold_start"),
+    "Polling": ("htcondor_poll", "slurm_poll", "telemetry_poll"),
+    "History": ("busy_history", "usage_rollups", "sampled_month", "wait_estimates"),
     "The dashboard": ("dashboard",),
 }
 """A benchmark that is not named here comes last, under "Other work"."""
-IN_PAIRS = ("one_shot", "usage_rollups", "htcondor_poll", "sampled_month", "startup")
-"""These compare CPU time, and mostly set things up, so two run at once. The longest comes first."""
-ON_THE_LARGE_SITE = ("busy_history", "fit_route", "cost_per_change", "latency", "steady_load")
+ON_THE_LARGE_SITE = ("busy_history", "fit_route", "job_questions", "cost_per_change", "latency", "steady_load")
 """In this order, since the hundreds of streams of `latency` leave the query service larger."""
+ALONE = ("cold_start", "catching_up", "dashboard")
+"""These need both cores. The rest compare CPU time, and mostly set things up, so they run two at a time."""
+LONGEST = ("one_shot", "telemetry_poll", "htcondor_poll", "usage_rollups", "sampled_month")
 _NEEDS_A_TRACE = "packing"
 _HEAD = "| Benchmark | Work | Baseline | gputally | Target | Result |\n|---|---|---|---|---|---|"
 _ROW = re.compile(r"^\| `(\w+)` \|.*$", re.MULTILINE)
@@ -80,10 +82,8 @@ def main() -> None:
         parser.error(f"there is no benchmark named {min(unknown)}")
     names, flags = options.names or every_benchmark(), ["--quick"] * options.quick
     shared = [name for name in ON_THE_LARGE_SITE if name in names]
-    paired = [name for name in IN_PAIRS if name in names]
-    alone = [name for name in names if name not in (*shared, *paired)]
-    if options.quick:
-        paired, alone = paired + alone, []
+    alone = [name for name in ALONE if name in names and not options.quick]
+    paired = [name for name in dict.fromkeys((*LONGEST, *names)) if name in names and name not in (*shared, *alone)]
     runs = [run("large_site", *shared, *flags)] if shared else []
     runs += [run(name, *flags) for name in alone]
     with ThreadPoolExecutor(2) as lanes:

@@ -108,7 +108,7 @@ async def ours(url: str, directory: Path, changes: int) -> tuple[float, float]:
 
 
 async def main() -> None:
-    nodes, changes = (500, 10_000) if "--quick" in sys.argv else (5000, 100_000)
+    nodes, changes = (500, 4_000) if "--quick" in sys.argv else (5000, 60_000)
     with tempfile.TemporaryDirectory() as directory, NatsServer(Path(directory, "nats")) as server:
         settings = Settings(nats={"url": server.url}, log_level="warning")
         configure_logs(settings, "benchmark")

@@ -93,15 +93,20 @@ def _entry(thing: bytes) -> dict[str, str]:
     return {"key": base64.b64encode(key).decode(), "value": base64.b64encode(thing).decode()}
 
 
-def call_cost(python: str, script: str, env: dict[str, str], free: int) -> Cost:
-    """Both sides import lazily, so a first run finds the modules that the measured one imports beforehand."""
-    modules: list[str] = []
-    for _ in range(2):
-        known = " ".join(modules).encode()
+def call_costs(calls: list[tuple[str, str]], env: dict[str, str], free: int, rounds: int) -> list[Cost]:
+    """The least cost of each Python and script, taking turns.
+
+    Both sides import lazily, so a first run finds the modules that the measured ones import beforehand.
+    """
+    modules: dict[tuple[str, str], list[str]] = {}
+    costs: dict[tuple[str, str], list[Cost]] = {call: [] for call in calls}
+    for call in calls * (rounds + 1):
+        (python, script), known = call, " ".join(modules.get(call, ())).encode()
         done = subprocess.run([python, "-c", script], env=env, input=known, stdout=subprocess.PIPE, check=True)
-        *cost, counted, modules = json.loads(done.stdout.splitlines()[-1])
+        *cost, counted, modules[call] = json.loads(done.stdout.splitlines()[-1])
         assert counted == free, f"{python} counted {counted} free GPUs, not {free}"
-    return Cost(*cost)
+        costs[call].append(Cost(*cost))
+    return [min(measured[1:]) for measured in costs.values()]
 
 
 def process_cost(command: list[object], env: dict[str, str]) -> Cost:
@@ -131,13 +136,14 @@ def measure(skypilot: str, nodes: int, pods: int) -> None:
         fill(cluster, nodes, pods)
         env = environment({"HOME": home, "KUBECONFIG": str(cluster.kubeconfig)})
         env["SKYPILOT_DISABLE_USAGE_COLLECTION"] = "1"
-        theirs, ours = call_cost(skypilot, _THEIRS, env, free), call_cost(sys.executable, _OURS, env, free)
+        calls = [(skypilot, _THEIRS), (sys.executable, _OURS)]
+        theirs, ours = call_costs(calls, env, free, rounds=1 if "--quick" in sys.argv else 2)
         report(
             f"One-shot `status`, {size}, without imports",
             f"SkyPilot 0.14.1: {theirs}",
             f"{ours} ({theirs.cpu / ours.cpu:.1f} times less CPU)",
-            "3 times less CPU, and a lower peak",
-            theirs.cpu >= 3 * ours.cpu and ours.megabytes < theirs.megabytes,
+            "3.5 times less CPU, and a lower peak",
+            theirs.cpu >= 3.5 * ours.cpu and ours.megabytes < theirs.megabytes,
         )
         answer = availability_seconds(cluster, free)
         report(

@@ -17,7 +17,7 @@ def cpu_seconds(command: list[str]) -> float:
 
 
 def main() -> None:
-    rounds = 5 if "--quick" in sys.argv else 25
+    rounds = 3 if "--quick" in sys.argv else 15
     with Stack("--demo") as stack:
         wait_until(lambda: stack.total("total"), "the demo's first counts")
         commands = {

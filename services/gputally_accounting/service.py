@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import sys
 import time
 from contextlib import suppress
 from functools import partial
@@ -29,6 +30,8 @@ from gputally_runtime.tasks import together
 def serve(settings: Settings) -> None:
     # Snapshots hold no cycles, and walking them all would make a large cluster's events cost more than a small one's.
     gc.set_threshold(50_000, 20, 100)
+    # History's threads run Python too, and each step of a change waits this long for its turn.
+    sys.setswitchinterval(0.0005)
     service.run("accounting", settings, partial(run_accounting, settings))
 
 
