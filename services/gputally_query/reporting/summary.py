@@ -6,7 +6,7 @@ from gputally.history import Share
 from gputally.report import COMPARABLE_PERCENT, Report, Use
 from gputally_core.wording import duration, listed
 from gputally_query.reporting.cost import cost_sentences, hours_of_each_kind, money
-from gputally_query.reporting.tables import NOTHING, NOUNS, change_in_use, hours, percent, period
+from gputally_query.reporting.tables import LEAST_HOURS, NOTHING, NOUNS, change_in_use, hours, percent, period
 
 _OF_HOLDERS = {"user", "project"}
 _WHOLE_PERCENT = 99.95
@@ -119,4 +119,4 @@ def _in_use(use: Use) -> str:
     return (
         f"{percent(use.in_use.percent)} of {NOUNS[use.kind]} were in use: {hours(held)} of {hours(use.known_hours)} "
         f"known GPU-hours{'' if change == NOTHING else f' ({change} from the period before)'}."
-    ) + (f" For {hours(unknown)} more GPU-hours there is no data." if unknown else "")
+    ) + (f" For {hours(unknown)} more GPU-hours there is no data." if unknown >= LEAST_HOURS else "")

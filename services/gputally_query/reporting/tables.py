@@ -26,6 +26,7 @@ NOUNS = _Nouns(
     }
 )
 NOTHING, NOT_NAMED = "-", "(not named)"
+LEAST_HOURS = 0.0001
 
 
 class Row(NamedTuple):
@@ -68,6 +69,8 @@ def capital(text: str) -> str:
 
 
 def hours(amount: float) -> str:
+    if 0 < amount < LEAST_HOURS:
+        return f"<{LEAST_HOURS}"
     return f"{amount:,.{0 if amount >= 100 else 1 if amount >= 1 else 4}f}".removesuffix(".0") if amount else "0"
 
 
