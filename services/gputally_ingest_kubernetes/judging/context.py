@@ -89,7 +89,7 @@ class Context:
         """The cluster's object, or else the one that the file would create."""
         record = self.cluster.policies.within(kind, namespace).get(name)
         if record and record.fault:
-            self.doubt(f"A {kind} that may bear on this job is malformed: {record.fault}")
+            self.doubt(f"A {kind} that may affect this job is malformed: {record.fault}")
         own = self.file.objects.get(kind, {}).get(namespace, {})
         found = record.value if isinstance(record, PolicyRecord) else own.get(name)
         return found if isinstance(found, sort) else None

@@ -61,7 +61,7 @@ class ClusterJudge:
                 return await self._judge_shape(context, question.shape, question.copies, namespace)
             return await self._judge_job(context, question.limit)
         except OutOfTimeError:
-            return Judgement(answer=cannot_tell(f"Working this job out takes more than the limit of {MOST_SECONDS} s"))
+            return Judgement(answer=cannot_tell(f"Checking this job takes more than the limit of {MOST_SECONDS} s"))
 
     async def _judge_job(self, context: Context, limit: int) -> Judgement:
         workloads = context.file.workloads

@@ -75,7 +75,7 @@ class Claims:
         else:
             claims = [(each.count, each.pods.spec.resource_claims or ()) for each in self._parts]
             if sum(count for count, named in claims for claim in named if claim.resource_claim_name == name) > 1:
-                context.doubt(f"Several pods share its {what}, which was not worked out")
+                context.doubt(f"Several pods share its {what}, which was not checked")
             else:
                 await self._add(part, devices)
 
@@ -139,9 +139,7 @@ class Claims:
             empty.append(_fitting(host, units, []))
             for name in (name for unit in usable for name in (unit.device.id, *unit.device.consumes)):
                 if self._drawn_on.setdefault((host.name, name), resource) != resource:
-                    self._context.doubt(
-                        "Several of its requests compete for the same devices, which was not worked out"
-                    )
+                    self._context.doubt("Several of its requests compete for the same devices, which was not checked")
             if units:
                 await self._context.pause()
         return now, empty

@@ -107,14 +107,14 @@ class Volumes:
             part.bar("volume", lambda index: index not in made_on, f"{what} can be made only on some nodes")
             return
         if len(volumes) < part.count:
-            raise StoppedError("volume", f"{what} can be had only {len(volumes):,} times, for {part.count:,} pods")
+            raise StoppedError("volume", f"{what} is available only {len(volumes):,} times, for {part.count:,} pods")
         if part.count > 1 and any(1 < len(reach) < len(self._room.hosts) for reach in volumes):
             context.doubt(f"{what} comes from volumes that several nodes share, and there may be too few in one place")
         counts = Counter(index for reach in volumes for index in reach)
         column = [counts[index] for index in range(len(self._room.hosts))]
         self._room.define(resource, column, column)
         part.needs[resource] = 1
-        part.explain("volume", f"{what} is to be had only on {len(counts):,} of the nodes")
+        part.explain("volume", f"{what} is available only on {len(counts):,} of the nodes")
 
     async def _unbound(
         self, what: str, claim: VolumeClaimSpec, key: str, *, is_new: bool
@@ -135,7 +135,7 @@ class Volumes:
             if _suits(volume, claim, name, key):
                 volumes.append(await self._reach(volume))
                 if self._offered.setdefault(volume.metadata.name, key) != key:
-                    context.doubt("Several of its claims would compete for the same volumes, which was not worked out")
+                    context.doubt("Several of its claims would compete for the same volumes, which was not checked")
         provisions = bool(sort and sort.provisioner not in _NO_PROVISIONER and not claim.selector)
         if not (volumes or provisions):
             if name:

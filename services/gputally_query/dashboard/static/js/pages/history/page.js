@@ -104,7 +104,7 @@ function nothingRecorded(history, everything, params) {
   const onclick = () => setParams({ range: "", start: everything.start, end: everything.end });
   const action = filtered
     ? clearFilters(FILTERS)
-    : elsewhere && h("button.button", { type: "button", onclick }, "Show all of the history");
+    : elsewhere && h("button.button", { type: "button", onclick }, "Show all history");
   const advice =
     history.notes.join(" ") ||
     (elsewhere ? "" : "History begins with a source's first report, and shows here within a minute.");
