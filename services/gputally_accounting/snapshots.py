@@ -18,8 +18,8 @@ from gputally_runtime.metrics import ERRORS
 
 _NODES_REFRESHED_PER_SECOND = 20
 _SNAPSHOT_BYTES_PER_SECOND = 2 * 2**20
-_LEAST_SOURCE_PAUSE = 0.025
-"""With its models, a source's snapshot costs everybody more than the change that it tells of."""
+_LEAST_SOURCE_PAUSE, _LEAST_MODELS_PAUSE = 0.025, 0.1
+"""These snapshots cost everybody more than the change that they tell of."""
 _MOST_UNCONFIRMED = 10
 _MOST_UNSENT_FINDINGS = 10_000
 _MOST_SUBJECT_BYTES = 3900
@@ -40,7 +40,7 @@ class SnapshotPublisher:
         self._lost: set[str | None] = set()
         self._backoff = Backoff(0.5, 15)
         self._source_due = self._demand_due = self._models_due = True
-        self._source_after = self._demand_after = self._retry_at = 0.0
+        self._source_after = self._models_after = self._demand_after = self._retry_at = 0.0
         self._refreshed_at = self._rotated_at = self._rotation_began = time.monotonic()
         self.tombstones: dict[str, float] = {}
         """Subjects whose last message says "gone", each with when it was sent."""
@@ -137,9 +137,10 @@ class SnapshotPublisher:
         while len(body := _json(snapshot)) > self._bus.max_payload and snapshot.findings:
             snapshot = snapshot.model_copy(update={"findings": snapshot.findings[: len(snapshot.findings) // 2]})
         await self._send(subjects.source(self._source), body)
-        await self._publish_models(snapshot)
+        if with_models := self._models_due or time.monotonic() >= self._models_after:
+            await self._publish_models(snapshot)
         pause = max(_LEAST_SOURCE_PAUSE, 3 * (time.thread_time() - started), len(body) / _SNAPSHOT_BYTES_PER_SECOND)
-        self._source_due, self._source_after = False, time.monotonic() + min(pause, 1)
+        self._source_due, self._source_after = not with_models, time.monotonic() + min(pause, 1)
 
     async def _publish_models(self, snapshot: SourceSnapshot) -> None:
         by_model: dict[str, list[Group]] = {model: [] for model in self._models}
@@ -166,7 +167,7 @@ class SnapshotPublisher:
             else:
                 self._models.pop(model, None)
                 self.tombstones[subject] = time.monotonic()
-        self._models_due = False
+        self._models_due, self._models_after = False, time.monotonic() + _LEAST_MODELS_PAUSE
 
     async def _publish_demand(self, now: datetime) -> None:
         started = time.thread_time()

@@ -24,6 +24,9 @@ from gputally_ingest_kubernetes.records.optional_kinds import OPTIONAL
 from gputally_runtime.logs import log
 from gputally_runtime.settings import Settings, SourceSpec
 
+_GATHER_SECONDS = 0.006
+"""Every service handles two changes together for little more than it takes to wake for one."""
+
 
 def follower(spec: SourceSpec, settings: Settings) -> Follower:
     if spec.files:
@@ -38,16 +41,22 @@ class _UpdateQueue:
         self._loop = asyncio.get_running_loop()
         self._updates: deque[Update] = deque()
         self._arrived = asyncio.Event()
+        self._waiting, self._taken_at = False, 0.0
 
     def put(self, update: Update) -> None:
         self._updates.append(update)
-        with suppress(RuntimeError):  # The loop has closed.
-            self._loop.call_soon_threadsafe(self._arrived.set)
+        if self._waiting:
+            with suppress(RuntimeError):  # The loop has closed.
+                self._loop.call_soon_threadsafe(self._arrived.set)
 
     async def take(self) -> list[Update]:
-        """One at a time while it is quiet; under load, a node that changed twice is sent once."""
-        await self._arrived.wait()
-        self._arrived.clear()
+        """At once while it is quiet. Under load a few at a time, and a node that changed twice is sent once."""
+        await asyncio.sleep(self._taken_at + _GATHER_SECONDS - time.monotonic())
+        self._waiting = True
+        while not self._updates:
+            self._arrived.clear()
+            await self._arrived.wait()
+        self._waiting, self._taken_at = False, time.monotonic()
         return [self._updates.popleft() for _ in range(len(self._updates))]
 
 
