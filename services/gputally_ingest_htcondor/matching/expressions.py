@@ -22,6 +22,8 @@ _HEAVIEST = 3000
 _RISKY = re.compile(r'\[\s*\w+\s*=(?![=?!])|regexp\w*\s*\(\s*(?!"(?:[^"\\]|\\.)*+"\s*,|\s)', re.IGNORECASE)
 _REPEATED_GROUP = re.compile(r"\)[*+{]")
 
+Names = tuple[str, ...]
+
 
 @lru_cache(maxsize=1024)
 def clauses_of(source: str) -> list[str]:
@@ -81,7 +83,8 @@ class Expressions:
         self._unknown = unknown
         self._now = now
         self._hide_names = hide_names
-        self._values: dict[tuple[str, bool, str], object] = {}
+        self._reached: dict[object, Names] = {}
+        self._results: dict[object, object] = {}
 
     def of_job(self, source: str, slot: Attributes) -> object:
         return self._value(source, slot, in_slot=False, jobs_own=True)
@@ -100,6 +103,17 @@ class Expressions:
         return _is_true(self._value(source, gpu_and_slot, in_slot=True, jobs_own=True))
 
     def _value(self, source: str, slot: Attributes, *, in_slot: bool, jobs_own: bool) -> object:
+        """A slot that agrees with an earlier one in all that the expression reached there gives the same result."""
+        question = source, in_slot, jobs_own
+        names = self._reached.get(question, ())
+        if (key := (question, names, _values_of(names, slot))) not in self._results:
+            value, names = self._evaluated(source, slot, in_slot, jobs_own)
+            self._reached[question], key = names, (question, names, _values_of(names, slot))
+            self._results[key] = value
+        self.changing |= not CHANGING.isdisjoint(names)
+        return self._results[key]
+
+    def _evaluated(self, source: str, slot: Attributes, in_slot: bool, jobs_own: bool) -> tuple[object, Names]:
         try:
             found = Evaluation(source, slot, self.job) if in_slot else Evaluation(source, self.job, slot)
         except CannotEvaluate as error:
@@ -110,19 +124,18 @@ class Expressions:
         if self._hide_names:
             self._refuse_to_name_people([source] * jobs_own, of_job, of_slot)
         self.used.update(of_job)
-        self.changing |= not CHANGING.isdisjoint(found.names)
-        key = source, in_slot, repr((of_job, of_slot))
-        if key not in self._values:
-            try:
-                self._values[key] = found.value(self._now)
-            except CannotEvaluate as error:
-                # The rest of a policy may settle it, whatever a function that only the pool has would give.
-                partly = not jobs_own and found.foreign_call
-                outcomes = Conditions(slot, self.job, self._now).outcomes(source) if partly else ANYTHING
-                if True in outcomes and len(outcomes) > 1:
-                    raise _in_whose(error, jobs_own) from None
-                self._values[key] = True in outcomes
-        return self._values[key]
+        names = tuple(sorted(found.names))
+        if (key := ((source, in_slot, jobs_own), names, _values_of(names, slot))) in self._results:
+            return self._results[key], names
+        try:
+            return found.value(self._now), names
+        except CannotEvaluate as error:
+            # The rest of a policy may settle it, whatever a function that only the pool has would give.
+            partly = not jobs_own and found.foreign_call
+            outcomes = Conditions(slot, self.job, self._now).outcomes(source) if partly else ANYTHING
+            if True in outcomes and len(outcomes) > 1:
+                raise _in_whose(error, jobs_own) from None
+            return True in outcomes, names
 
     def _refuse_to_name_people(self, sources: list[str], of_job: Attributes, of_slot: Attributes) -> None:
         """Else a job could ask, one guess at a time, who holds a machine."""
@@ -130,6 +143,10 @@ class Expressions:
             for _, name in parts_of(source).references:
                 if _NAMES_PEOPLE.match(name) and (name in of_slot or name not in self.job):
                     raise CannotEvaluate("the job asks about who uses a machine, and names are hidden here")
+
+
+def _values_of(names: Names, slot: Attributes) -> str:
+    return repr([slot.get(name, ...) for name in names])
 
 
 def _in_whose(error: CannotEvaluate, jobs_own: bool) -> CannotEvaluate:

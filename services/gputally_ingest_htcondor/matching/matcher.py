@@ -33,7 +33,7 @@ class Miss(NamedTuple):
     detail: str = ""
     """The clause that fails, the resource that is lacking, or the cause of doubt."""
     where: str = ""
-    """For a clause: `gpu` if it is about one GPU, and `dynamic` if only the job's own slot fails it."""
+    """For a clause: `gpu` if it is about one GPU, and `dynamic` if only the job's own slot refuses it."""
     has: float = 0
     needs: float = 0
     never: bool = False
@@ -243,12 +243,10 @@ class Matcher:
         return None
 
     def _refused_by_own_slot(self, ad: Attributes, cost: Amounts, units: list[Unit]) -> Miss | None:
-        """Both sides must agree again on the dynamic slot, which has only what the job was given."""
+        """The dynamic slot, which has only what the job was given, must take it too. The job is not asked again."""
         own = ad | cost | {f"totalslot{name}": amount for name, amount in cost.items()}
         own |= {"slottype": "Dynamic", "dynamicslot": True, "partitionableslot": None, "numdynamicslots": None}
         own["availablegpus"] = [unit.properties for unit in units]
-        if clause := next((clause for clause in self.clauses if not self.expressions.job_accepts(clause, own)), None):
-            return Miss("requirements", clause, "dynamic", never=True)
         if not self.expressions.slot_accepts("MY.Requirements", own):
             return Miss("start", self._refusing_clause(own), "dynamic")
         return None

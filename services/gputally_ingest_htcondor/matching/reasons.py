@@ -43,13 +43,12 @@ def nearest(misses: Missed) -> Missed:
 
     def distance(pair: tuple[Place, Miss]) -> tuple[bool, float]:
         place, miss = pair
-        rank = _ORDER.index("start") - 0.5 if miss.where == "dynamic" else _ORDER.index(miss.reason)
+        # A slot that could never hold the job is a worse choice than one that is only busy.
+        rank = max(_ORDER.index(miss.reason), _ORDER.index("busy") + 0.5 if miss.never else 0)
         return place.backfill and miss.reason in ("start", "unavailable"), rank
 
-    # A slot that could never hold the job is a worse choice than one that is only busy.
-    ranked = sorted(misses, key=lambda p: max(distance(p), (False, _ORDER.index("busy") + 0.5 if p[1].never else 0)))
     best: dict[str, tuple[Place, Miss]] = {}
-    for place, miss in ranked:
+    for place, miss in sorted(misses, key=distance):
         best.setdefault(place.machine, (place, miss))
     return list(best.values())
 
@@ -142,8 +141,6 @@ class Wording:
     def _about_requirements(self, alike: Missed, fail: str) -> str:
         miss = alike[0][1]
         message = f"{fail} the job's {'GPU ' * (miss.where == 'gpu')}requirement {self._clause(miss.detail)}"
-        if miss.where == "dynamic":
-            return f"{message}. It must also hold for the job's own slot, which has only what the job requests"
         ads = (
             [lowered(u.properties or {}) for p, _ in alike for u in p.units[:1]]
             if miss.where

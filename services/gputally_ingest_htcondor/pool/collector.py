@@ -24,6 +24,7 @@ from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings import Settings, SourceSpec
 
 _DAEMON_RETRY_SECONDS = 600
+_MANY_OBJECTS = 5000
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,10 @@ def _without_garbage_collection() -> Iterator[None]:
     try:
         yield
     finally:
+        if gc.get_count()[0] > _MANY_OBJECTS:
+            # This calls them old without a search. Else each generation's next collection would walk them all.
+            gc.freeze()
+            gc.unfreeze()
         gc.enable()
 
 

@@ -16,12 +16,12 @@ _HAS_GPUS = (
 _OF_ANY_AD = "MyType Name Machine DaemonStartTime LastHeardFrom Absent DetectedGPUs OfflineGPUs"
 _OF_ANY_SLOT = """SlotType PartitionableSlot State Activity AssignedGPUs AvailableGPUs Cpus Memory ResourceConflict
     SlotBrokenReason CUDADeviceName CUDAGlobalMemoryMb CUDACapability"""
-_OF_A_MACHINE = """MyAddress Offline Draining DrainReason GPUs Disk ChildGPUs NumDynamicSlots
-    TotalSlots TotalGPUs TotalSlotGPUs TotalCpus TotalMemory GPUs_DeviceName GPUs_GlobalMemoryMb GPUs_Capability
-    GPUs_DeviceMemoryMb"""
+_OF_A_MACHINE = """Offline Draining DrainReason GPUs ChildGPUs NumDynamicSlots TotalSlots TotalGPUs TotalSlotGPUs
+    TotalCpus TotalMemory GPUs_DeviceName GPUs_GlobalMemoryMb GPUs_Capability GPUs_DeviceMemoryMb"""
 _OF_A_HOLDER = "GlobalJobId JobStart EnteredCurrentState AccountingGroup GPUsAverageUsage"
 _OF_A_PARENT = """Name DaemonStartTime LastHeardFrom MyCurrentTime CondorVersion SlotID TotalSlotCpus Requirements Start
-    ConsumptionCpus ConsumptionMemory ConsumptionDisk ConsumptionGPUs GPUs_DeviceUuid GPUs_DevicePciBusId"""
+    ConsumptionCpus ConsumptionMemory ConsumptionDisk ConsumptionGPUs GPUs_DeviceUuid GPUs_DevicePciBusId
+    MyAddress Disk"""
 _OF_GPUS = ("gpus_", "gpu_", "mig_", "cuda", "ocl", "hip")
 _OF_A_JOB = """JobStatus ClusterId RequestGPUs RequireGPUs GPUsMinMemory GPUsMinCapability RequestCpus RequestMemory
     QDate EnteredCurrentStatus LastRejMatchReason User Owner AccountingGroup Requirements RequestDisk"""

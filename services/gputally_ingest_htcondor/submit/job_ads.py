@@ -47,7 +47,7 @@ _STRINGS = {
     "should_transfer_files": "shouldtransferfiles",
     "when_to_transfer_output": "whentotransferoutput",
 }
-_URLS = ("transfer_input_files", "transfer_output_remaps", "output_destination")
+_URLS = ("transfer_input_files", "transfer_output_files", "transfer_output_remaps", "output_destination")
 _LATER = ("deferral_time", "cron_minute", "cron_hour", "cron_day_of_month", "cron_month", "cron_day_of_week")
 _OTHERS = ("universe", "hold", "cuda_version", "transfer_plugins", "docker_network_type", "encrypt_execute_directory")
 _COMMANDS = {name: name for name in (*_EXPRESSIONS, *_STRINGS, *_URLS, *_LATER, *_OTHERS)}
@@ -212,14 +212,7 @@ async def _kind(commands: Commands, usual: Attributes, line: int) -> Kind:
         raise fault(line, "the job has no executable, so condor_submit would refuse it")
     if universe in ("docker", "container") and ad.keys().isdisjoint(("dockerimage", "containerimage")):
         raise fault(line, f"the job has no {universe}_image, so condor_submit would refuse it")
-    transfer = str(ad["shouldtransferfiles"]).upper()
-    if transfer not in ("YES", "NO", "IF_NEEDED", "TRUE", "FALSE"):
-        raise fault(
-            commands.get("should_transfer_files", ("", line))[1], "should_transfer_files is YES, NO or IF_NEEDED"
-        )
-    ad["shouldtransferfiles"] = {"TRUE": "YES", "FALSE": "NO"}.get(transfer, transfer)
-    if ad["shouldtransferfiles"] == "NO" and "transfer_input_files" in given:
-        raise fault(commands["transfer_input_files"][1], "transfer_input_files needs should_transfer_files = YES")
+    ad["shouldtransferfiles"] = _transfer_mode(str(ad["shouldtransferfiles"]).upper(), commands, line)
     ad["jobuniverse"], ad["jobstatus"] = _UNIVERSES[universe], 5 if TRUTH.get(given.get("hold", "").lower()) else 1
     if "acctgroup" in ad:
         ad.setdefault("accountinggroup", f"{ad['acctgroup']}.{ad.setdefault('acctgroupuser', ad['owner'])}")
@@ -230,6 +223,18 @@ async def _kind(commands: Commands, usual: Attributes, line: int) -> Kind:
         ad[OWN_REQUIREMENTS] = expression(ad.get("requirements")) or ""
         ad["requirements"] = f"/Expr({' && '.join(_clauses(ad, given))})/"
     return kind
+
+
+def _transfer_mode(mode: str, commands: Commands, line: int) -> str:
+    mode = {"TRUE": "YES", "FALSE": "NO"}.get(mode, mode)
+    stated, line = commands.get("should_transfer_files", ("", line))
+    if mode not in ("YES", "NO", "IF_NEEDED"):
+        raise fault(line, "should_transfer_files is YES, NO or IF_NEEDED")
+    for name in ("transfer_input_files", "transfer_output_files", "when_to_transfer_output"):
+        value, at = commands.get(name, ("", 0))
+        if (value and mode == "NO") or (stated and mode == "IF_NEEDED" and value.upper() == "ON_EXIT_OR_EVICT"):
+            raise fault(at, f"{name} needs should_transfer_files = YES")
+    return mode
 
 
 def _attribute(name: str, attribute: str, value: str, line: int) -> object:

@@ -8,6 +8,7 @@ from collections import Counter
 
 import pytest
 
+from gputally.errors import InputError
 from gputally_ingest_htcondor.reading import open_source
 from gputally_runtime.settings import Settings, SourceSpec
 from gputally_schedulers.judging import JobQuestion
@@ -19,7 +20,7 @@ from tests.ingest_htcondor.test_policy_proof import configure
 from tests.ingest_htcondor.watching import watching
 
 pytestmark = pytest.mark.real
-FILES = int(os.environ.get("LAB_POOL_FILES", 4))
+FILES = int(os.environ.get("LAB_POOL_FILES", 5))
 SEED = int(os.environ.get("LAB_SEED", 1))
 FILES_PER_POLICY = 8
 CONFIG = """
@@ -101,11 +102,14 @@ def test_a_submit_file_starts_if_and_only_if_the_answer_is_yes(own_pool, tmp_pat
             set_scene(pool, number, chance)
         if "WantBackfill" in (text := random_file(chance)):
             wait_until(lambda: not understated(slots_of(pool)), "the backfill slots' next report", interval=0.5)
-        live, saved = answers(pool, tmp_path, text=text, user="daemon")
         (path := pool.directory / "job.sub").write_text(text)
         path.chmod(0o644)
-        if live.why_not and live.why_not[0].reason == "refused":
-            with pytest.raises(RuntimeError, match="after queue statement"):
+        try:
+            live, saved = answers(pool, tmp_path, text=text, user="daemon")
+        except InputError:
+            live = None
+        if live is None or (live.why_not and live.why_not[0].reason == "refused"):
+            with pytest.raises(RuntimeError, match="ERROR"):
                 pool.run("condor_submit", path)
             seen["refused"] += 1
             continue
@@ -127,6 +131,7 @@ def test_a_submit_file_starts_if_and_only_if_the_answer_is_yes(own_pool, tmp_pat
         print(f"HTCondor of {pool.suite}, seed {SEED}, after {number + 1} files: {dict(seen)}", flush=True)
         pool.remove(str(cluster))
         wait_until(lambda: all(job["ClusterId"] != cluster for job in queue(pool)), "its end", interval=0.3)  # noqa: B023
+    print(f"In all: {dict(seen)}")
     assert not wrong, "\n\n".join(wrong)
     assert seen["yes"] and seen["no"]
 

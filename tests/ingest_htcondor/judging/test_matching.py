@@ -28,8 +28,8 @@ def advice(text, ads=None):
         (["request_memory = TARGET.Memory / 2"], 4, "yes"),
         (["request_disk = 5G"], 2, "disk"),
         (["request_licences = 1"], 1, "requirements"),
-        (["requirements = Memory > 8000"], 1, "requirements"),  # Its own slot has 128.
-        (["requirements = Memory > 8000", "request_memory = 8G"], 2, "yes"),
+        (["requirements = Memory > 8000"], 4, "yes"),  # Though its own slot has 128.
+        (["requirements = Memory > 8000", "request_memory = 6G"], 3, "busy"),
         (["require_gpus = TARGET.Capability >= 8"], 1, "requirements"),  # There, TARGET is the job.
         (["require_gpus = Capability > 7", "gpus_minimum_capability = 9"], 1, "yes"),
         (["container_image = docker://python"], 1, "requirements"),

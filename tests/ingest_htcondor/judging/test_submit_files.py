@@ -86,6 +86,7 @@ def test_an_attribute_makes_kinds_only_if_something_asks_for_it():
         (file("universe = vanila"), "line 3: the universe must be one of"),
         (file("executable ="), "line 4: the job has no executable"),
         (file("should_transfer_files = no", "transfer_input_files = a"), "line 4: transfer_input_files needs"),
+        (file("when_to_transfer_output = ON_EXIT", "should_transfer_files = NO"), "line 3: when_to_transfer_output"),
         ("executable = a\nrequest_gpu = 1\nqueue", "Line 2: HTCondor ignores request_gpu. Did you mean request_gpus?"),
         (file(queue="queue 10001"), "line 3: the file queues more than 10,000 jobs"),
         (file("request_cpus = $(Process)", queue="queue 51"), "more than 50 different kinds"),
