@@ -237,3 +237,7 @@ def test_the_selector_admits_exactly_the_nodes_where_fit_places_the_job(label_se
     offered = "nvidia.com/gpu" in pod_spec["containers"][0]["resources"]["limits"]
     admitted = {each["metadata"]["name"] for each in nodes if offered and admits(pod_spec, each)}
     assert admitted == {each.node for each in reader.fit(plan.job.shape).nodes}
+
+
+def test_a_claim_for_free_devices_fits_now():
+    assert place(site(dra_node("a", ("gpu", "NVIDIA L4", "23Gi"))), model="L4").fits_now

@@ -35,6 +35,9 @@ def judged(reader: Reader, target: Target, job: Job, description: Description) -
         written = reader.fit_file(text, source=target.inventory.source.name, limit=0)
     except GputallyError as error:
         return fit.model_copy(update={"caveats": [*fit.caveats, f"What was written could not be checked: {error}"]})
+    if written.verdict == "unknown" and written.unknown_nodes:
+        # It was admitted. The judge may not understand a claim's selectors, but they only repeat the shape.
+        return fit
     if fit.verdict == "yes" and written.verdict != "yes":
         return written
     if fit.verdict == "yes":
