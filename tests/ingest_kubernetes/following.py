@@ -19,7 +19,7 @@ class Following(Publisher):
         self.settings = Settings(kubernetes={"limit_seconds": limit_seconds, **kubernetes})
         super().__init__("lab", "kubernetes", self.settings)
         self._follow = follower(SourceSpec(name="lab", type="kubernetes", kubeconfig=str(kubeconfig)), self.settings)
-        self.facts, self.waiting, self.told, self.failures = {}, {}, [], []
+        self.facts, self.told, self.failures = {}, [], []
         self.beats = []
         """When each heartbeat came, and when it was to expire."""
         self.report = None
@@ -52,13 +52,10 @@ class Following(Publisher):
         self.facts = {key: facts for key, facts in self.facts.items() if key != name}
         super().remove_node(name)
 
-    def put_waiting(self, job):
-        self.waiting = self.waiting | {job.id: job}
-        super().put_waiting(job)
-
-    def remove_waiting(self, job_id):
-        self.waiting = {key: job for key, job in self.waiting.items() if key != job_id}
-        super().remove_waiting(job_id)
+    @property
+    def jobs(self):
+        """A copy, since the follower's thread changes them."""
+        return list(self.waiting.values())
 
     def heartbeat(self, report, limit_seconds):
         self.report = report

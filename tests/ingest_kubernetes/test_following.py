@@ -41,7 +41,7 @@ def test_changes_arrive_under_the_documented_permissions(cluster, account):
         following.wait_for(free=7, allocated=3)
         assert {facts.name for facts in following.told} == {"a"}
         cluster.create(pod("big", 8))
-        wait_until(lambda: any("Insufficient" in (job.reason or "") for job in following.waiting.values()))
+        wait_until(lambda: any("Insufficient" in (job.reason or "") for job in following.jobs))
         cluster.patch(held, {"status": {"phase": "Succeeded"}})
         cluster.delete(b)
         following.wait_for(allocated=8)

@@ -81,6 +81,9 @@ class Discovery:
         self._lock = threading.Lock()
         self._latest: tuple[float, Identity] | None = None
 
+    def is_newer(self, moment: float) -> bool:
+        return self._latest is not None and self._latest[0] >= moment
+
     def since(self, moment: float) -> Identity:
         if (latest := self._latest) and latest[0] >= moment:
             return latest[1]
@@ -130,8 +133,18 @@ class Watcher:
                 # An account that was made for counting alone is refused all of these, and for good.
                 least = self._settings.limit_seconds if forbidden and self._kind.name in OPTIONAL else 0
                 self._stopped.wait(max(self._backoff.next(), least, (refusal and refusal.retry_after) or 0))
+                if self._kind.name in OPTIONAL:
+                    self._sit_out_the_outage(self._failed_at)
             except Exception as error:
                 self._emit(error)
+                return
+
+    def _sit_out_the_outage(self, failed_at: float) -> None:
+        """There are many optional kinds. They leave it to the others to find out when the server is back."""
+        while time.monotonic() < failed_at + self._settings.limit_seconds / 2 and not self._discovery.is_newer(
+            failed_at
+        ):
+            if self._stopped.wait(self._window / 10):
                 return
 
     def _round(self) -> None:

@@ -29,9 +29,7 @@ def test_a_job_behind_a_quota_is_listed_and_explained_until_the_quota_goes(clust
     fill_the_quota(cluster)
     with Following(account(RULES)) as following:
         cluster.create(job(3))
-        wait_until(
-            lambda: [(each.workload, each.jobs) for each in following.waiting.values()] == [("default/train", 3)]
-        )
+        wait_until(lambda: [(each.workload, each.jobs) for each in following.jobs] == [("default/train", 3)])
         wait_until(lambda: lead(following.ask(waiting="default/train")) == lead(following.ask(text=FILE)) == "quota")
         cluster.delete(quota({}))
         following.wait_for(free=3, allocated=5)
@@ -46,9 +44,7 @@ def test_a_selector_is_hopeless_only_while_no_node_meets_it(cluster):
     with Following(cluster.kubeconfig) as following:
         for change, hopeless in ((None, True), (cluster.create, False), (cluster.delete, True)):
             change and change(large)
-            wait_until(
-                lambda hopeless=hopeless: [bool(each.never) for each in following.waiting.values()] == [hopeless]
-            )
+            wait_until(lambda hopeless=hopeless: [bool(each.never) for each in following.jobs] == [hopeless])
 
 
 def test_an_account_made_for_counting_stays_fresh_and_says_what_it_cannot_check(cluster, account):
@@ -71,4 +67,4 @@ def test_the_documented_dump_and_the_live_source_agree(cluster, tmp_path):
     (dump := tmp_path / "cluster.json").write_text(cluster.kubectl(*shlex.split(command)))
     for source in (["--from", str(dump)], ["--kubeconfig", str(cluster.kubeconfig)]):
         result = CliRunner().invoke(cli, ["fit", *source, "--file", "-"], input=FILE)
-        assert (result.exit_code, "is using 2" in result.stdout, "Not checked" in result.stdout) == (1, True, False)
+        assert result.stdout.startswith("No:") and "is using 2" in result.stdout and "Not checked" not in result.stdout
