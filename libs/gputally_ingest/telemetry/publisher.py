@@ -81,7 +81,12 @@ class MeasuredPublisher(Publisher):
         """Runs for ever."""
         while True:
             began = time.monotonic()
-            await self.poll()
+            try:
+                await self.poll()
+            except Exception as error:
+                # No count depends on measurements, so a bug here must not stop the source.
+                log.exception("a poll of Prometheus failed", source=self.source)
+                self._publish(self._lose_readings(f"Its Prometheus could not be used: {describe(error)[:300]}"))
             self._polled.set()
             LATENCY.labels("telemetry").observe(took := time.monotonic() - began)
             await asyncio.sleep(max(self._telemetry.poll_seconds - took, min(self._telemetry.poll_seconds, took)))
@@ -90,17 +95,11 @@ class MeasuredPublisher(Publisher):
         try:
             readings = await read(self._address, self._telemetry, self._broken.needs_exporters, now)
         except UnreachableError as error:
-            ERRORS.labels("telemetry").inc()
-            if str(error) != self._unreadable:
-                log.warning(str(error), source=self.source)
-            # Broken cards stay as they are, so that no count changes.
-            self._readings, self._unreadable = None, str(error)
-            changed = self._running.judge(Readings(time.time()))
+            changed = self._lose_readings(str(error))
         else:
             self._readings, self._unreadable = readings, why_unusable(readings, self._address, self._running)
             changed = self._running.judge(readings) | self._broken.judge(readings)
-        for name in changed & self._read.keys():
-            super().put_node(self._marked(self._read[name]))
+        self._publish(changed)
         self._count_hours()
 
     async def deliver(self, connection: bus.Bus) -> None:
@@ -121,6 +120,18 @@ class MeasuredPublisher(Publisher):
         with suppress(*bus.TROUBLE):
             async with asyncio.timeout(0.5):
                 await self._send_hours(connection)
+
+    def _lose_readings(self, cause: str) -> set[str]:
+        """Nobody is idle any more. Broken cards stay as they are, so that no count changes."""
+        ERRORS.labels("telemetry").inc()
+        if cause != self._unreadable:
+            log.warning(cause, source=self.source)
+        self._readings, self._unreadable = None, cause
+        return self._running.judge(Readings(time.time()))
+
+    def _publish(self, nodes: set[str]) -> None:
+        for name in nodes & self._read.keys():
+            super().put_node(self._marked(self._read[name]))
 
     def _note(self, facts: NodeFacts) -> None:
         self._running.put(facts)

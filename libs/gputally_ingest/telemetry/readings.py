@@ -117,13 +117,10 @@ def _errors(points: list[tuple[dict[str, str], int, float]], settings: Telemetry
     cards: dict[tuple[str, ...], CardErrors] = {}
     xid_age: dict[tuple[str, ...], int] = {}
     for labels, age, value in sorted(points, key=lambda point: point[1]):
-        if value >= 1000:
-            continue  # DCGM's mark for a missing value.
-        uuid, number, name = (
-            first(labels, "UUID", "uuid", "gpu_uuid"),
-            first(labels, "gpu", "gpu_id"),
-            labels["__name__"],
-        )
+        if age < 0 or not value < 1000:
+            continue  # DCGM marks a missing value with a huge number.
+        name = first(labels, "__name__")
+        uuid, number = first(labels, "UUID", "uuid", "gpu_uuid"), first(labels, "gpu", "gpu_id")
         key = (uuid, number) if uuid else (*Exporter.of(labels, settings).names, number)
         if age == 0:
             vendor = "amd" if name in settings.health_metrics else "nvidia"

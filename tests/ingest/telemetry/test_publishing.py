@@ -1,5 +1,7 @@
 """What a source with a Prometheus publishes, as its nodes and its readings change."""
 
+import asyncio
+
 import pytest
 
 from gputally.errors import UnreachableError
@@ -10,6 +12,7 @@ from gputally_ingest.telemetry import publisher as publishing
 from gputally_ingest.telemetry.readings import CardErrors, Exporter, Readings
 from gputally_runtime.settings import Settings
 from gputally_runtime.settings.telemetry import PrometheusAddress
+from gputally_runtime.tasks import stop
 
 NOW = 1_800_000_000
 
@@ -71,3 +74,14 @@ async def test_a_broken_card_is_not_free_when_its_job_ends_even_with_prometheus_
     await poll(UnreachableError("down"))
     publisher.put_node(node("a"))
     assert sent["a"].devices[0].faults == {"gpu_fault": 1}
+
+
+async def test_a_poll_that_trips_a_bug_clears_idle_jobs_and_stops_nothing(source, monkeypatch):
+    publisher, sent, poll = source
+    publisher.put_node(node("a", "7"))
+    await poll(Readings(NOW, {"7": 0}, {"7": 1}, {"7": 1}))
+    monkeypatch.setattr(publishing, "read", None)
+    task = asyncio.create_task(publisher.measure())
+    await publisher.first_poll()
+    assert (idle(sent), task.done()) == ([], False)
+    await stop(task)
