@@ -33,8 +33,8 @@ def scheduler_of(text: str) -> str:
     signs = {name: re.search(each.job_file, text, re.MULTILINE) for name, each in SCHEDULERS.items()}
     if starts := {name: sign.start() for name, sign in signs.items() if sign}:
         return min(starts, key=starts.__getitem__)
-    titles = " or ".join(each.traits.title for each in SCHEDULERS.values())
-    raise InputError(f"this is not a job file for {titles}")
+    *others, last = (each.traits.title for each in SCHEDULERS.values())
+    raise InputError(f"this is not a job file for {', '.join(others)} or {last}")
 
 
 class JobAnswers:
@@ -94,6 +94,8 @@ class JobAnswers:
             except NotFoundError as error:
                 return error
 
+        if not job:
+            raise InputError("give the name of a waiting job; `gputally jobs` lists them")
         sources = self._site.chosen(source)
         said = dict(zip((s.source for s in sources), await asyncio.gather(*map(ask, sources)), strict=True))
         judged = {name: each for name, each in said.items() if isinstance(each, Judgement)}

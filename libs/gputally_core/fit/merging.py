@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from gputally.fit import FitAnswer, WhyNot
+from gputally.fit import FitAnswer, Suggestion, WhyNot
 
 _VERDICTS = ("yes", "unknown", "no")
 # A source that refuses the job outright, or could never run it, is probably not the one that it was written for.
@@ -28,6 +28,8 @@ def for_copies(answer: FitAnswer, copies: int) -> FitAnswer:
 def within_admission(on_nodes: FitAnswer, admitted: FitAnswer) -> FitAnswer:
     """Admission comes before the nodes, so its reason leads."""
     verdicts = (on_nodes.verdict, admitted.verdict)
+    # What is wrong with some nodes does not matter if others have room, or if the job is refused outright.
+    nodes_matter = admitted.verdict == "yes" or (on_nodes.verdict != "yes" and _lead(admitted) != "refused")
     return on_nodes.model_copy(
         update={
             "verdict": max(verdicts, key=_VERDICTS.index),
@@ -35,7 +37,7 @@ def within_admission(on_nodes: FitAnswer, admitted: FitAnswer) -> FitAnswer:
             "placements_by_eviction": min(on_nodes.placements_by_eviction, admitted.placements),
             "nodes": on_nodes.nodes if admitted.placements else [],
             "total_nodes": on_nodes.total_nodes if admitted.placements else 0,
-            "why_not": [*admitted.why_not, *on_nodes.why_not],
+            "why_not": [*admitted.why_not, *(on_nodes.why_not if nodes_matter else ())],
             "caveats": [*admitted.caveats, *on_nodes.caveats[1:]],
         }
     )
@@ -71,7 +73,7 @@ def merged(answers: Mapping[str, FitAnswer], limit: int) -> FitAnswer:
             "unknown_nodes": sum(answer.unknown_nodes for answer in answers.values()),
             "caveats": list(dict.fromkeys(caveat for source in told for caveat in answers[source].caveats)),
             "why_not": list(_named_reasons(answers, told)),
-            "suggestions": [each for source in order for each in answers[source].suggestions if best.verdict != "yes"],
+            "suggestions": list(_named_suggestions(answers, order)) if best.verdict != "yes" else [],
         }
     )
 
@@ -81,6 +83,13 @@ def _named_reasons(answers: Mapping[str, FitAnswer], order: list[str]) -> Iterat
         for reason in answers[source].why_not[:1]:
             yield reason.model_copy(update={"message": f"In {source}: {reason.message}"})
         yield from answers[source].why_not[1:] if source == order[0] else ()
+
+
+def _named_suggestions(answers: Mapping[str, FitAnswer], order: list[str]) -> Iterator[Suggestion]:
+    for source in order:
+        for each in answers[source].suggestions:
+            named = each.message.endswith(source)
+            yield each if named else each.model_copy(update={"message": f"In {source}: {each.message}"})
 
 
 def _lead(answer: FitAnswer) -> str:

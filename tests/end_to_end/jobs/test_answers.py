@@ -118,6 +118,11 @@ def test_a_no_offers_the_nearest_jobs_that_would_start(ask, stack, flags, expect
         )
 
 
+@pytest.mark.parametrize(("namespace", "reason"), [("students", "quota"), ("nowhere", "refused")])
+def test_nodes_are_not_blamed_for_what_admission_stops(ask, namespace, reason):
+    assert [miss["reason"] for miss in ask("fit", "--gpus", "4", "-n", namespace)["why_not"]] == [reason]
+
+
 def test_a_file_that_cannot_start_is_offered_another_source(ask):
     *_, other = ask("fit", "-f", "-", input=SUBMIT_FILE.format(gpus=4, copies=1))["suggestions"]
     assert (other["source"], other["shape"]["gpus"]) == ("prod", 4)
