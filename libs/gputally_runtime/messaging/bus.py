@@ -23,6 +23,7 @@ from gputally_runtime.settings.nats import NatsSettings
 
 TROUBLE = (errors.Error, OSError, TimeoutError)
 """What a call to NATS or JetStream raises when it is worth trying again."""
+_FLOOD_BYTES = 200_000
 
 
 class Bus(Client):
@@ -33,6 +34,7 @@ class Bus(Client):
 
     _refusal: tuple[float, str] | None = None
     """The last time that NATS refused this user a message, by the monotonic clock, and what it said."""
+    _received, _flooded_until = 0, 0.0
 
     @property
     def reconnects(self) -> int:
@@ -46,9 +48,13 @@ class Bus(Client):
         return error if isinstance(error, str) else describe(error)
 
     def pause_reading(self, seconds: float) -> None:
-        """Messages gather meanwhile. Taking several at a time costs a fraction of waking for each."""
+        """Messages gather meanwhile, since several at a time cost far less than waking for each. A flood goes on."""
+        now, received = time.monotonic(), self.stats["in_bytes"]
+        if received - self._received > _FLOOD_BYTES:
+            self._received, self._flooded_until = received, now + seconds
         writer = getattr(self._transport, "_io_writer", None)
-        if writer and self.is_connected and writer.transport.is_reading():
+        if now > self._flooded_until and writer and self.is_connected and writer.transport.is_reading():
+            self._received = received
             writer.transport.pause_reading()
             asyncio.get_running_loop().call_later(seconds, _resume_reading, writer.transport)
 

@@ -51,7 +51,7 @@ class CommitLog:
         self._waiting: list[_Record] = []
         self._number = self._position = 0
         self._appending, self._draining = threading.Lock(), threading.Lock()
-        self._failure: duckdb.Error | None = None
+        self._failure: Exception | None = None
         replay(database, cursor)
         self._remove_files()
 
@@ -87,7 +87,7 @@ class CommitLog:
                 self._files.reverse()
             try:
                 _store(self._cursor, records)
-            except duckdb.Error as error:
+            except Exception as error:
                 self._failure = error
                 raise
 

@@ -5,6 +5,7 @@ import base64
 import json
 import signal
 import subprocess
+import time
 from contextlib import suppress
 
 import httpx
@@ -22,6 +23,7 @@ from tests.harness import GPUTALLY, NatsServer, Process, environment, eventually
 async def can_talk(**nats) -> bool:
     connection = await bus.connect(Settings(nats=nats), "query", timeout=30)
     subscription = await connection.subscribe("echo")
+    connection.pause_reading(0.01)
     await connection.publish("echo", b"1")
     heard = await subscription.next_msg(30)
     await bus.disconnect(connection)
@@ -106,6 +108,24 @@ async def test_a_missing_or_useless_file_is_named(tmp_path, name, content):
 async def test_a_wrong_url_is_named_and_not_quoted(url):
     with pytest.raises(InputError, match=r"^setting nats\.url: must look like [^@]*$"):
         await bus.connect(Settings(nats={"url": url}), "query", timeout=5)
+
+
+async def test_reading_is_paused_unless_much_has_just_arrived(nats):
+    connection = await bus.connect(Settings(nats={"url": nats.url}), "query")
+    subscription = await connection.subscribe("echo")
+    for body in (bytes(500_000), b"1"):
+        await connection.publish("echo", body)
+        await subscription.next_msg(30)
+        connection.pause_reading(600)
+    await bus.disconnect(connection)
+
+    connection = await bus.connect(Settings(nats={"url": nats.url}), "query")
+    subscription, began = await connection.subscribe("echo"), time.monotonic()
+    connection.pause_reading(0.3)
+    await connection.publish("echo", b"1")
+    await subscription.next_msg(30)
+    assert time.monotonic() - began > 0.29
+    await bus.disconnect(connection)
 
 
 async def test_an_error_from_the_server_is_not_the_end_of_the_connection(nats):
