@@ -89,10 +89,10 @@ class Slurm:
 
         def done():
             # It counts no cycle while the only waiting jobs are of partitions that it skips.
-            is_idle = time.monotonic() > deadline and count() == before and "None" not in ready()
+            is_idle = time.monotonic() > deadline and count() == before
             return not ready() or count() >= before + cycles or is_idle
 
-        before, deadline = count(), time.monotonic() + 8
+        before, deadline = count(), time.monotonic() + 5
         wait_until(done, "the scheduler", interval=0.25)
 
     def cancel(self, *jobs) -> None:

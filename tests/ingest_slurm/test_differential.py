@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import pytest
 
+from tests.harness import wait_until
 from tests.ingest_slurm.lab import SMALLEST
 
 pytestmark = pytest.mark.real
@@ -70,6 +71,13 @@ def disturb(slurm, rng):
     return did
 
 
+def running(slurm, *filters, expected):
+    """A busy machine gets more time before fewer than expected are believed."""
+    with suppress(AssertionError):
+        wait_until(lambda: slurm.states(*filters).count("RUNNING") >= expected, timeout=15, interval=0.5)
+    return slurm.states(*filters).count("RUNNING")
+
+
 def unknown_in(status):
     return sum(group["unknown"] for group in status["groups"])
 
@@ -84,7 +92,7 @@ def test_what_is_called_free_or_yes_does_start(slurm, seed, record_property):
         answer = slurm.ask("fit", *slurm.source(way), "--user", "alice", "--file", "-", input=script)
         job = slurm.submit(user="alice", script=script)
         slurm.settle()
-        started = bool(job) and slurm.states("-j", job) == ["RUNNING"]
+        started = bool(job) and running(slurm, "-j", job, expected=answer["verdict"] == "yes") > 0
         story = (
             did,
             script,
@@ -104,6 +112,6 @@ def test_what_is_called_free_or_yes_does_start(slurm, seed, record_property):
     free = sum(group["free"] for group in status["groups"])
     probes = [slurm.submit(*SMALLEST, "-p", name, "--array=1-8", user="alice") for name in ("gpu", "mixed")]
     slurm.settle(3)
-    started = slurm.states("-u", "alice").count("RUNNING")
+    started = running(slurm, "-u", "alice", expected=free)
     record_property("free", (way, free, started, unknown_in(status), did))
     assert free <= started, (did, probes, slurm.run("squeue", "-a", "-o", "%i %P %T %r %N %Y %S %b"))

@@ -186,3 +186,9 @@ def test_hidden_names_stay_out_of_why(hidden):
     site = Site(jobs=[waiting], reservations=[reservation(name="bob_1")], hide_names=hidden)
     said = site.ask(waiting="4812").model_dump_json()
     assert [name in said for name in ("4812", "4811", "bob")] == [not hidden] * 3
+
+
+def test_room_in_a_second_partition_is_not_sure_while_the_first_has_reserved_nodes():
+    nodes = node("a"), node("b", partitions=["other"])
+    site = Site(*nodes, partitions=[partition(), partition("other")], reservations=[reservation()], slurm_conf=CONFIG)
+    assert [site.fit(f"-G1 -p {names}").verdict for names in ("gpu,other", "other,gpu")] == ["unknown", "yes"]

@@ -109,6 +109,8 @@ class SlurmJudge:
         if not chosen and all(each.flags_known for each in known.values()):
             return self._summed(request, [Outcome([stop("refused", "There is no default partition")])], limit), []
         outcomes = [await Trial(cluster, request, admission, each).run(most) for each in chosen or known.values()]
+        if doubt := _held_up(chosen, outcomes):
+            return merging.cannot_tell(doubt), []
         if not chosen and any(each.copies or each.may_start for each in outcomes):
             if not all(each.copies >= request.copies for each in outcomes):
                 able = [name for name, each in zip(known, outcomes, strict=True) if each.copies]
@@ -240,6 +242,18 @@ class SlurmJudge:
             if each.name not in request.partitions:
                 warning = " (where it may be preempted)" if each.name in preempted else ""
                 yield "partition", f"--partition={each.name}{warning}", replace(request, partitions=(each.name,))
+
+
+def _held_up(partitions: list[Partition], outcomes: list[Outcome]) -> str | None:
+    """Slurm has been seen to plan a job in its first partition, with ReqNodeNotAvail, while the second had room."""
+    tried = sorted(zip(partitions, outcomes, strict=False), key=lambda each: -each[0].tier)
+    waits_for = None
+    for partition, outcome in tried:
+        if outcome.copies:
+            where = f"Partition {partition.name} has room, but Slurm may keep the job waiting for {waits_for}"
+            return waits_for and f"{where}, some of whose nodes are not available. Ask for {partition.name} alone"
+        waits_for = waits_for or (partition.name if outcome.is_disturbed else None)
+    return None
 
 
 def _not_judged(request: Request) -> str:

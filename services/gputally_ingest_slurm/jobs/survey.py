@@ -29,6 +29,7 @@ class Survey:
         self.misses: dict[Miss, list[str]] = defaultdict(list)
         self.types: set[str] = set()
         self.selected = 0
+        self.is_disturbed = False
         self.gap: int | None = None
         """The longest that the job could run, in minutes, on a node that is promised to others later."""
 
@@ -60,6 +61,7 @@ class Survey:
         cores, idle = state.reserved_cores(reservations), state.idle
         spare = state.spare_cpus(partition, cores or 0), state.memory - state.node.alloc_memory
         room = Room(sum(idle[at] for at in wanted), *spare, *rest)
+        self.is_disturbed |= bool(state.blocked or reservations)
         miss: Miss | None
         if state.blocked:
             miss = "unavailable", f"GPUs {unavailable_because(state.blocked)}"

@@ -24,6 +24,8 @@ class Outcome:
     may_start: bool = False
     """It is not seen to start, but what is not known could let it."""
     hopeless: bool = False
+    is_disturbed: bool = False
+    """It could run here later, and some of the nodes are reserved or unavailable."""
     unknown_nodes: int = 0
     caveats: list[str] = field(default_factory=list)
     gap: int | None = None
@@ -128,6 +130,7 @@ class Trial:
         outcome.unknown_nodes = len(survey.rooms["at_best"]) - len(survey.rooms["now"])
         if outcome.copies >= request.copies:
             return outcome
+        outcome.is_disturbed = survey.is_disturbed
         at_best = await place("at_best", request.copies) if outcome.unknown_nodes else placed
         lead = None if placed.copies else survey.too_few(layout)
         if limit and allowed < request.copies:
