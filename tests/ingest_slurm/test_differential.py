@@ -110,8 +110,13 @@ def test_what_is_called_free_or_yes_does_start(slurm, seed, record_property):
 
     status = slurm.ask("status", *slurm.source(way))
     free = sum(group["free"] for group in status["groups"])
-    probes = [slurm.submit(*SMALLEST, "-p", name, "--array=1-8", user="alice") for name in ("gpu", "mixed")]
-    slurm.settle(3)
-    started = running(slurm, "-u", "alice", expected=free)
+    # gpu02 is in both partitions, so what starts in all depends on which is filled first.
+    for order in (("gpu", "mixed"), ("mixed", "gpu")):
+        slurm.cancel("-u", "alice")
+        for name in order:
+            slurm.submit(*SMALLEST, "-p", name, "--array=1-8", user="alice")
+            slurm.settle()
+        if (started := running(slurm, "-u", "alice", expected=free)) >= free:
+            break
     record_property("free", (way, free, started, unknown_in(status), did))
-    assert free <= started, (did, probes, slurm.run("squeue", "-a", "-o", "%i %P %T %r %N %Y %S %b"))
+    assert free <= started, (did, slurm.run("squeue", "-a", "-o", "%i %P %T %r %N %Y %S %b"))

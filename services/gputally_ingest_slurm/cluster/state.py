@@ -147,6 +147,12 @@ class Cluster:
         said = [(each.name, self.access.is_preempted(each, list(beside))) for beside in sets for each in beside]
         return {name for name, _ in said} - {name for name, is_preempted in said if not is_preempted}
 
+    @cached_property
+    def owner_of(self) -> dict[str, str]:
+        """By partition, a project under which its nodes are prioritized."""
+        owners = {name: self.access.owners(each) for name, each in self.snapshot.partitions.items()}
+        return {name: found[0] for name, found in owners.items() if found}
+
     def used_under(self, qos: Qos, by: str = "") -> dict[str, int] | None:
         """What running jobs hold under a QOS: all of them, or those of "user NAME" or "account NAME"."""
         if qos.used is not None:

@@ -86,7 +86,7 @@ class SlurmJudge:
         if not request.gpus:
             return Judgement(answer=merging.cannot_tell(_not_judged(request)))
         answer, outcomes = await self._answer(request, limit, _MOST_COUNTED)
-        shape, nodes = request.shape(cluster.catalogue, cluster.largest_node)
+        shape, nodes = request.shape(cluster)
         job = Wanted.of(shape, cluster.catalogue).description
         job = f"{counted(nodes, 'node')}, each {job}" if nodes > 1 else job
         job += f", for {notation.duration_text(request.minutes)}" if request.minutes else ""

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from gputally.fit import JobShape
 from gputally_core.catalogue.models import Catalogue
 from gputally_ingest_slurm.cluster.gpus import SHARED_GRES, unit_of
+from gputally_ingest_slurm.cluster.state import Cluster
 from gputally_ingest_slurm.output import notation
 from gputally_ingest_slurm.output.records import Job, Optional, number, words
 
@@ -70,8 +71,9 @@ class Request:
     def amount(self, per: Per) -> int:
         return self.gpus[per].amount if per in self.gpus else 0
 
-    def shape(self, catalogue: Catalogue, largest: int, *, backfill: bool = False) -> tuple[JobShape, int]:
-        """Its part on one node, were it spread evenly, and the number of nodes. No node has over `largest` GPUs."""
+    def shape(self, cluster: Cluster) -> tuple[JobShape, int]:
+        """Its part on one node, were it spread evenly, and the number of nodes."""
+        largest = cluster.largest_node
         nodes = max(1, self.min_nodes, len(self.nodes))
         if self.tasks_per_node:
             nodes = max(nodes, -(-self.tasks // self.tasks_per_node))
@@ -83,12 +85,14 @@ class Request:
         cpus = gpus * self.cpus_per_gpu or -(-tasks // nodes) * (self.cpus_per_task or 1)
         per, memory = self.memory or ("node", 0)
         memory *= {"node": 1, "cpu": cpus, "gpu": gpus}[per]
-        return _shape(self.gpu_type, gpus, cpus, memory, self.account, backfill, catalogue), nodes
+        backfill = bool(self.partitions) and cluster.preempted_everywhere.issuperset(self.partitions)
+        owner = next(filter(None, map(cluster.owner_of.get, self.partitions)), None)
+        return _shape(self.gpu_type, gpus, cpus, memory, owner, backfill, cluster.catalogue), nodes
 
 
 @lru_cache(maxsize=4096)
 def _shape(
-    name: str | None, gpus: int, cpus: int, memory: int, account: str | None, backfill: bool, catalogue: Catalogue
+    name: str | None, gpus: int, cpus: int, memory: int, owner: str | None, backfill: bool, catalogue: Catalogue
 ) -> JobShape:
     unit = unit_of(name, catalogue)
     size = None if unit.profile else catalogue.named_memory(name or "")
@@ -100,7 +104,7 @@ def _shape(
         profile=unit.profile,
         cpu=str(min(cpus, 10**6)),
         memory=f"{min(memory, 2**32)}Mi" if memory else None,
-        project=account[:400] if account else None,
+        project=owner[:400] if owner else None,
         backfill=backfill,
     )
 

@@ -5,12 +5,10 @@ from gputally_ingest_slurm.cluster.holders import moment
 from gputally_ingest_slurm.cluster.state import NOT_READY, Cluster
 from gputally_ingest_slurm.jobs.reasons import NEVER, in_words
 from gputally_ingest_slurm.jobs.request import array_tasks, request_of, wants_gpus
-from gputally_ingest_slurm.output.records import words
 
 
 def waiting_jobs(cluster: Cluster) -> list[WaitingJob]:
     """A job counts once for each node that it needs. One that is held, or waits for another job, is left out."""
-    largest, preempted = cluster.largest_node, cluster.preempted_everywhere
     found = []
     for job in cluster.waiting:
         if job.state_reason in NOT_READY or not wants_gpus(job):
@@ -22,8 +20,7 @@ def waiting_jobs(cluster: Cluster) -> list[WaitingJob]:
             continue
         if not request.gpus:
             continue
-        backfill = preempted.issuperset(words(job.partition)) and bool(job.partition)
-        shape, nodes = request.shape(cluster.catalogue, largest, backfill=backfill)
+        shape, nodes = request.shape(cluster)
         reason = None if job.state_reason == "None" else job.state_reason
         found.append(
             WaitingJob(
