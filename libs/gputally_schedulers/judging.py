@@ -59,12 +59,14 @@ class OpenSource(NamedTuple):
 class Pace:
     """Lets inventory events and heartbeats pass during a long piece of work."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, rests: bool = False) -> None:
+        """`rests`: a pause really sleeps, so that the threads that read changes get the interpreter at once."""
+        self._rest = _SLICE_SECONDS / 2 if rests else 0
         self._due = time.monotonic() + _SLICE_SECONDS
 
     async def pause(self) -> None:
         if time.monotonic() > self._due:
-            await asyncio.sleep(0)
+            await asyncio.sleep(self._rest)
             self._due = time.monotonic() + _SLICE_SECONDS
 
 

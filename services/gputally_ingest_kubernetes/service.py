@@ -77,7 +77,7 @@ class _ClusterFollower:
                 watcher = Watcher(api, kind, discovery, settings, updates.put, stopped)
                 threading.Thread(target=watcher.run, name=f"{self._spec.name} {kind.plural}", daemon=True).start()
             forwarder = _Forwarder(observer, publisher, settings.limit_seconds, self._fingerprint)
-            judge = ClusterJudge(observer, self._settings)
+            judge = ClusterJudge(observer, self._settings, beside_changes=True)
             while True:
                 forwarder.forward(await updates.take())
                 self._fingerprint = forwarder.published_fingerprint

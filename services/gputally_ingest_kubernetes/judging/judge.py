@@ -36,14 +36,15 @@ _MOST_NOTES = 10
 
 
 class ClusterJudge:
-    def __init__(self, observer: ClusterObserver, settings: Settings) -> None:
+    def __init__(self, observer: ClusterObserver, settings: Settings, *, beside_changes: bool = False) -> None:
+        self._beside_changes = beside_changes
         self._observer = observer
         self._settings = settings
         self._columns = Columns()
         self._catalogue = load_catalogue(settings)
 
     async def judge(self, question: JobQuestion) -> Judgement:
-        observer, pace, namespace = self._observer, Pace(), question.namespace or "default"
+        observer, pace, namespace = self._observer, Pace(rests=self._beside_changes), question.namespace or "default"
         hides_names = self._settings.hide_names
         if question.waiting is not None:
             job = await submitted_job(observer.cluster, question.waiting, pace, hides_names=hides_names)

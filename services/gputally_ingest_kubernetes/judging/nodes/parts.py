@@ -41,7 +41,8 @@ class Room:
 
     def having(self, field_name: str) -> list[int]:
         """The nodes for which this field of `Host` is set."""
-        return list(compress(count(), self.column(field_name, lambda host: bool(getattr(host, field_name)))))
+        flags = self.column(field_name, lambda host: bool(getattr(host, field_name)))
+        return list(compress(count(), flags)) if any(flags) else []
 
     def labels(self, key: str) -> list[str | None]:
         return self.column(("label", key), lambda host: host.labels.get(key))
