@@ -30,7 +30,7 @@ def aimed(text, demo):
 def works_on_the_demo(words):
     if words[0] == "run" or "--email" in words:
         return False
-    files = words[0] in ("export", "backup") and "D" in words
+    files = words[0] in ("export", "backup") and "--data-dir" in words
     return files or words[0] == "report" or "--demo" in words or "http://127.0.0.1:8080" in words
 
 
