@@ -135,10 +135,9 @@ class Slurm:
     def without(self, server: str):
         """Kills slurmctld or slurmrestd, and starts it again afterwards."""
         process = psutil.Process(self.pid(server))
-        command, env, folder = process.cmdline(), process.environ(), process.cwd()
-        user = "slurm" if server == "slurmctld" else "nobody"
+        user, command, env, folder = "slurm", ["slurmctld", "-D"], {}, process.cwd()
         if server == "slurmrestd":
-            env |= {"SLURM_JWT": "daemon"}
+            user, command, env = "nobody", process.cmdline(), process.environ() | {"SLURM_JWT": "daemon"}
         process.kill()
         try:
             yield

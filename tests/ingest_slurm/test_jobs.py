@@ -53,6 +53,8 @@ def site():
         ("--gres=gpu:1 --qos=high", "refused"),
         ("--gres=gpu:1 --array=0-101", "refused"),
         ("--gpus=1 -N2", "refused"),
+        ("--gpus-per-task=1 -N2", "refused"),
+        ("--gpus-per-task=2 --gpus-per-node=3 -n1", "refused"),
         ("--gres=gpu:1 --qos=low", "queue"),
         ("--gres=gpu:1 --hold", "queue"),
         ("--gres=gpu:1 -p owners", "prioritized"),

@@ -20,6 +20,7 @@ NOT_READY = {
     "JobArrayTaskLimit",
 }
 """Reasons for which a job would not start on an empty cluster either."""
+_SAVING_SECONDS = 5
 
 
 class Cluster:
@@ -125,17 +126,18 @@ class Cluster:
 
     @cached_property
     def sees_all_jobs(self) -> bool:
-        """Without slurm.conf, a busy node on which no listed job runs shows that some are hidden."""
+        """Without slurm.conf, use that no listed job explains shows that some are hidden."""
         if not self.snapshot.whole("jobs") or self.unreadable_jobs or self.hides("jobs"):
             return False
         if self.snapshot.config:
             return True
-        ended: set[str] = set()
-        lonely = {name for name, each in self.nodes.items() if each.node.alloc_cpus and not each.shares}
-        for job in self.snapshot.jobs.values() if lonely else ():
-            with suppress(ValueError):
-                ended.update(notation.hosts(job.nodes or ""))
-        return lonely <= ended
+        unexplained = {name for name, each in self.nodes.items() if _has_unlisted_jobs(each)}
+        read_at = self.snapshot.nodes_time or self.now - _SAVING_SECONDS
+        for job in self.snapshot.jobs.values() if unexplained else ():
+            if job.state not in HOLDING and ("COMPLETING" in job.job_state or number(job.end_time) >= read_at):
+                with suppress(ValueError):
+                    unexplained.difference_update(notation.hosts(job.nodes or ""))
+        return not unexplained
 
     @cached_property
     def largest_node(self) -> int:
@@ -168,6 +170,13 @@ class Cluster:
                 for by in ("", f"user {job.user}", f"account {job.account}"):
                     usage.setdefault((qos, by), Counter()).update({**notation.tres(job.tres_alloc_str or ""), JOBS: 1})
         return usage
+
+
+def _has_unlisted_jobs(state: NodeState) -> bool:
+    if not state.shares:
+        return bool(state.node.alloc_cpus)
+    held = [sum(share.gpus.counts) for share in state.shares if share.gpus]
+    return len(held) == len(state.shares) and sum(held) < sum(state.used)
 
 
 def _as_configured(node: Node) -> str:

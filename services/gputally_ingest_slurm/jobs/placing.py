@@ -48,6 +48,13 @@ class Layout:
         self.node_gpus, self._task_gpus, self._job_gpus = (request.amount(per) for per in ("node", "task", "job"))
         self._tasks, self.least, self.most = request.tasks, request.min_nodes, request.max_nodes
         self._offers: dict[Room, Part | str] = {}
+        if self._task_gpus and not (self._tasks or self._job_gpus or (self._per_node and self.least)):
+            raise ValueError("--gpus-per-task needs --ntasks or --gpus")
+        if self._task_gpus and self.node_gpus:
+            tasks, rest = divmod(self.node_gpus, self._task_gpus)
+            if rest or self._per_node not in (0, tasks):
+                raise ValueError("Its GPUs for each node do not agree with its GPUs for each task")
+            self._per_node = tasks
         if self._job_gpus and (each := self.node_gpus or self._task_gpus):
             self._divide(each)
         self.chooses_among_nodes = 0 < self.most < len(request.nodes)
@@ -62,8 +69,6 @@ class Layout:
             if self._tasks > self._per_node * self.most:
                 raise ValueError(f"{self._tasks} tasks do not fit on {self.most} nodes with {self._per_node} on each")
             self.least = self.most = max(self.least, -(-self._tasks // self._per_node))
-        if self._task_gpus and not (self._tasks or self._per_node or request.min_nodes):
-            raise ValueError("--gpus-per-task needs --ntasks, --nodes or --gpus")
 
     def _divide(self, each: int) -> None:
         count, rest = divmod(self._job_gpus, each)

@@ -90,7 +90,7 @@ class Slurmrestd:
         except httpx.InvalidURL as error:
             raise InputError(f"slurmrestd's URL is not valid: {error}") from None
         except httpx.HTTPError as error:
-            raise UnreachableError(f"cannot reach {self.name}: {error or type(error).__name__}") from None
+            raise UnreachableError(f"cannot reach {self.name}: {str(error) or type(error).__name__}") from None
         if response.status_code in (401, 511) or "authentication error" in _refusal(response):
             raise UnreachableError(f"{self.name} refused access ({_refusal(response)}). {self._about(token)}")
         return response

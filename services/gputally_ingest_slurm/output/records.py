@@ -77,6 +77,7 @@ class Job(Struct, gc=False, frozen=True, kw_only=True):
     submit_time: Number = None
     eligible_time: Number = None
     start_time: Number = None
+    end_time: Number = None
     preempt_time: Number = None
     time_limit: Number = None
     time_minimum: Number = None

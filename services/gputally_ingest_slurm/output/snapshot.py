@@ -60,6 +60,7 @@ class Snapshot:
         """Why a kind could not be listed."""
         self.malformed: dict[str, list[Object]] = {}
         self.time = 0
+        self.nodes_time = 0
         self.cluster: str | None = None
         self.version: str | None = None
         self.reader: str | None = None
@@ -100,7 +101,9 @@ class Snapshot:
             self.config = Config(config)
         if isinstance(document.get("last_update"), int | dict):
             try:
-                self.time = max(self.time, amount(document, "last_update") % 2**33)
+                time = amount(document, "last_update") % 2**33
+                self.time = max(self.time, time)
+                self.nodes_time = self.nodes_time if document.get("nodes") is None else time
             except msgspec.MsgspecError:
                 self.malformed.setdefault("times", []).append({})
         about = at(document, "meta.slurm") or at(document, "meta.Slurm")

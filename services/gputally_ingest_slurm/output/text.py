@@ -63,6 +63,7 @@ _JOB_TIMES = {
     "submit_time": "SubmitTime",
     "eligible_time": "EligibleTime",
     "start_time": "StartTime",
+    "end_time": "EndTime",
     "preempt_time": "PreemptTime",
 }
 _NODE_TEXTS = {
