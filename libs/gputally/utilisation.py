@@ -16,7 +16,10 @@ class MeasuredUse(Message):
 
 
 class MeasuredUses(Message):
-    """Only those with measured hours are listed: by kind, then the most idle hours first, and cut at `top`."""
+    """Only those with measured hours are listed: by kind, and the most idle hours first.
+
+    The first kind has `top` entries, and the others a quarter as many.
+    """
 
     totals: list[MeasuredUse] = Field(default_factory=list, description="One for each kind of unit")
     by_user: list[MeasuredUse] = Field(default_factory=list)

@@ -67,6 +67,7 @@ class PriceSettings(Section):
 def demo_prices() -> PriceSettings:
     """Made up. The RTX 2080 Ti has no rate, to show unpriced hours."""
     whole = {"H100": "2.50", "A100-80GB": "1.60", "A100": "1.20", "MI300X": "2.20", "L40S": "0.90", "L40": "0.80"}
+    whole |= {"H200": "3.20", "A40": "0.60"}
     rates = [
         *({"model": model, "per_hour": rate} for model, rate in whole.items()),
         *({"model": model, "state": "backfill", "per_hour": Decimal(rate) / 5} for model, rate in whole.items()),

@@ -57,7 +57,8 @@ def measured_uses(held: Iterable[Held], top: int) -> MeasuredUses:
             if (measured := sum(row.measured_us for row in own))
         ]
         found.sort(key=lambda line: (-line.idle_hours, -line.measured_hours, line.name or ""))
-        return [line for kind in KINDS for line in [each for each in found if each.kind == kind][:top]]
+        kinds = [own for kind in KINDS if (own := [line for line in found if line.kind == kind])]
+        return [line for place, own in enumerate(kinds) for line in own[: -(-top // 4) if place else top]]
 
     return MeasuredUses(
         totals=lines(lambda _: None), by_user=lines(lambda row: row.user), by_project=lines(lambda row: row.project)
