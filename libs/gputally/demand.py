@@ -17,6 +17,7 @@ class WaitingJob(Message):
     workload: str = ""
     user: str | None = None
     project: str | None = None
+    together: Count = Field(1, description="This many of `jobs` are the nodes of one job, and start only together")
     never: str | None = Field(None, description="Why it can never start, where its shape alone does not show that")
 
 

@@ -6,8 +6,7 @@ from gputally_core.wording import counted, listed
 from gputally_ingest.dumps.following import check_age
 from gputally_ingest_slurm.output.saved import SAVE
 from gputally_ingest_slurm.reading import open_source
-from gputally_ingest_slurm.scheduler import SCHEDULER
-from gputally_ingest_slurm.settings import LOCAL
+from gputally_ingest_slurm.settings import LOCAL, TRAITS
 from gputally_runtime.checks import Check
 from gputally_runtime.settings import Settings, SourceSpec
 
@@ -39,6 +38,6 @@ def diagnose(spec: SourceSpec, settings: Settings) -> list[Check]:
             Check(finding.code.replace("_", " "), finding.severity == "info", finding.message, finding.remedy)
         )
     if names := [node.name for node in nodes if any(device.model == UNKNOWN_MODEL for device in node.devices)]:
-        remedy = SCHEDULER.traits.unknown_model_remedy.format(node="these nodes")
+        remedy = TRAITS.unknown_model_remedy.format(node="these nodes")
         checks.append(Check("GPUs of unknown model", False, listed(names), remedy))
     return checks

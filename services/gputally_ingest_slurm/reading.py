@@ -16,7 +16,7 @@ from gputally_ingest_slurm.jobs.judge import SlurmJudge
 from gputally_ingest_slurm.jobs.waiting import waiting_jobs
 from gputally_ingest_slurm.output.records import number
 from gputally_ingest_slurm.output.snapshot import Snapshot
-from gputally_ingest_slurm.scheduler import SCHEDULER
+from gputally_ingest_slurm.settings import TRAITS
 from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings import Settings, SourceSpec
 from gputally_schedulers.judging import OpenSource
@@ -40,7 +40,7 @@ def open_objects(name: str, objects: Iterable[dict[str, Any]], settings: Setting
 def opened(name: str, snapshot: Snapshot, settings: Settings, *, saved_at: int | None = None) -> OpenSource:
     now = saved_at or snapshot.time or int(time.time())
     cluster = Cluster(snapshot, now, settings.slurm, load_catalogue(settings), hide_names=settings.hide_names)
-    reader = FactsReader(cluster, settings.rules.smallest_job(SCHEDULER.traits))
+    reader = FactsReader(cluster, settings.rules.smallest_job(TRAITS))
     nodes, waiting = reader.read(), waiting_jobs(cluster)
     raised = list(findings.of_cluster(cluster, reader.doubts))
     report = SourceReport(

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from gputally_core.traits import Traits
-from gputally_ingest_slurm.settings import LOCAL, ClusterAddress, SlurmSettings
+from gputally_ingest_slurm.settings import LOCAL, TRAITS, ClusterAddress, SlurmSettings
 from gputally_schedulers.protocol import Scheduler, SourceFlag
 
 if TYPE_CHECKING:
@@ -19,16 +18,7 @@ if TYPE_CHECKING:
 
 
 class Slurm:
-    traits = Traits(
-        "slurm",
-        "Slurm",
-        whole_cores=True,
-        backfill_slots=True,
-        job_formats=("slurm",),
-        not_checked="limits on users and accounts, the time limit, and reservations that begin later",
-        unknown_model_remedy="Give the GPUs of {node} a type in gres.conf and slurm.conf, such as Gres=gpu:a100:4.",
-        fragmentation_remedy="Give nodes different Weight values, so that small jobs fill one node before the next.",
-    )
+    traits = TRAITS
     job_file = r"(?i)^[ \t]*#[ \t]?SBATCH[ \t]"
     settings = SlurmSettings
     address = ClusterAddress

@@ -3,8 +3,19 @@
 from pydantic import Field
 
 from gputally_core.rules import Section
+from gputally_core.traits import Traits
 
 LOCAL = "local"
+TRAITS = Traits(
+    "slurm",
+    "Slurm",
+    whole_cores=True,
+    backfill_slots=True,
+    job_formats=("slurm",),
+    not_checked="limits on users and accounts, the time limit, and reservations that begin later",
+    unknown_model_remedy="Give the GPUs of {node} a type in gres.conf and slurm.conf, such as Gres=gpu:a100:4.",
+    fragmentation_remedy="Give nodes different Weight values, so that small jobs fill one node before the next.",
+)
 
 
 class SlurmSettings(Section):

@@ -1,6 +1,6 @@
 """The one table of job descriptions. Each scheduler's traits name the formats that it takes, the usual one first."""
 
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from gputally.availability import Source
 from gputally.capabilities import JobFormat
@@ -51,7 +51,7 @@ FORMATS: dict[Format, Written] = {
 
 def format_names(source: Source) -> list[Format]:
     """Empty for a scheduler whose job files are not known here."""
-    return [cast(Format, name) for name in traits_of(source.type).job_formats if name in FORMATS]
+    return [name for name in traits_of(source.type).job_formats if name in FORMATS]
 
 
 def job_formats(source: Source) -> list[JobFormat]:

@@ -4,6 +4,7 @@ import asyncio
 import json
 from urllib.request import Request, urlopen
 
+import httpx
 import pytest
 
 from gputally import HttpClient, current
@@ -51,6 +52,8 @@ def test_the_released_client_goes_on_when_its_site_adds_slurm(release):  # noqa:
         stack.wait_for_counts("kubernetes", unknown=0, total=8)
         seen = json.loads(release.python(PROGRAM, stack.url, stack.nats_url))
         assert seen[:3] == [[["kubernetes"], stack.total("free", source="kubernetes")]] * 3
+        only_in_slurm = httpx.post(f"{stack.scheduler_url}/v1/placement", json={"model": "V100"}, timeout=60).json()
+        assert (only_in_slurm["format"], "format=slurm" in " ".join(only_in_slurm["notes"])) == ("pod", True)
         assert [source["type"] for source in stack.get("/v1/availability")["sources"]] == ["kubernetes", "slurm"]
 
 

@@ -64,4 +64,6 @@ def test_no_field_takes_a_value_that_the_released_client_would_refuse(interfaces
     for name, known in then.sent.items():
         new = now.sent.get(name, set()) - known
         refused[name] = new if known - {None} else new & {None}
+    # A later scheduler's format goes only to a caller that names it or its source: see test_later_schedulers.py.
+    refused["scheduler-config: POST /v1/placement gives application/json.format"] -= {"slurm"}
     assert {name: values for name, values in refused.items() if values} == {}

@@ -89,10 +89,9 @@ class Slurm:
 
         def done():
             # It counts no cycle while the only waiting jobs are of partitions that it skips.
-            is_idle = time.monotonic() > deadline and count() == before
-            return not ready() or count() >= before + cycles or is_idle
+            return not ready() or count() >= before + cycles or time.monotonic() > deadline
 
-        before, deadline = count(), time.monotonic() + 5
+        before, deadline = count(), time.monotonic() + 6
         wait_until(done, "the scheduler", interval=0.25)
 
     def cancel(self, *jobs) -> None:

@@ -194,3 +194,9 @@ def test_room_in_a_second_partition_is_not_sure_while_the_first_has_reserved_nod
     nodes = node("a"), node("b", partitions=["other"])
     site = Site(*nodes, partitions=[partition(), partition("other")], reservations=[reservation()], slurm_conf=CONFIG)
     assert [site.fit(f"-G1 -p {names}").verdict for names in ("gpu,other", "other,gpu")] == ["unknown", "yes"]
+
+
+def test_a_job_on_two_nodes_does_not_wait_beside_free_gpus_while_one_node_is_free():
+    status = ask("status", "--from", CASES / "pending-and-planned.json")
+    assert max(group["largest_free_block"] for group in status["groups"]) == 4
+    assert "waiting_beside_free" not in {finding["code"] for finding in status["findings"]}

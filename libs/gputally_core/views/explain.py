@@ -146,7 +146,7 @@ def _evidence(
         holders = [holder for holder in facts.holders if state == "allocated" or holder.backfill]
         for holder in holders:
             held = [device_id for device_id in holder.units if device_id in ids]
-            if held and not (state == "allocated" and holder.backfill and devices[0].resource):
+            if held and not (state == "allocated" and holder.backfill and _is_a_pool(devices[0], holder)):
                 yield _holder_line(holder, held)
         return
     yield ", ".join(ids)
@@ -165,6 +165,11 @@ def _evidence(
         sort = "blocking" if reason == "tainted" else "dedicating"
         yield from dict.fromkeys(f"taint {taint.label}:{taint.effect}" for taint in taints if taint.sort == sort)
         yield from dict.fromkeys(f"prioritized for {', '.join(device.owners)}" for device in devices if device.owners)
+
+
+def _is_a_pool(device: Device, holder: Holder) -> bool:
+    """Its units are only counted, so two jobs that name it do not hold the same one."""
+    return bool(device.resource) or (device.count > 1 and not holder.slot)
 
 
 def _resources(job: Resources) -> str:

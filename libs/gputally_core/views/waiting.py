@@ -117,7 +117,7 @@ class Queue:
                 cause = f" while {spread.idle} are free, but at most {spread.most} on one node"
                 yield _Problem("fragmented_demand", jobs, cause, candidates.traits.fragmentation_remedy)
         elif now - self._full_at.get(shape, now - grace) >= grace and (
-            late := [job for waited, job in waits if waited >= self._long_wait]
+            late := [job for waited, job in waits if waited >= self._long_wait and job.together <= found.placements]
         ):
             cause = f", for over {duration(self._long_wait.total_seconds())}, although such GPUs are free"
             yield _Problem("waiting_beside_free", late, cause, _ask_why(late[0]))

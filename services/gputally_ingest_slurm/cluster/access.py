@@ -56,7 +56,7 @@ class Access:
 
     def owners(self, partition: Partition) -> list[str]:
         """Whom it is for, if it does not take the ordinary job."""
-        settings, found = self._settings, []
+        settings, found = self._settings, list[str]()
         if set(partition.accounts).isdisjoint(settings.ordinary_accounts):
             found += partition.accounts
         if set(partition.groups).isdisjoint(settings.ordinary_groups):

@@ -191,7 +191,8 @@ class FactsReader:
                 spent[tres] = spent.get(tres, 0) + amount
 
     def _unreadable(self, found: Object) -> NodeFacts | None:
-        name, gres, gpus = found.get("name"), found.get("gres"), ()
+        name, gres = found.get("name"), found.get("gres")
+        gpus: Gpus = ()
         with suppress(ValueError):
             gpus = gpus_of(gres, (), self._cluster.catalogue) if isinstance(gres, str) else ()
         if not (name and isinstance(name, str) and gpus):

@@ -122,7 +122,7 @@ class Cluster:
         config, reader = self.snapshot.config, self.snapshot.reader
         if not config or not config.has("PrivateData", kind) or self.settings.is_operator:
             return False
-        return reader != "root" and reader not in (name.partition("(")[0] for name in config.words("SlurmUser"))
+        return reader != "root" and reader not in [name.partition("(")[0] for name in config.words("SlurmUser")]
 
     @cached_property
     def sees_all_jobs(self) -> bool:

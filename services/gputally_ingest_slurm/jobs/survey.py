@@ -60,7 +60,7 @@ class Survey:
         reservations = [r for r in state.reserved(self._cluster.now, self._end) if r.name != self._request.reservation]
         cores, idle = state.reserved_cores(reservations), state.idle
         spare = state.spare_cpus(partition, cores or 0), state.memory - state.node.alloc_memory
-        room = Room(sum(idle[at] for at in wanted), *spare, *rest)
+        room = Room(sum(idle[at] for at in wanted), spare[0], spare[1], *rest)
         self.is_disturbed |= bool(state.blocked or reservations)
         miss: Miss | None
         if state.blocked:

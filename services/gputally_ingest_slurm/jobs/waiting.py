@@ -27,6 +27,7 @@ def waiting_jobs(cluster: Cluster) -> list[WaitingJob]:
                 id=str(job.job_id),
                 shape=shape,
                 jobs=nodes * tasks,
+                together=nodes,
                 since=moment(job.eligible_time) or moment(job.submit_time),
                 reason=reason,
                 workload=job.name,

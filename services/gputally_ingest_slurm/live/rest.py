@@ -31,7 +31,8 @@ class Slurmrestd:
         self.name = f"slurmrestd at {without_credentials(url)}"
         self._socket = "/" + url[5:].lstrip("/") if url.startswith("unix:") else None
         given = re.fullmatch(r"(.*?)(?:/slurm/(v0\.0\.\d+))?/*", "http://localhost" if self._socket else url, re.DOTALL)
-        self._url, self._pinned = given.groups() if given else (url, None)
+        self._url: str = given[1] if given else url
+        self._pinned: str | None = given[2] if given else None
         self._version = self._pinned
         self._token_file, self._timeout = token_file, settings.timeout_seconds
         self._trust = ssl.create_default_context() if url.lower().startswith("https") else False

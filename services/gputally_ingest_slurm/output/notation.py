@@ -66,7 +66,7 @@ def gres(text: str) -> tuple[Gres, ...]:
 def megabytes(size: str) -> int:
     if not (match := _SIZE.fullmatch(size)):
         raise ValueError(f"{size[:80]!r} is not a size such as 4000, 500M or 16G")
-    return math.ceil(float(match[1]) * 1024 ** ("KMGTP".index((match[2] or "M").upper()) - 1))
+    return math.ceil(float(match[1]) * math.pow(1024, "KMGTP".index((match[2] or "M").upper()) - 1))
 
 
 @lru_cache(maxsize=8192)
