@@ -5,15 +5,15 @@ import pytest
 from tests.ingest_slurm.lab import Slurm
 
 
-@pytest.fixture(scope="package")
-def package_slurm():
+@pytest.fixture(scope="module")
+def module_slurm(request):
     if os.getuid():
         pytest.skip("the Slurm lab needs root")
-    with Slurm() as started:
+    with Slurm(os.environ.get("LAB_SLURM") or request.module.SUITE) as started:
         yield started
 
 
 @pytest.fixture
-def slurm(package_slurm):
-    package_slurm.reset()
-    return package_slurm
+def slurm(module_slurm):
+    module_slurm.reset()
+    return module_slurm

@@ -1,4 +1,4 @@
-"""A real Slurm cluster, of site.conf. LAB_SLURM chooses trixie (24.11) or sid (26.05)."""
+"""A real Slurm cluster, of site.conf. A test file's SUITE is trixie (24.11) or sid (26.05); LAB_SLURM outranks it."""
 
 import json
 import os
@@ -32,12 +32,15 @@ def ask(*arguments, env=None, input=None):
 
 
 class Slurm:
+    def __init__(self, suite: str):
+        self._suite = suite
+
     def __enter__(self):
         # Jobs run under other accounts, to which pytest's folders are closed.
         self.directory = Path(tempfile.mkdtemp(prefix="gputally-slurm-"))
         self.directory.chmod(0o755)
         shutil.copy(Path(__file__).with_name("site.conf"), self.directory)
-        lab("slurm", "up", self.directory, os.environ.get("LAB_SLURM") or "trixie")
+        lab("slurm", "up", self.directory, self._suite)
         self.url = (self.directory / "url").read_text().strip()
         self.token = self.directory / "token"
         self.env = dict(line.split("=", 1) for line in lab("slurm", "run", self.directory, "env").splitlines())

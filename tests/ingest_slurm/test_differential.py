@@ -10,6 +10,7 @@ from tests.harness import wait_until
 from tests.ingest_slurm.lab import SMALLEST
 
 pytestmark = pytest.mark.real
+SUITE = "sid"
 ROUNDS = range(int(os.environ.get("SLURM_FIRST_ROUND", 0)), int(os.environ.get("SLURM_ROUNDS", 2)))
 WAYS = ("local", "rest", "text", "json")
 

@@ -10,6 +10,7 @@ from tests.harness.command import gputally
 from tests.ingest_slurm.lab import SMALLEST
 
 pytestmark = pytest.mark.real
+SUITE = "trixie"
 QUICK = {"GPUTALLY_SLURM_POLL_SECONDS": 0.5, "GPUTALLY_SLURM_TIMEOUT_SECONDS": 3, "GPUTALLY_SLURM_STALE_SECONDS": 5}
 
 
