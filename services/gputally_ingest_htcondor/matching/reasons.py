@@ -128,7 +128,7 @@ class Wording:
         facts = []
         for name in names_in(miss.detail):
             if (key := name.lower()) in place.ad and f"target.{key}" not in miss.detail.lower():
-                facts.append(f"the machine's {name} is {_shown(place.ad[key])}")
+                facts.append(f"{name} on {place.machine} is {_shown(place.ad[key])}")
             elif key in self.job:
                 facts.append(f"the job's {name} is {_shown(self.job[key])}")
             else:

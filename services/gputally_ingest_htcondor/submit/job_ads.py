@@ -228,13 +228,16 @@ async def _kind(commands: Commands, usual: Attributes, line: int) -> Kind:
 def _transfer_mode(mode: str, commands: Commands, line: int) -> str:
     mode = {"TRUE": "YES", "FALSE": "NO"}.get(mode, mode)
     stated, line = commands.get("should_transfer_files", ("", line))
-    if mode not in ("YES", "NO", "IF_NEEDED"):
+    if mode not in ("YES", "NO", "IF_NEEDED") or UNKNOWN in stated:
         raise fault(line, "should_transfer_files is YES, NO or IF_NEEDED")
     for name in ("transfer_input_files", "transfer_output_files", "when_to_transfer_output"):
         value, at = commands.get(name, ("", 0))
         if (value and mode == "NO") or (stated and mode == "IF_NEEDED" and value.upper() == "ON_EXIT_OR_EVICT"):
             raise fault(at, f"{name} needs should_transfer_files = YES")
-    return mode
+    when, at = commands.get("when_to_transfer_output", ("", 0))
+    if when.upper() not in ("", "ON_EXIT", "ON_EXIT_OR_EVICT", "ON_SUCCESS") and UNKNOWN not in when:
+        raise fault(at, "when_to_transfer_output is ON_EXIT, ON_EXIT_OR_EVICT or ON_SUCCESS")
+    return "YES" if when.upper() == "ON_EXIT_OR_EVICT" else mode
 
 
 def _attribute(name: str, attribute: str, value: str, line: int) -> object:
