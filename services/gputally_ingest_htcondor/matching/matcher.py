@@ -6,17 +6,20 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gputally_core.states.usage import rounded_up
-from gputally_ingest_htcondor.classads.attributes import Attributes, expression, lowered, number
+from gputally_ingest_htcondor.classads.attributes import Attributes, expression, lowered, number, version_of
 from gputally_ingest_htcondor.classads.library import CannotEvaluate
 from gputally_ingest_htcondor.classads.syntax import source_of
 from gputally_ingest_htcondor.matching.expressions import Expressions, clauses_of, too_costly
 from gputally_ingest_htcondor.matching.places import Place, Unit
 from gputally_ingest_htcondor.slots.policy import RESOURCES
 from gputally_ingest_htcondor.submit.job_ads import Kind
+from gputally_ingest_htcondor.submit.statements import version_in
 from gputally_runtime.settings import Settings
 
 REASONS = {"cpus": "cpu", "memory": "memory", "disk": "disk"}
 _DISK_STEP_KIB = 1024
+_EXACT_DISK_SINCE = (25, 14)
+"""An older startd gives a slot a fraction of its disk, which comes to one step more."""
 # What condor_submit writes for each request. These are compared apart, to tell a busy slot from an unfit one.
 _AMOUNT_CLAUSE = re.compile(
     r"(?:versionGE\(split\(TARGET\.CondorVersion\)\[1\], ?\"[\d.]+\"\) \|\| \()?TARGET\.(\w+) >= Request\1\)?"
@@ -224,8 +227,9 @@ class Matcher:
                 cost[name] = amount
             elif name in self._steps:
                 asked = max(1, math.ceil(wanted.get(name, 0)))
-                # A slot's disk is a fraction of the machine's, which is rounded up once more.
-                rounded = rounded_up(asked, self._steps[name]) + _DISK_STEP_KIB * (name == "disk")
+                rounded = rounded_up(asked, self._steps[name])
+                if name == "disk" and version_in(version_of(ad)) < _EXACT_DISK_SINCE:
+                    rounded += _DISK_STEP_KIB
                 cost[name] = max(asked, min(rounded, number(ad.get(name)) or 0))
         return cost
 

@@ -101,7 +101,7 @@ def test_a_submit_file_starts_if_and_only_if_the_answer_is_yes(own_pool, tmp_pat
         if number % FILES_PER_POLICY == 0:
             set_scene(pool, number, chance)
         if "WantBackfill" in (text := random_file(chance)):
-            wait_until(lambda: not understated(slots_of(pool)), "the backfill slots' next report", interval=0.5)
+            wait_until(lambda: in_step(pool) and not understated(slots_of(pool)), "the backfill ads", interval=0.5)
         (path := pool.directory / "job.sub").write_text(text)
         path.chmod(0o644)
         try:

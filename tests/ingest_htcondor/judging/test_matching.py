@@ -62,6 +62,11 @@ def test_an_expression_that_could_run_for_long_is_not_evaluated(lines):
     assert "too costly to evaluate" in lead(text=file(*lines)) or "refers to itself" in lead(text=file(*lines))
 
 
+def test_a_newer_startd_gives_just_the_disk_that_is_asked_for():
+    newer = [machine(CondorVersion="$CondorVersion: 25.14.1 $")]
+    assert outcome(file("request_disk = 5G", queue="queue 2"), newer) == "yes"
+
+
 def test_only_the_gpus_that_suit_the_job_count_on_a_mixed_machine():
     mixed = [machine(**card(C, "NVIDIA L40", 45000), **card(D, "NVIDIA L40", 45000))]
     big = "gpus_minimum_memory = 70GB"
