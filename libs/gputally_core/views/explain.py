@@ -173,7 +173,7 @@ def _is_a_pool(device: Device, holder: Holder) -> bool:
 
 
 def _resources(job: Resources) -> str:
-    return f"{quantities.cpu_text(job.cpu_milli)} CPU and {quantities.memory_text(job.memory_bytes)}"
+    return f"{quantities.cpu_text(job.cpu_milli)} CPU and {quantities.memory_text(job.memory_bytes)} of memory"
 
 
 def _holder_line(holder: Holder, held: list[str]) -> str:

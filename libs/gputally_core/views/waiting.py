@@ -114,7 +114,7 @@ class Queue:
             self._full_at[shape] = now
             spread = found.misses.get(Miss("fragmented"))
             if spread and not found.hits and spread.idle >= wanted.shape.gpus > 1:
-                cause = f" while {spread.idle} are free, but at most {spread.most} on one node"
+                cause = f". {spread.idle} such GPUs are free, but at most {spread.most} on one node"
                 yield _Problem("fragmented_demand", jobs, cause, candidates.traits.fragmentation_remedy)
         elif now - self._full_at.get(shape, now - grace) >= grace and (
             late := [job for waited, job in waits if waited >= self._long_wait and job.together <= found.placements]

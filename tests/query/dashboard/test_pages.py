@@ -130,17 +130,20 @@ def test_dragging_over_the_chart_zooms_to_a_range_that_can_be_shared(page, demo)
 def test_the_old_periods_figures_never_stand_beside_the_new_chart(page, demo):
     page.goto(f"{demo.url}/#/history?range=30d")
     settled(page)
-    of_a_month = page.locator(".figures").inner_text()
-    chart, rest = SlowServer(page, r"/v1/history\?"), SlowServer(page, r"/v1/(usage|history/heatmap)\?start")
+    of_a_month = page.locator(".figures").first.inner_text()
+    chart, rest = (
+        SlowServer(page, r"/v1/history\?"),
+        SlowServer(page, r"/v1/(usage|history/heatmap|history/utilisation)\?start"),
+    )
     page.get_by_role("button", name="24 h").click()
-    expect(page.locator(".outdated .figures")).to_be_attached()
+    expect(page.locator(".outdated .figures").first).to_be_attached()
     expect(page.locator(".outdated .chart").first).to_be_attached()
     chart.release()
     expect(page.get_by_text("average over 5 min")).to_be_visible()
     assert page.locator("main :is(.figures, table, .heat-grid)").count() == 0
     rest.release()
     settled(page)
-    assert page.locator(".figures").inner_text() != of_a_month
+    assert page.locator(".figures").first.inner_text() != of_a_month
 
 
 def test_a_later_page_of_the_heatmap_follows_the_period(page, demo):

@@ -13,7 +13,8 @@ export const TIME_ZONE = timed.resolvedOptions().timeZone;
 export const number = (value) => whole.format(value);
 export const decimal = (value) => (Math.abs(value) >= 100 ? whole : tenths).format(value);
 export const plural = (count, one, many = `${one}s`) => `${number(count)} ${count === 1 ? one : many}`;
-export const words = (code) => code.replaceAll("_", " ");
+export const words = (code) =>
+  code.replaceAll("_", " ").replace(/\b(gpu|cpu|dra|mig|xid)(?=s?\b)/g, (letters) => letters.toUpperCase());
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const dateTime = (time) => dated.format(new Date(time));
 export const timeOfDay = (time) => timed.format(new Date(time));

@@ -116,11 +116,13 @@ function show({ jobs, total, next, unknown_sources: unknown, unmeasured_sources:
   ];
 }
 
-function summary(site) {
+function summary(site, state) {
+  if (state === "idle") return "Jobs that hold GPUs and do not use them.";
+  if (state === "running") return "Jobs that hold GPUs.";
   const waiting = sum(site.waiting, (group) => group.jobs);
   if (!waiting) return "Who holds GPUs, and who waits for them.";
   const gpus = sum(site.waiting, (group) => group.gpus);
-  return `${plural(waiting, "job waits", "jobs wait")} for ${plural(gpus, "GPU")}. Waiting jobs come first.`;
+  return `${plural(waiting, "job waits", "jobs wait")} for ${plural(gpus, "GPU")}.`;
 }
 
 export function jobsPage({ params }, site) {
@@ -147,7 +149,7 @@ export function jobsPage({ params }, site) {
   const apart = params.why && jobs.data && !jobs.data.jobs.some((job) => job.state === "waiting" && isOpen(job, params));
   const close = h("button.button.little", { type: "button", onclick: () => setParams({ why: "", in: "" }) }, "Close");
   return [
-    pageHead("Jobs", summary(site), filters),
+    pageHead("Jobs", summary(site, state), filters),
     apart && card({ key: "why", title: h("span.name", params.why), actions: close }, explanation(params, site)),
     card(
       { key: "jobs" },

@@ -81,7 +81,7 @@ function whyNot(fit, words) {
   if (fit.verdict === "yes") return folded("Why the other nodes cannot take it", fit.why_not);
   const rest = fit.why_not.slice(MOST_REASONS);
   return [
-    h("h3.subhead", "Why not, starting with what to change"),
+    h("h3.subhead", fit.verdict === "no" ? "Why not" : "What stands in the way, or is not known"),
     h("ul.rows", fit.why_not.slice(0, MOST_REASONS).map(miss)),
     rest.length > 0 && folded(plural(rest.length, "more reason"), rest),
   ];
@@ -104,7 +104,7 @@ function queue({ ahead, wait }) {
     ahead > 0 && `${plural(ahead, "other job")} already ${ahead === 1 ? "waits" : "wait"} for these GPUs.`,
     wait?.message?.replace(/[^.]$/, "$&."),
   ].filter(Boolean);
-  return sentences.length > 0 && h("p.past.queue", sentences.join(" "));
+  return sentences.length > 0 && h("div.past.queue", sentences.map((sentence) => h("p", sentence)));
 }
 
 /**

@@ -88,14 +88,15 @@ function showPreview(preview, site) {
   return h(
     "div.stack",
     card({ key: "totals" }, totals, preview.caveats.length > 0 && h("footer", notes(preview.caveats))),
-    h(
-      "div",
-      h("h2", "Fragmentation"),
+    preview.groups.length > 0 &&
       h(
-        "p.muted.small",
-        "How many jobs of each size fit, and how many idle GPUs are left over. An arrow shows the figure if packed.",
+        "div",
+        h("h2", "Fragmentation"),
+        h(
+          "p.muted.small",
+          "How many jobs of each size fit, and how many idle GPUs are left over. An arrow shows the figure if packed.",
+        ),
       ),
-    ),
     h(
       "div.thirds",
       groups.map((group) => groupCard(group, preview.source)),
