@@ -26,10 +26,17 @@ def pytest_configure(config):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
+        item.add_marker(pytest.mark.xdist_group(_group_of(item)))
         if {"session_cluster", "session_pool"} & set(item.fixturenames):
             item.add_marker(pytest.mark.real)
         if "nats" in item.fixturenames:
             item.add_marker(pytest.mark.nats)
+
+
+def _group_of(item):
+    """A group runs on one worker. Chromium drops its requests when a container's network comes or goes."""
+    together = item.nodeid.startswith(("tests/containers/", "tests/query/dashboard/"))
+    return "browser-and-containers" if together else item.nodeid.partition("::")[0]
 
 
 def _forbid_skipping_in_ci(report):
