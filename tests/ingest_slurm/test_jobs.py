@@ -200,3 +200,8 @@ def test_a_job_on_two_nodes_does_not_wait_beside_free_gpus_while_one_node_is_fre
     status = ask("status", "--from", CASES / "pending-and-planned.json")
     assert max(group["largest_free_block"] for group in status["groups"]) == 4
     assert "waiting_beside_free" not in {finding["code"] for finding in status["findings"]}
+
+
+def test_an_exclusive_partition_with_a_cap_on_cpus_starts_nothing():
+    site = Site(partitions=[partition(maximums={"cpus_per_node": 6, "shares": 0})], slurm_conf=CONFIG)
+    assert (site.counts, site.fit("-G1").why_not[0].reason) == ({"stranded/job_slots": 4}, "refused")

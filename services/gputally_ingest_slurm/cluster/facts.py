@@ -132,7 +132,7 @@ class FactsReader:
 
     def _jobs(self, state: NodeState, partition: Partition) -> int | None:
         if self._access.gives_whole_nodes(partition):
-            return int(state.is_empty)
+            return int(state.is_empty and state.can_be_had_whole(partition))
         return 0 if partition.exclusive == "USER" and not (state.is_empty or state.owner) else None
 
     def _slot(self, state: NodeState, partition: Partition, cores: int, *, backfill: bool = False) -> Slot:

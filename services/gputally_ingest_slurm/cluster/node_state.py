@@ -81,6 +81,9 @@ class NodeState:
     def allowed_cpus(self, partition: Partition) -> int:
         return min(self.cpus, partition.cpus_per_node, partition.cpus_per_socket * max(1, self.node.sockets))
 
+    def can_be_had_whole(self, partition: Partition) -> bool:
+        return self.allowed_cpus(partition) == self.cpus
+
     def spare_cpus(self, partition: Partition, reserved_cores: int) -> int:
         idle = self.cpus - self.node.alloc_cpus - reserved_cores * self.threads
         if (allowed := self.allowed_cpus(partition)) < self.cpus:

@@ -18,7 +18,7 @@ from gputally_schedulers.judging import Pace
 Miss = tuple[str, str]
 """A reason, and the words that follow a number of nodes and a colon."""
 When = Literal["empty", "now", "evicted", "at_best"]
-_ORDER = ("promised", "cpu", "memory", "fragmented", "unknown", "busy", "unavailable", "disk", "too_small")
+_ORDER = ("promised", "cpu", "memory", "fragmented", "unknown", "busy", "unavailable", "disk", "refused", "too_small")
 
 
 class Survey:
@@ -56,6 +56,9 @@ class Survey:
         whole = self._request.exclusive == "node" or self._cluster.access.gives_whole_nodes(partition)
         rest = state.cpu_step(partition, config), state.memory, whole
         total = sum(state.gpus[at].total for at in wanted)
+        if whole and not state.can_be_had_whole(partition):
+            self.misses["refused", "a whole node has more CPUs than the partition's MaxCPUsPerNode"].append(name)
+            return
         self.rooms["empty"][name] = Room(total, state.allowed_cpus(partition), state.memory, *rest)
         reservations = [r for r in state.reserved(self._cluster.now, self._end) if r.name != self._request.reservation]
         cores, idle = state.reserved_cores(reservations), state.idle
@@ -148,7 +151,7 @@ class Survey:
         misses: dict[Miss, list[str]] = defaultdict(list)
         suits = {name for name, room in self.rooms["empty"].items() if not isinstance(layout.offer(room), str)}
         for miss, names in self.misses.items():
-            misses[miss] = [name for name in names if name in suits or miss[0] == "disk"]
+            misses[miss] = [name for name in names if name in suits or miss[0] in ("disk", "refused")]
         misses["too_small", "too small for it, even when empty"] = [n for n in self.rooms["empty"] if n not in suits]
         for name, room in self.rooms["now"].items():
             if name in suits and isinstance(lacking := layout.offer(room), str):
