@@ -5,6 +5,7 @@ import pytest
 from tests.ingest_slurm.builders import NOW, Site, job, node, partition, reservation
 
 LIMITED = [partition(qos={"assigned": "small"})]
+FROM_REST = {"plugin": {"type": "openapi/slurmctld"}, "client": {"user": "root"}}
 ALL_UNKNOWN = {"unknown/usage_unknown": 4}
 
 
@@ -27,6 +28,7 @@ def small(limit, used=0):
         (lambda: Site(node(state="IDLE+PLANNED"), jobs=None), ALL_UNKNOWN, "private_data"),
         (lambda: Site(reservations=[reservation(node_list="a[9-1]")]), ALL_UNKNOWN, "malformed_object"),
         (lambda: Site(node(alloc_cpus="many")), {"unknown/malformed_object": 4}, "malformed_object"),
+        (lambda: Site(slurm_conf={"PrivateData": ["jobs"]}, meta=FROM_REST), {"free": 4}, "private_data"),
         (lambda: Site(reservations=None), {"free": 4}, "reservations_unreadable"),
         (lambda: Site(slurm_conf={"PrivateData": "reservations"}), {"free": 4}, "private_data"),
         (lambda: Site(node(used="gpu:a100:1", alloc_cpus=1)), {"free": 3, "allocated": 1}, "private_data"),

@@ -108,7 +108,8 @@ class Snapshot:
                 self.malformed.setdefault("times", []).append({})
         about = at(document, "meta.slurm") or at(document, "meta.Slurm")
         self.version = self.version or str(at(about, "release") or "")[:40] or None
-        self.reader = self.reader or at(document, "meta.client.user")
+        if not at(document, "meta.plugin.type"):  # slurmrestd says root, whoever's token it is.
+            self.reader = self.reader or at(document, "meta.client.user")
         if str(at(document, "meta.plugin.type")).removeprefix("openapi/") in ("v0.0.36", "v0.0.37", "v0.0.38"):
             raise InputError(f"this JSON is older than Slurm 23.02's ({_OLDEST_PARSER}). Save scontrol's text instead")
         if cluster := str(at(about, "cluster") or ""):
