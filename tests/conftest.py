@@ -23,14 +23,12 @@ def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    for item in items:
-        item.add_marker(pytest.mark.xdist_group(_group_of(item)))
-        if {"session_cluster", "session_pool"} & set(item.fixturenames):
-            item.add_marker(pytest.mark.real)
-        if "nats" in item.fixturenames:
-            item.add_marker(pytest.mark.nats)
+def pytest_itemcollected(item):
+    item.add_marker(pytest.mark.xdist_group(_group_of(item)))
+    if {"session_cluster", "session_pool"} & set(item.fixturenames):
+        item.add_marker(pytest.mark.real)
+    if "nats" in item.fixturenames:
+        item.add_marker(pytest.mark.nats)
 
 
 def _group_of(item):
