@@ -18,7 +18,7 @@ pytestmark = pytest.mark.real
 @pytest.fixture(scope="module")
 def demo():
     with Stack("--demo") as stack:
-        stack.wait_until(lambda: sum(s["status"] != "stale" for s in stack.get("/v1/availability")["sources"]) == 3)
+        stack.wait_until(lambda: sum(s["status"] != "stale" for s in stack.get("/v1/availability")["sources"]) == 4)
         yield stack
 
 

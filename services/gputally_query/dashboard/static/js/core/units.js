@@ -40,6 +40,7 @@ const REASONS = {
   gpu_cores: "no GPU cores are left on the card",
   prioritized: "kept for their owners",
   promised: "kept for a waiting job",
+  gpu_fault: "a card is broken",
   start_false: "refusing new jobs",
   owner: "in use by the machine's owner",
   not_offered: "no idle slot offers them",
