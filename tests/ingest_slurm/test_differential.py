@@ -1,4 +1,4 @@
-"""Random clusters and batch scripts, compared with what the real slurmctld starts. SLURM_ROUNDS sets how many."""
+"""Random clusters and batch scripts, against the real slurmctld. LAB_SLURM_ROUNDS sets how many."""
 
 import os
 import random
@@ -11,7 +11,7 @@ from tests.ingest_slurm.lab import SMALLEST
 
 pytestmark = pytest.mark.real
 SUITE = "sid"
-ROUNDS = range(int(os.environ.get("SLURM_FIRST_ROUND", 0)), int(os.environ.get("SLURM_ROUNDS", 2)))
+ROUNDS = range(int(os.environ.get("LAB_SLURM_FIRST_ROUND", 0)), int(os.environ.get("LAB_SLURM_ROUNDS", 2)))
 WAYS = ("local", "rest", "text", "json")
 
 

@@ -46,7 +46,7 @@ def why_not(misses: dict[Miss, Missed], wanted: Wanted, largest: int, *, fits: b
     if not misses and not largest:
         return [WhyNot(reason="no_nodes", nodes=0, message="No GPU node is known")]
     if 0 < largest < wanted.shape.gpus:
-        message = f"No node has more than {wanted.units(largest)}, and one job cannot span nodes"
+        message = f"No node has more than {wanted.units(largest)}. For several nodes, ask for several copies"
         if any(miss.reason == "share_limit" for miss in misses):
             message = f"No node gives one job more than {wanted.units(largest)}"
         nodes = sum(missed.nodes for miss, missed in misses.items() if miss.reason != "other_type")
