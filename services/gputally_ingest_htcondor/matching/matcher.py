@@ -166,6 +166,8 @@ class Matcher:
                     return Miss("busy", clause)
                 if "my.filesystemdomain" in clause.lower() and "filesystemdomain" not in self.job:
                     raise CannotEvaluate("it is not known whether it shares files with the submitting machine")
+                if "arch" not in ad:  # Every startd gives it, so the ad was saved with only some attributes.
+                    raise CannotEvaluate("its ad is not whole, since it has no Arch. Save all attributes")
                 return Miss("requirements", clause, never=True)
         return None
 

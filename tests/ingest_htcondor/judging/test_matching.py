@@ -178,3 +178,9 @@ def test_hidden_names_and_claim_ids_stay_hidden():
         probe = file(f'requirements = member("{guess}", ChildRemoteOwner)')
         assert "names are hidden" in lead(ads, settings=HIDDEN, text=probe)
     assert lead(ads, text=file("requirements = ClaimId == 1")).endswith("ClaimId is not defined there")
+
+
+def test_an_ad_that_was_saved_in_part_gives_no_verdict():
+    part = {name: value for name, value in machine().items() if name not in ("Arch", "OpSys")}
+    assert outcome(file(), [part]) == "unknown"
+    assert outcome(file('requirements = Arch == "ppc64le"')) == "requirements"
