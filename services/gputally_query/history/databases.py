@@ -1,6 +1,7 @@
 """Finds the accounting databases, and puts questions to all of them."""
 
 import asyncio
+import sys
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -35,6 +36,15 @@ _REMEMBERED_SECONDS = 3600
 _LONGEST_REFUSAL = 10_000
 
 
+class _RawTable(msgspec.Struct):
+    rows: list[msgspec.Raw]
+    thinned: bool = False
+
+
+class _RawReply(msgspec.Struct):
+    tables: list[_RawTable]
+
+
 @dataclass
 class Replies:
     """What the databases answered, as it came, so that another process can do the decoding."""
@@ -50,8 +60,11 @@ class Replies:
         """For each question, the rows of every database together. It gives up the pages, since both are large."""
         merged = [Table([]) for _ in range(self.questions)]
         while self.pages:
-            for table, part in zip(merged, _decoded(self.pages.pop(0)).tables, strict=True):
-                table.rows += part.rows
+            reply = msgspec.json.decode(b"".join(self.pages.pop(0)), type=_RawReply)
+            for table, part in zip(merged, reply.tables, strict=True):
+                # Rows repeat a few names. Sharing those as each row is decoded halves the memory.
+                rows = map(msgspec.json.decode, part.rows)
+                table.rows += ([sys.intern(cell) if type(cell) is str else cell for cell in row] for row in rows)
                 table.thinned |= part.thinned
         return merged
 
@@ -103,7 +116,7 @@ class Databases:
                 page = await _request(self.connection, subjects.history(database, PAGE), token.encode(), _HELLO_SECONDS)
                 pages.append(page.data)
             short = sum(map(len, pages)) <= _LONGEST_REFUSAL
-            return reply if short and (reply := _decoded(pages)).refusal else pages
+            return reply if short and (reply := msgspec.json.decode(b"".join(pages), type=Reply)).refusal else pages
         except (*bus.TROUBLE, msgspec.DecodeError):
             return Reply(refusal="unavailable", message="accounting stopped answering")
 
@@ -120,10 +133,6 @@ async def _request(connection: Client, subject: str, body: bytes, timeout: float
     if not answer.data:
         raise NoRespondersError
     return answer
-
-
-def _decoded(pages: list[bytes]) -> Reply:
-    return msgspec.json.decode(b"".join(pages), type=Reply)
 
 
 class DatabaseFinder:
