@@ -12,6 +12,7 @@ from gputally_core.views.waits import DAYS, Likeness, PastWaits, models_named, s
 from gputally_query.history.databases import DatabaseFinder
 from gputally_runtime.logs import log
 from gputally_runtime.messaging.history_requests import Request, Row, Sums
+from gputally_runtime.tasks import start_task
 
 if TYPE_CHECKING:
     from gputally_query.live.subscription import Subscription
@@ -37,7 +38,7 @@ class KeptWaits:
         if self._read_at is not None and now - self._read_at > _USABLE_SECONDS:
             self._waits, self._read_at = PastWaits(), None
         if now >= self._due and (self._reading is None or self._reading.done()):
-            self._due, self._reading = now + _RETRY_SECONDS, asyncio.create_task(self._read())
+            self._due, self._reading = now + _RETRY_SECONDS, start_task(self._read())
             if self._read_at is None:
                 await asyncio.wait([self._reading], timeout=_PATIENCE_SECONDS)
         return self._waits
