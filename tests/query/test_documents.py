@@ -22,7 +22,7 @@ PHASES = "fuzzing,coverage" if "LAB_SCHEMATHESIS_EXAMPLES" in os.environ else "f
 @pytest.fixture(scope="module")
 def demo():
     with Stack("--demo") as stack:
-        stack.wait_until(lambda: [s["status"] for s in stack.get("/v1/availability")["sources"]] == ["fresh"] * 3)
+        stack.wait_until(lambda: [s["status"] for s in stack.get("/v1/availability")["sources"]] == ["fresh"] * 4)
         yield stack
 
 
