@@ -30,7 +30,21 @@ def test_every_way_of_reading_sees_the_same(slurm):
         assert counts == {"free": 4, "reserved": 1, "allocated": 8, "backfill": 2}, way
         jobs = {job["job"]: (job["user"], job["project"], job["gpus"]) for job in slurm.ask("jobs", *source)["jobs"]}
         assert (jobs[wide], jobs[waiting], len(jobs)) == (("bob", "general", 6), ("alice", "general", 8), 5), way
-        assert slurm.ask("why", waiting, *source)["why_not"][0]["reason"] == "busy", way
+        # Slurm's own reason changes between its schedulers' rounds. While it is Priority, that comes first.
+        reasons = [each["reason"] for each in slurm.ask("why", waiting, *source)["why_not"]]
+        assert reasons[0] == "busy" or reasons[:2] == ["queue", "busy"], way
+
+
+def test_no_yes_where_slurm_would_choose_a_node_with_too_few_gpus(slurm):
+    slurm.submit("--gres=gpu:3", "-w", "gpu01", "--mem=1G")
+    slurm.settle()
+    for options, verdict in (("--gpus=2 --cpus-per-gpu=3", "unknown"), ("--gpus-per-node=2 --cpus-per-gpu=3", "yes")):
+        script = f"#!/bin/sh\n#SBATCH -N1 --mem=1G {options}\nsleep 300\n"
+        assert slurm.ask("fit", *slurm.source("local"), "--file", "-", input=script)["verdict"] == verdict
+        job = slurm.submit(user="alice", script=script)
+        slurm.settle()
+        assert slurm.states("-j", job) == ["RUNNING" if verdict == "yes" else "PENDING"]
+        slurm.cancel(job)
 
 
 def test_a_poll_is_seven_commands_whatever_the_user_has_set(slurm):

@@ -1,6 +1,7 @@
 """Spreads a job's tasks and GPUs over nodes that are open to it."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -131,6 +132,11 @@ class Layout:
         cpus = sorted((room.cpus for room in rooms), reverse=True)[: self.most]
         enough = sum(each // self._cpus_per_task for each in cpus) >= self._tasks
         return "memory" if enough and sum(cpus) >= wanted * self._cpus_per_gpu else "cpu"
+
+    def may_be_misplaced(self, rooms: Iterable[Room]) -> bool:
+        """With --gpus and CPUs for each GPU, Slurm may choose nodes with too few GPUs, and then look no further."""
+        fewest = sorted(room.gpus for room in rooms if room.gpus > 0)[: self.most]
+        return bool(self._cpus_per_gpu) and sum(fewest) < self._job_gpus
 
     async def place(self, rooms: dict[str, Room], required: tuple[str, ...], pace: Pace, most: int) -> Placed:
         """Up to `most` copies, the roomiest nodes first. Slurm may pack later copies otherwise."""

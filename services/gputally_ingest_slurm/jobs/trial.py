@@ -122,6 +122,9 @@ class Trial:
         if not sample.copies:
             return Outcome([survey.never(layout)], types=survey.types)
         allowed, limit = self._admission.under_limits(self._partition, sample, self._minutes)
+        if placed.copies and allowed and layout.may_be_misplaced(survey.rooms["now"].values()):
+            doubt = "There is room, but Slurm may choose a node with too few GPUs and wait. Use --gpus-per-node"
+            return Outcome([stop("unknown", doubt)], may_start=True, types=survey.types)
         evicted = placed if survey.rooms["evicted"] == survey.rooms["now"] else await place("evicted", most)
         outcome = Outcome(
             survey.why_not(layout), placed, min(placed.copies, allowed), gap=survey.gap, types=survey.types
