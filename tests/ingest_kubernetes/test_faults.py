@@ -48,7 +48,9 @@ def test_an_outage_expires_the_figures_and_what_was_missed_is_caught_up(cluster,
         cluster.delete(node("b"))
         # A watch that was open may yet end properly, a second later.
         assert following.beats[-1][1] <= began + 1 + 3 + 0.5
-        assert proxy.faulted.total() < 20 * (time.monotonic() - began), "it does not back off"
+        # Each of the many watches must fail once before it can back off, and tries new credentials at once.
+        retries = proxy.faulted.total() - 2 * len(proxy.faulted)
+        assert retries < 20 * (time.monotonic() - began), "it does not back off"
         proxy.end_fault()
         following.wait_for(free=5, allocated=3)
     assert cluster.token not in json.dumps(following.failures)

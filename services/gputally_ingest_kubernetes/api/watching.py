@@ -141,9 +141,7 @@ class Watcher:
 
     def _sit_out_the_outage(self, failed_at: float) -> None:
         """There are many optional kinds. They leave it to the others to find out when the server is back."""
-        while time.monotonic() < failed_at + self._settings.limit_seconds / 2 and not self._discovery.is_newer(
-            failed_at
-        ):
+        while time.monotonic() < failed_at + self._settings.limit_seconds and not self._discovery.is_newer(failed_at):
             if self._stopped.wait(self._window / 10):
                 return
 
