@@ -6,9 +6,10 @@ sources:
     # prometheus: http://prometheus.example.org:9090
   - name: campus
     collector: cm.example.org:9618
-  - name: hpc
-    slurm: http://head.example.org:6820
-    slurm_token_file: /etc/gputally/slurm/token
+  # A Slurm cluster (docs/slurm.md):
+  # - name: hpc
+  #   slurm: http://head.example.org:6820
+  #   slurm_token_file: /etc/gputally/slurm/token
 
 history:
   timezone: Europe/London
