@@ -16,7 +16,7 @@ from tests.faults.schedulers.audit import CLUSTER, POOL, ROUNDS
 from tests.harness import wait_until
 
 INGESTS = {"ingest-kubernetes": CLUSTER, "ingest-htcondor": POOL}
-SERVICES = [*INGESTS, "accounting", "query", "scheduler-config", "notifier"]
+SERVICES = [*INGESTS, "ingest-slurm", "accounting", "query", "scheduler-config", "notifier"]
 VOLUMES = {"history": "/data", "nats": "/nats"}
 _random = Random(os.environ.get("LAB_SEED", "1"))
 
@@ -137,7 +137,7 @@ def fill_history(project, audit):
     with full(project, VOLUMES["history"]):
         audit.wait_until_unknown(*audit.loads)
         wait_until_ready(project, "accounting", ready=False)
-        wait_for_diagnosis(project, "accounting", "No space left")
+        wait_for_diagnosis(project, "accounting", "the disk of /data is full")
 
 
 def fill_nats(project, audit):
@@ -152,7 +152,7 @@ def fill_nats(project, audit):
 
 FAULTS = [
     *(Fault(f"`kill -9` of {name}", "timing", partial(kill, name)) for name in INGESTS),
-    *(Fault(f"`kill -9` of {name}", "nothing", partial(kill, name)) for name in SERVICES if name not in INGESTS),
+    *(Fault(f"`kill -9` of {name}", "nothing", partial(kill, name)) for name in SERVICES if "ingest" not in name),
     Fault("`kill -9` of NATS", "unknown", partial(kill, "nats")),
     Fault("Ingests cut off from NATS", "nothing", partial(cut_from_nats, list(INGESTS))),
     Fault("Accounting cut off from NATS", "nothing", partial(cut_from_nats, ["accounting"])),

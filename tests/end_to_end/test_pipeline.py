@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections import Counter
+from datetime import datetime
 
 import duckdb
 import nats
@@ -34,6 +35,10 @@ def hours(stack, start, end):
     return {(row["source"], row["state"]): row["gpu_hours"] for row in rows if row["gpu_hours"]}
 
 
+def last_heard(stack):
+    return min(datetime.fromisoformat(source["last_heartbeat"]) for source in stack.get("/v1/availability")["sources"])
+
+
 async def test_a_pod_and_two_jobs_reach_every_outlet_and_outlast_a_restart(cluster, pool, tmp_path):
     cluster.create(node("node-a"))
     sources = ["--kubeconfig", f"k8s={cluster.kubeconfig}", "--collector", f"pool={pool.collector}"]
@@ -61,6 +66,8 @@ async def test_a_pod_and_two_jobs_reach_every_outlet_and_outlast_a_restart(clust
         length = (end - start).total_seconds() / 3600
         truth = {(name, s): count * length for name, own in BUSY.items() for s, count in own.items() if s in STATES}
         stack.wait_until(lambda: hours(stack, start, end) == pytest.approx(truth, abs=1e-5), "the hours")
+        # A restart may turn the time after the last heartbeat unknown.
+        stack.wait_until(lambda: last_heard(stack) > end, "a heartbeat of each source")
         assert stack.stop() == 0
 
         with duckdb.connect(next(tmp_path.rglob("*.duckdb")), read_only=True) as database:

@@ -84,7 +84,7 @@ def test_the_role_is_what_ingest_needs_and_only_ingest_has_a_token():
 @pytest.mark.real
 def test_every_pod_has_probes_and_requests_and_no_service_links():
     things = rendered({"demo": True})
-    assert len(pods_of(things)) == 6
+    assert len(pods_of(things)) == 7
     for spec in pods_of(things).values():
         [container] = spec["containers"]
         assert {"startupProbe", "livenessProbe", "readinessProbe"} <= container.keys()

@@ -1,6 +1,7 @@
 """Every page, on the demo and its simulated past."""
 
 import csv
+import json
 import re
 from datetime import UTC, datetime, timedelta
 from urllib.parse import parse_qs, quote, urlsplit
@@ -283,7 +284,7 @@ def test_the_api_page_lists_every_route_and_can_try_one(page, demo):
     page.get_by_label("kind", exact=True).fill("partition")
     page.get_by_role("button", name="Send the request").click()
     expect(page.locator("pre")).to_contain_text('"kind": "partition"')
-    expect(page.locator("pre")).not_to_contain_text('"kind": "whole"')
+    assert {group["kind"] for group in json.loads(page.locator("pre").inner_text())["groups"]} == {"partition"}
     page.evaluate("document.querySelectorAll('details').forEach((entry) => (entry.open = true))")
     expect(page.get_by_role("table", name="Group", exact=True)).to_contain_text("backfill_available")
 

@@ -149,7 +149,7 @@ def test_a_waiting_job_counts_under_each_model_that_it_accepts(page, stack, dump
             jobs
         )
     page.get_by_label("Model").select_option("H100")
-    expect(page.locator("section", has_text="Waiting jobs").locator("header p")).to_have_text("2")
+    expect(page.get_by_role("link", name="2 jobs, and why")).to_be_visible()
 
 
 def test_save_gives_only_the_file_that_is_asked_for_with_its_warnings(page, stack):
