@@ -121,3 +121,16 @@ def test_what_is_called_free_or_yes_does_start(slurm, seed, record_property):
             break
     record_property("free", (way, free, started, unknown_in(status), did))
     assert free <= started, (did, slurm.run("squeue", "-a", "-o", "%i %P %T %r %N %Y %S %b"))
+
+
+def test_no_yes_where_slurm_would_choose_a_node_with_too_few_gpus(slurm):
+    slurm.submit("--gres=gpu:3", "-w", "gpu01", "--mem=1G")
+    slurm.settle()
+    for options, verdict in (("--gpus=2 --cpus-per-gpu=3", "unknown"), ("--gpus-per-node=2 --cpus-per-gpu=3", "yes")):
+        script = f"#!/bin/sh\n#SBATCH -N1 --mem=1G {options}\nsleep 300\n"
+        assert slurm.ask("fit", *slurm.source("local"), "--file", "-", input=script)["verdict"] == verdict
+        job = slurm.submit(user="alice", script=script)
+        slurm.settle()
+        waits = verdict == "unknown" and "24.11" not in slurm.run("sinfo", "--version")  # 24.11 looks further.
+        assert slurm.states("-j", job) == ["PENDING" if waits else "RUNNING"]
+        slurm.cancel(job)

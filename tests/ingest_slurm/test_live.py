@@ -35,18 +35,6 @@ def test_every_way_of_reading_sees_the_same(slurm):
         assert reasons[0] == "busy" or reasons[:2] == ["queue", "busy"], way
 
 
-def test_no_yes_where_slurm_would_choose_a_node_with_too_few_gpus(slurm):
-    slurm.submit("--gres=gpu:3", "-w", "gpu01", "--mem=1G")
-    slurm.settle()
-    for options, verdict in (("--gpus=2 --cpus-per-gpu=3", "unknown"), ("--gpus-per-node=2 --cpus-per-gpu=3", "yes")):
-        script = f"#!/bin/sh\n#SBATCH -N1 --mem=1G {options}\nsleep 300\n"
-        assert slurm.ask("fit", *slurm.source("local"), "--file", "-", input=script)["verdict"] == verdict
-        job = slurm.submit(user="alice", script=script)
-        slurm.settle()
-        assert slurm.states("-j", job) == ["RUNNING" if verdict == "yes" else "PENDING"]
-        slurm.cancel(job)
-
-
 def test_a_poll_is_seven_commands_whatever_the_user_has_set(slurm):
     slurm.submit(*SMALLEST, "--array=1-3")
     slurm.settle()
