@@ -1,4 +1,4 @@
-"""What both ingest services do: follow each source, and deliver its events."""
+"""What every ingest service does: follow each source, and deliver its events."""
 
 import asyncio
 import time
@@ -46,6 +46,7 @@ async def ingest(
     reading += [start_task(publisher.measure()) for publisher in measured]
     tasks: list[asyncio.Task[None]] = []
     connection: bus.Bus | None = None
+    questions: bus.Bus | None = None
     disconnected = "not connected to NATS"
 
     def note_error(error: Exception) -> None:
@@ -53,17 +54,19 @@ async def ingest(
         disconnected = f"not connected to NATS: {describe(error)}"
 
     def obstacle() -> str | None:
-        if not (connection and connection.is_connected):
+        if not all(each and each.is_connected for each in (connection, questions)):
             return disconnected
         return next(filter(None, (publisher.outbox.obstacle for publisher in publishers)), None)
 
     readiness.obstacle = obstacle
     try:
         connection = nats = await bus.connect(settings, service_name, on_error=note_error)
+        # The outbox pauses the reading of its connection, and a question must not wait for that.
+        questions = await bus.connect(settings, service_name, on_error=note_error)
+        tasks += [start_task(Responder(publisher, settings).run(questions)) for publisher in publishers]
         for publisher in publishers:
             await nats.subscribe(subjects.resend(publisher.source), cb=partial(_resend, publisher))
             tasks.append(start_task(publisher.outbox.deliver(nats)))
-            tasks.append(start_task(Responder(publisher, settings).run(nats)))
         tasks += [start_task(publisher.deliver(nats)) for publisher in measured]
         log.info("started", sources=len(publishers))
         await asyncio.Event().wait()
@@ -73,7 +76,7 @@ async def ingest(
             await _drain(publishers, connection)
             await stop(*tasks)
             await asyncio.gather(*(publisher.finish(connection) for publisher in measured))
-            await bus.disconnect(connection)
+            await asyncio.gather(*(bus.disconnect(each) for each in (connection, questions) if each))
 
 
 def _publisher(source: str, source_type: SourceType, settings: Settings) -> Publisher:

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from nats import errors
 from nats.aio.client import Client
+from nats.aio.msg import Msg
 from nats.protocol.parser import PERMISSIONS_ERR
 
 from gputally.errors import InputError, UnreachableError
@@ -35,6 +36,7 @@ class Bus(Client):
     _refusal: tuple[float, str] | None = None
     """The last time that NATS refused this user a message, by the monotonic clock, and what it said."""
     _received, _flooded_until = 0, 0.0
+    _open_requests = 0
 
     @property
     def reconnects(self) -> int:
@@ -48,7 +50,12 @@ class Bus(Client):
         return error if isinstance(error, str) else describe(error)
 
     def pause_reading(self, seconds: float) -> None:
-        """Messages gather meanwhile, since several at a time cost far less than waking for each. A flood goes on."""
+        """Messages gather meanwhile, since several at a time cost far less than waking for each.
+
+        It holds up neither a flood nor the answer to a request.
+        """
+        if self._open_requests:
+            return
         now, received = time.monotonic(), self.stats["in_bytes"]
         if received - self._received > _FLOOD_BYTES:
             self._received, self._flooded_until = received, now + seconds
@@ -57,6 +64,15 @@ class Bus(Client):
             self._received = received
             writer.transport.pause_reading()
             asyncio.get_running_loop().call_later(seconds, _resume_reading, writer.transport)
+
+    async def request(self, *arguments: Any, **options: Any) -> Msg:
+        if writer := getattr(self._transport, "_io_writer", None):
+            _resume_reading(writer.transport)
+        self._open_requests += 1
+        try:
+            return await super().request(*arguments, **options)
+        finally:
+            self._open_requests -= 1
 
     async def _process_err(self, err_msg: str) -> None:
         if PERMISSIONS_ERR in err_msg or not self.is_connected:

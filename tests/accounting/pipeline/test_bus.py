@@ -128,6 +128,21 @@ async def test_reading_is_paused_unless_much_has_just_arrived(nats):
     await bus.disconnect(connection)
 
 
+async def test_a_pause_never_holds_up_the_answer_to_a_request(nats):
+    asker, other = [await bus.connect(Settings(nats={"url": nats.url}), "query") for _ in range(2)]
+
+    async def answer(message):
+        asker.pause_reading(600)
+        await message.respond(b"yes")
+
+    await other.subscribe("question", cb=answer)
+    await other.flush()
+    asker.pause_reading(600)
+    assert (await asker.request("question", timeout=30)).data == b"yes"
+    await bus.disconnect(asker)
+    await bus.disconnect(other)
+
+
 async def test_an_error_from_the_server_is_not_the_end_of_the_connection(nats):
     connection = await bus.connect(Settings(nats={"url": nats.url}), "query")
     await connection.publish("x" * 5000)
