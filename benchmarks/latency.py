@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -118,6 +119,7 @@ class Phase(NamedTuple):
 
 
 def phase(replay: Replay, stack: Stack, seconds: float) -> Phase:
+    os.sync()  # What an earlier benchmark wrote or deleted would hold up this one's commits.
     processes = {name: stack.child(name) for name in ("query", "nats-server")}
     before = {name: cpu_seconds(process) for name, process in processes.items()}
     node, snapshot = asyncio.run(delays(replay, stack.nats_url, seconds))

@@ -24,7 +24,7 @@ from gputally_ingest_kubernetes.records.optional_kinds import OPTIONAL
 from gputally_runtime.logs import log
 from gputally_runtime.settings import Settings, SourceSpec
 
-_GATHER_SECONDS = 0.006
+_GATHER_SECONDS = 0.003
 """Every service handles two changes together for little more than it takes to wake for one."""
 
 

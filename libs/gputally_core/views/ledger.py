@@ -1,6 +1,6 @@
 """One source's nodes and waiting jobs, with sums that a change adjusts instead of recomputing."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -25,6 +25,7 @@ from gputally_core.views.waiting import Queue
 FindingKey = tuple[str, str, str, str]
 _SUMMED = ("total", *STATES, "backfill_available")
 _UNDIGESTED = {"epoch", "sequence", "as_of", "digest", "users", "projects", "reasons"}
+_KEPT_ENCODED = 8
 
 
 @dataclass(slots=True)
@@ -51,7 +52,7 @@ class Ledger:
         self._severities: Counter[str] = Counter()
         self._node_findings: dict[str, list[Finding]] = {}
         self._worst: list[Finding] | None = []
-        self._last_put: tuple[NodeSnapshot, bytes] | None = None
+        self._last_put: deque[tuple[NodeSnapshot, bytes]] = deque(maxlen=_KEPT_ENCODED)
 
     def put(self, facts: NodeFacts, now: datetime, since: Mapping[FindingKey, datetime] | None = None) -> NodeSnapshot:
         """Tallies one node. A finding that stays open keeps its `since`; `since` gives those from before a restart."""
@@ -66,15 +67,15 @@ class Ledger:
         digested = node.__pydantic_serializer__.to_json(node, exclude=_UNDIGESTED)
         node = node.model_copy(update={"digest": digest_of(digested), **_searchable(node, facts)})
         self._replace(facts.name, node)
-        self._last_put = node, digested
+        self._last_put.append((node, digested))
         return node
 
     def message(self, node: NodeSnapshot, stamp: Mapping[str, int]) -> bytes:
-        """Its JSON, with the `epoch` and `sequence` of `stamp`. Most is at hand for the node that was put last."""
-        if not (self._last_put and self._last_put[0] is node):
+        """Its JSON, with the `epoch` and `sequence` of `stamp`. Most is at hand for the nodes that were put last."""
+        if not (digested := next((body for put, body in self._last_put if put is node), None)):
             return node.__pydantic_serializer__.to_json(node.model_copy(update=stamp))
         rest = to_json({name: stamp.get(name, getattr(node, name)) for name in _UNDIGESTED})
-        return b"%b,%b" % (self._last_put[1][:-1], rest[1:])
+        return b"%b,%b" % (digested[:-1], rest[1:])
 
     def remove(self, name: str) -> None:
         self._replace(name, None)
