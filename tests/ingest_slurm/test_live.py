@@ -35,12 +35,30 @@ def test_every_way_of_reading_sees_the_same(slurm):
         assert reasons[0] == "busy" or reasons[:2] == ["queue", "busy"], way
 
 
-def test_a_poll_is_seven_commands_whatever_the_user_has_set(slurm):
+@pytest.mark.parametrize(
+    ("limit", "jobs"),
+    [("GrpTRES=gres/gpu=3", 0), ("GrpTRES=gres/gpu=5", 1), ("GrpTRES=cpu=10", 0), ("MaxTRES=gres/gpu=2", 0)],
+)
+def test_a_limit_charges_a_job_of_an_exclusive_partition_its_whole_node(slurm, limit, jobs):
+    slurm.control("update PartitionName=mixed State=DOWN")
+    slurm.control("update PartitionName=gpu OverSubscribe=EXCLUSIVE")
+    slurm.limit("gpu", limit)
+    for way in ("local", "text"):
+        assert sum(group["free"] for group in slurm.ask("status", *slurm.source(way))["groups"]) == jobs, way
+    slurm.submit(*SMALLEST, "--array=1-4", user="alice")
+    slurm.settle()
+    wait_until(lambda: slurm.states().count("RUNNING") == jobs, "as many jobs as GPUs were free")
+
+
+def test_a_poll_is_at_most_seven_commands_whatever_the_user_has_set(slurm):
     slurm.submit(*SMALLEST, "--array=1-3")
     slurm.settle()
     slurm.log.write_text("")
     done = gputally("jobs", "--slurm", "local", env=slurm.reader | {"SQUEUE_USERS": "alice"})
-    assert (done.stdout.count("bob"), len(slurm.log.read_text().splitlines())) == (3, 7), done.stderr
+    assert done.stdout.count("bob") == 3, done.stderr
+    # sacctmgr is asked only while some QOS has never been used.
+    assert len([line for line in slurm.log.read_text().splitlines() if not line.startswith("sacctmgr")]) == 6
+    assert slurm.log.read_text().count("sacctmgr") <= 1
 
 
 def test_a_qos_limit_is_counted_where_it_can_be_read_and_is_unknown_elsewhere(slurm):

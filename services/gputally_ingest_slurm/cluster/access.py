@@ -73,7 +73,7 @@ class Access:
         return found or ([f"certain jobs of partition {partition.name}"] if refuses else [])
 
     def _refuses_the_smallest(self, qos: Qos) -> bool:
-        limits = (qos.per_job, qos.per_node, qos.per_user, qos.per_account)
+        limits = qos.on_one_job
         return (
             qos.max_minutes < self._settings.smallest_minutes
             or any(limit.get(name) == 0 for limit in limits for name in ("gres/gpu", "cpu", "node", "mem", JOBS))

@@ -146,30 +146,42 @@ class FactsReader:
         )
 
     def _needs(self, state: NodeState, partition: Partition) -> dict[str, int]:
+        """What limits charge for the smallest job. One that gets a whole node is charged all its CPUs and GPUs."""
         cpus = max(self._smallest.cpu_milli // 1000, state.cpu_step(partition, self._cluster.snapshot.config))
-        return {JOBS: 1, "gres/gpu": 1, "cpu": cpus, "billing": cpus, "mem": self._smallest.memory_bytes // MIB}
+        gpus = {"gres/gpu": 1}
+        if self._access.gives_whole_nodes(partition):
+            cpus, gpus = state.cpus, {f"gres/{each.id}": each.total for each in state.gpus if each.name}
+            gpus["gres/gpu"] = sum(each.total for each in state.gpus)
+        return {JOBS: 1, **gpus, "cpu": cpus, "billing": cpus, "mem": self._smallest.memory_bytes // MIB}
 
     def _jobs_under_limits(self, state: NodeState, partition: Partition, typed: str = "") -> int:
-        """How many more smallest jobs the limits on all users together let start on this node."""
-        most = UNLIMITED
+        """How many more smallest jobs the limits let start on this node, if each is another user's."""
+        most, needs = UNLIMITED, {typed: 1} | self._needs(state, partition)
         for qos in self._access.qos_of(partition):
+            # A limit of 0 makes the partition one for certain jobs, which is counted as reserved.
+            if any(0 < limit < needs.get(name, 0) for limits in qos.on_one_job for name, limit in limits.items()):
+                return 0
             if not qos.group:
                 continue
             used, spent = self._cluster.used_under(qos), self._spent.get(qos.name, {})
             if used is None:
                 return 0
             left = {name: limit - used.get(name, 0) - spent.get(name, 0) for name, limit in qos.group.items()}
-            needs = self._needs(state, partition) | {typed: 1}
             most = min([most, *(left[name] // each for name, each in needs.items() if each and name in left)])
             most = most if left.get("node", 1) > 0 else 0
         return max(0, most)
 
     def _over_limit(self, state: NodeState, partition: Partition, slot: Slot, *, spend: bool) -> list[int]:
         """For each type, the idle GPUs that a QOS keeps jobs from."""
-        limited = [qos.name for qos in self._access.qos_of(partition) if qos.group]
+        limited = [qos.name for qos in self._access.qos_of(partition) if qos.group or any(qos.on_one_job)]
         if not limited:
             return [0] * len(state.gpus)
         needs, over, started = self._needs(state, partition), [], 0
+        if self._access.gives_whole_nodes(partition):
+            if not self._jobs_under_limits(state, partition):
+                return list(state.idle)
+            self._spend(limited, (needs | {"node": 1}).items() if spend and slot.jobs else ())
+            return [0] * len(state.gpus)
         room = min(
             (slot.cpu_milli or 0) // 1000 // needs["cpu"], (slot.memory_bytes or 0) // MIB // (needs["mem"] or 1)
         )

@@ -105,6 +105,11 @@ class Qos:
     """scontrol shows the limits for each user and account only beside their use, so not for a QOS that has had none."""
     used: dict[str, dict[str, int]] | None = None
 
+    @property
+    def on_one_job(self) -> tuple[dict[str, int], ...]:
+        """The limits that bind even the first job of a new user."""
+        return self.per_job, self.per_node, self.per_user, self.per_account
+
     @classmethod
     def of(cls, found: Object) -> "Qos":
         """From slurmdbd's JSON, or from the fields of this class, which the reader of text gives."""
