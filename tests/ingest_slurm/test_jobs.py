@@ -55,6 +55,7 @@ def site():
         ("--gres=gpu:1 --array=0-101", "refused"),
         ("--gpus=1 -N2", "refused"),
         ("--gpus-per-task=1 -N1-2", "refused"),
+        ("--gpus-per-task=1 -N2 -c2", "refused"),
         ("--gpus-per-task=2 --gpus-per-node=3 -n1", "refused"),
         ("--gres=gpu:1 --qos=low", "queue"),
         ("--gres=gpu:1 --hold", "queue"),

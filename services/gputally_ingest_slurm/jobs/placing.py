@@ -49,8 +49,10 @@ class Layout:
         self.node_gpus, self._task_gpus, self._job_gpus = (request.amount(per) for per in ("node", "task", "job"))
         self._tasks, self.least, self.most = request.tasks, request.min_nodes, request.max_nodes
         self._offers: dict[Room, Part | str] = {}
-        if self._task_gpus and not (self._tasks or self._job_gpus or self.least == self.most > 0):
-            raise ValueError("--gpus-per-task needs --ntasks, --gpus or an exact number of nodes")
+        # From an exact number of nodes sbatch takes one task for each, but not if --cpus-per-task is given.
+        tasks_by_nodes = self.least == self.most > 0 and (self._per_node or not request.cpus_per_task)
+        if self._task_gpus and not (self._tasks or self._job_gpus or tasks_by_nodes):
+            raise ValueError("--gpus-per-task needs --ntasks or --gpus")
         if self._task_gpus and self.node_gpus:
             tasks, rest = divmod(self.node_gpus, self._task_gpus)
             if rest or self._per_node not in (0, tasks):
