@@ -124,3 +124,9 @@ def test_fit_repeats_the_job_and_takes_each_model_given():
 def test_fit_asks_for_a_missing_unit_by_the_flags_name():
     done = gputally("fit", "--from", BUSY, "--memory", "64")
     assert (done.returncode, done.stderr) == (2, "gputally: --memory 64 has no unit. Did you mean 64Gi or 64Mi?\n")
+
+
+def test_an_empty_list_of_idle_jobs_says_where_nothing_measures_use():
+    arguments = "jobs", "--idle", "--from", f"prod={BUSY}"
+    assert "nothing measures the use of GPUs in prod" in gputally(*arguments).stderr
+    assert json.loads(gputally(*arguments, "--json").stdout)["unmeasured_sources"] == ["prod"]

@@ -43,4 +43,4 @@ def _every_page(reader: Reader, wanted: JobFilter) -> JobPage:
         pages.append(reader.jobs(**{**dict(wanted), "after": after}))
     jobs = [job for page in pages for job in page.jobs]
     unknown = sorted({source for page in pages for source in page.unknown_sources})
-    return JobPage(as_of=pages[0].as_of, jobs=jobs, total=len(jobs), unknown_sources=unknown)
+    return pages[0].model_copy(update={"jobs": jobs, "total": len(jobs), "next": None, "unknown_sources": unknown})
