@@ -129,7 +129,7 @@ class ClusterJudge:
                 placements=pods,
                 placements_by_eviction=pods,
                 models=list(context.hosts[index].models),
-                idle=idle if context.hosts[index].models else 0,
+                idle=idle,
             )
             for idle, index, pods in (outcome.nodes if copies else ())
         ]

@@ -10,7 +10,7 @@ from gputally_ingest_kubernetes.judging.nodes.claims import Claims
 from gputally_ingest_kubernetes.judging.nodes.neighbours import Neighbours
 from gputally_ingest_kubernetes.judging.nodes.obstacles import Obstacles
 from gputally_ingest_kubernetes.judging.nodes.packing import Packer
-from gputally_ingest_kubernetes.judging.nodes.parts import Room, reason_for
+from gputally_ingest_kubernetes.judging.nodes.parts import CLAIMED, Part, Room
 from gputally_ingest_kubernetes.judging.nodes.volumes import Volumes
 from gputally_ingest_kubernetes.judging.queues import Queues
 from gputally_ingest_kubernetes.judging.quotas import check_quotas
@@ -86,14 +86,18 @@ async def _onto_nodes(context: Context, outcome: Outcome, explain: bool, limit: 
         outcome.copies = 1
     if outcome.copies:
         await context.pause()
-        devices = [room.of(name, "now") for name in parts[0].needs if reason_for(name) == "busy"] or [
-            room.of("pods", "now")
-        ]
-        best = sorted(packing.on_nodes, key=devices[-1].__getitem__)[:limit] if limit else []
-        outcome.nodes = [(devices[-1][index], index, packing.on_nodes[index]) for index in best]
+        idle = _idle_gpus(context, room, parts)
+        best = sorted(packing.on_nodes, key=idle.__getitem__)[:limit] if limit else []
+        outcome.nodes = [(idle[index], index, packing.on_nodes[index]) for index in best]
         outcome.total_nodes = len(packing.on_nodes)
     elif explain:
         obstacles = Obstacles(context, room, parts, packing)
         outcome.why_not, outcome.hopeless = await obstacles.find(), await obstacles.is_hopeless()
         if any((each.spec.priority or 0) > 0 for each in outcome.pods):
             context.caveat("Preempting ordinary pods of lower priority was not counted")
+
+
+def _idle_gpus(context: Context, room: Room, parts: list[Part]) -> list[int]:
+    """For each node, those of the sort that the job asks for. A pod may also ask for other devices, or for none."""
+    gpus = (name for part in parts for name in part.needs if CLAIMED in name or context.kinds.resources.named(name))
+    return room.of(name, "now") if (name := next(gpus, None)) else [0] * len(room.hosts)

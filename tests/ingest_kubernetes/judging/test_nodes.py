@@ -17,6 +17,15 @@ def test_a_launcher_without_gpus_takes_no_workers_place_in_a_large_cluster():
     assert Saved(*(node(f"n{index}") for index in range(60))).lead(job(1, 0, name="launcher"), job(60, 8)) == "yes"
 
 
+def test_a_nodes_idle_units_are_its_gpus_whatever_else_the_job_asks_for():
+    host, networked = node("a"), job(1, 2)
+    host["status"]["allocatable"]["rdma/hca"] = "1000"
+    for side in networked["spec"]["template"]["spec"]["containers"][0]["resources"].values():
+        side["rdma/hca"] = "1"
+    for jobs in ([networked], [job(1, 0, name="launcher"), job(1, 2)]):
+        assert [each.idle for each in Saved(host).fit(*jobs).nodes] == [8]
+
+
 def test_pods_that_must_share_a_zone_need_room_in_whichever_is_chosen():
     together = job(2, 8, affinity=make.rule("podAffinity", ZONE))
     leads = [

@@ -8,7 +8,7 @@ from gputally_core.wording import counted, listed
 from gputally_ingest_kubernetes.facts.hosts import PODS
 from gputally_ingest_kubernetes.judging.admission import Admitted
 from gputally_ingest_kubernetes.judging.context import Context, StoppedError, amount_of, nearest
-from gputally_ingest_kubernetes.judging.nodes.parts import Part, Room, reason_for
+from gputally_ingest_kubernetes.judging.nodes.parts import CLAIMED, Part, Room, reason_for
 from gputally_ingest_kubernetes.objects.selectors import NODE_NAME, Alternatives, Requirement, Selector
 from gputally_ingest_kubernetes.objects.specs import Spec, Toleration, untolerated
 from gputally_ingest_kubernetes.records.kinds import POD
@@ -115,7 +115,7 @@ def _too_large(room: Room, part: Part, resource: str) -> StoppedError:
         selector = " or ".join(listed(map(str, term)) for term in part.pods.spec.node_terms[:3])
         return StoppedError("selector", f"It selects {selector}, and no such node has {resource}", nodes)
     offered = sorted({name for host in room.hosts for name, amount in host.size.items() if amount and "/" in name})
-    near = None if " " in resource else nearest(resource, offered)
+    near = None if CLAIMED in resource else nearest(resource, offered)
     hint = f"; did you mean {near}?" if near and near != resource else f"; there are {listed(offered)}" * bool(offered)
     return StoppedError("other_type", f"No node has {resource[:253]}{hint}", nodes)
 

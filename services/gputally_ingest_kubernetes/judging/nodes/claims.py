@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gputally_core.states.usage import take_counters
 from gputally_ingest_kubernetes.facts.hosts import DraUnit, Host
 from gputally_ingest_kubernetes.judging.context import Context, StoppedError, nearest
-from gputally_ingest_kubernetes.judging.nodes.parts import Part, Room
+from gputally_ingest_kubernetes.judging.nodes.parts import CLAIMED, Part, Room
 from gputally_ingest_kubernetes.objects import policy_schema as policy
 from gputally_ingest_kubernetes.objects.device_selectors import selects
 from gputally_ingest_kubernetes.objects.dra_schema import DeviceRequest, DeviceRequests, expressions
@@ -105,7 +105,7 @@ class Claims:
         alike = DeviceRequest("", request.device_class_name, None, None, request.selectors, request.tolerations)
         if known := next((name for name, other in self._requests.items() if other == alike), None):
             return known
-        name = f"{'matching ' * bool(request.selectors)}devices of {request.device_class_name}"
+        name = f"{'matching ' * bool(request.selectors)}{CLAIMED}{request.device_class_name}"
         name += f" (request {len(self._requests) + 1})" * (name in self._requests)
         self._requests[name] = alike
         self._room.define(name, *await self._columns(name, alike))

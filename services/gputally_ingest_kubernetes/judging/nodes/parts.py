@@ -16,6 +16,8 @@ from gputally_ingest_kubernetes.objects.specs import Amounts
 Load = Literal["now", "evicted", "empty"]
 """The nodes as they are, without their backfill pods, or without any pods."""
 _REASONS = {"cpu": "cpu", "memory": "memory", DISK: "disk", PODS: "job_slots"}
+CLAIMED = "devices of "
+"""Is in the name of a resource that stands for the devices of a DRA request."""
 VOLUMES = "volumes of "
 """Begins the name of a resource that stands for unbound local volumes."""
 
