@@ -25,6 +25,7 @@ from gputally_schedulers.judging import Ingests, JobQuestion, Judgement
 from gputally_schedulers.table import SCHEDULERS, traits_of
 
 _MOST_SUGGESTIONS = 3
+_MOST_NODES = 1000
 _Starts = Callable[[suggestions.Choice], Awaitable[bool]]
 
 
@@ -109,17 +110,20 @@ class JobAnswers:
         return await self._merged(having or judged, limit, starts, waits_already=True)
 
     async def _judge(self, source: SourceSnapshot, question: JobQuestion) -> Judgement:
+        has_broken = question.text and any("gpu_fault" in group.reasons for group in source.groups)
+        # Broken cards are looked for among the listed nodes, so a short list must not hide them.
+        asked = question.model_copy(update={"limit": _MOST_NODES}) if has_broken else question
         try:
             if not source.holds_at(self._clock()):
                 raise UnreachableError("it is stale")
-            judged = await self._ingests.judge(source.source, question)
+            judged = await self._ingests.judge(source.source, asked)
         except UnreachableError as error:
             return Judgement(answer=merging.cannot_tell(f"{source.source} could not be asked: {error}"))
-        if question.text and judged.shape and any("gpu_fault" in group.reasons for group in source.groups):
+        answer = judged.answer
+        if has_broken and judged.shape:
             nodes = self._site.known_nodes(self._clock(), source.source) or ()
-            answer = without_broken(judged.answer, nodes, judged.shape.gpus, judged.copies)
-            return judged.model_copy(update={"answer": answer})
-        return judged
+            answer = without_broken(answer, nodes, judged.shape.gpus, judged.copies)
+        return judged.model_copy(update={"answer": answer.model_copy(update={"nodes": answer.nodes[: question.limit]})})
 
     async def _fit_in(
         self, source: SourceSnapshot, shape: JobShape, copies: int, namespace: str | None, limit: int
