@@ -192,6 +192,14 @@ def test_hidden_names_stay_out_of_why(hidden):
     assert [name in said for name in ("4812", "4811", "bob")] == [not hidden] * 3
 
 
+@pytest.mark.parametrize("hidden", [False, True])
+@pytest.mark.parametrize("reservations", [[], [reservation(600, name="bob_1")]])
+def test_hidden_names_include_a_waiting_jobs_reservation(hidden, reservations):
+    waiting = job(2, "PENDING", state_reason="Reservation", resv_name="bob_1", tres_per_node="gres/gpu:1")
+    said = Site(jobs=[waiting], reservations=reservations, hide_names=hidden).ask(waiting="2").model_dump_json()
+    assert ("bob" in said) != hidden
+
+
 def test_room_in_a_second_partition_is_not_sure_while_the_first_has_reserved_nodes():
     nodes = node("a"), node("b", partitions=["other"])
     site = Site(*nodes, partitions=[partition(), partition("other")], reservations=[reservation()], slurm_conf=CONFIG)

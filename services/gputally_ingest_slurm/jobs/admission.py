@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from gputally.fit import WhyNot
+from gputally_core.views.privacy import HIDDEN
 from gputally_core.wording import listed
 from gputally_ingest_slurm.cluster.state import Cluster
 from gputally_ingest_slurm.jobs.placing import Layout, Placed
@@ -83,7 +84,8 @@ class Admission:
         request, cluster = self._request, self._cluster
         if not request.reservation:
             return None
-        name = request.reservation[:80]
+        # Unless it is given a name, a reservation is named after its user.
+        name = HIDDEN if cluster.hide_names and request.job else request.reservation[:80]
         if not (found := cluster.snapshot.reservations.get(request.reservation)):
             is_sure = cluster.snapshot.whole("reservations") and not cluster.hides("reservations")
             return stop("refused" if is_sure else "unknown", f"No reservation {name} is listed")
