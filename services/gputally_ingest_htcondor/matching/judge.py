@@ -120,6 +120,8 @@ class PoolJudge:
                 )
             if ad.get("jobuniverse", 5) not in _MATCHED_UNIVERSES:
                 return _stopped("unknown", "unknown", "Only vanilla, container, docker and java jobs are judged")
+            if kind.doubt:
+                return _stopped("unknown", "unknown", f"The job cannot be judged, because {kind.doubt}")
             if "deferraltime" in ad:
                 return _stopped("unknown", "unknown", "The job has a start time of its own, which is not judged")
             if "requirements" not in ad:

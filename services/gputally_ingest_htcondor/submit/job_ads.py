@@ -70,6 +70,8 @@ _SCHEME = re.compile(r"(?<![\w.+-])(?:[\w.-]+\+)?([A-Za-z][\w.-]*)://")
 _FIRST_WITH_PROJECT_NAME = (25,)
 _MAY_END_AT_QUEUE, _ENDS_AT_QUEUE = (25, 1), (25, 14)
 """SUBMIT_PREVENT_MULTI_QUEUE came to be on by default between these versions."""
+_DECIDING = ("hold", "jobmaterializelimit", "cuda_version", "encrypt_execute_directory")
+"""They can stop a job although no expression names them."""
 _LOCAL_FILES = "-"
 _WORD = re.compile(r"\w+")
 SUBMITTERS_ARCH = "gputallyarch"
@@ -89,6 +91,8 @@ class Kind:
     count: int = 0
     unknown: dict[str, str] = field(default_factory=dict)
     """The attributes whose values are not known, and why."""
+    doubt: str | None = None
+    """Why it cannot be judged at all."""
 
 
 @dataclass
@@ -216,8 +220,14 @@ async def _kind(commands: Commands, usual: Attributes, line: int) -> Kind:
     ad["jobuniverse"], ad["jobstatus"] = _UNIVERSES[universe], 5 if TRUTH.get(given.get("hold", "").lower()) else 1
     if "acctgroup" in ad:
         ad.setdefault("accountinggroup", f"{ad['acctgroup']}.{ad.setdefault('acctgroupuser', ad['owner'])}")
+    if cause := kind.unknown.get("acctgroup") or kind.unknown.get("acctgroupuser"):
+        kind.unknown["accountinggroup"] = cause
+    kind.doubt = next(filter(None, map(kind.unknown.get, _DECIDING)), None)
     if "containerimage" in ad or "dockerimage" in ad:
         ad["wantcontainer" if universe == "container" or "dockerimage" not in ad else "wantdocker"] = True
+    image = given.get("container_image", "")
+    if UNKNOWN in image and not (image.startswith("docker:") or image.endswith((".sif", "/"))):
+        kind.doubt = kind.unknown["containerimage"]  # The sort of image decides what the machine needs.
     _add_gpu_limits(ad)
     if "my.requirements" not in given:
         ad[OWN_REQUIREMENTS] = expression(ad.get("requirements")) or ""
@@ -307,7 +317,7 @@ def _clauses(ad: Attributes, given: dict[str, str]) -> list[str]:
         if (network := given.get("docker_network_type", "host")) not in ("host", "none", "nat"):
             clauses.append(f"stringListMember({source_of(network.replace('/', ''))}, TARGET.DockerNetworks)")
     elif ad.get("wantcontainer"):
-        image = str(ad.get("containerimage", "docker:"))
+        image = given.get("container_image") or str(ad.get("containerimage", "docker:"))
         sort = "DockerURL" if image.startswith("docker:") else "SIF" if image.endswith(".sif") else "SandboxImage"
         clauses += ["TARGET.HasContainer", f"TARGET.Has{sort}"]
     elif named.isdisjoint(_SYSTEM):

@@ -9,6 +9,7 @@ import pytest
 from gputally.errors import InputError
 from gputally_ingest_htcondor.slots.ordinary_job import submitted_job
 from gputally_ingest_htcondor.submit.job_ads import read_submit_file
+from tests.ingest_htcondor.builders import expr
 from tests.ingest_htcondor.judging.asking import file, judged, machine, outcome
 from tests.ingest_htcondor.judging.random_files import random_file
 
@@ -112,6 +113,22 @@ def test_the_environment_is_never_read(monkeypatch):
     assert answer.verdict == "unknown" and "line 3 uses a value that only condor_submit" in answer.why_not[0].message
     assert outcome(file("requirements = $ENV(CORES) > 1")) == outcome(file("require_gpus = $ENV(CORES)")) == "unknown"
     assert outcome(file("executable = $ENV(HOME)/run", "+Unasked = $RANDOM_INTEGER(1,9)")) == "yes"
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        (["hold = $ENV(HOLD)"], "unknown"),
+        (["cuda_version = $ENV(CUDA)"], "unknown"),
+        (["accounting_group = physics", "accounting_group_user = $ENV(USER)"], "unknown"),
+        (["container_image = $ENV(IMAGE)"], "unknown"),
+        (["container_image = $ENV(HOME)/train.sif"], "requirements"),
+        (["container_image = $ENV(HOME)/folder/"], "yes"),
+    ],
+)
+def test_no_verdict_rests_on_a_value_from_the_environment(lines, expected):
+    start = expr('TARGET.AccountingGroup =!= "physics.mallory"')
+    assert outcome(file(*lines), [machine(Start=start, HasContainer=True, HasSandboxImage=True)]) == expected
 
 
 def test_a_line_after_queue_is_refused_where_the_pools_version_refuses_it():
