@@ -1,1 +1,1 @@
-"""What a scheduler's package provides, and the one table of schedulers."""
+"""What a scheduler's package provides, the one table of schedulers, and the answers about jobs that span them."""

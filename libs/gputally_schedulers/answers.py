@@ -23,8 +23,8 @@ from gputally_core.views.waits import ENDS_BY_WAITING, Likeness, PastWaits
 from gputally_core.wording import listed
 from gputally_schedulers.judging import Ingests, JobQuestion, Judgement
 from gputally_schedulers.table import SCHEDULERS, traits_of
+from gputally_schedulers.verdicts import MOST_SUGGESTIONS
 
-_MOST_SUGGESTIONS = 3
 _MOST_NODES = 1000
 _Starts = Callable[[suggestions.Choice], Awaitable[bool]]
 
@@ -119,11 +119,11 @@ class JobAnswers:
             judged = await self._ingests.judge(source.source, asked)
         except UnreachableError as error:
             return Judgement(answer=merging.cannot_tell(f"{source.source} could not be asked: {error}"))
-        answer = judged.answer
         if has_broken and judged.shape:
             nodes = self._site.known_nodes(self._clock(), source.source) or ()
-            answer = without_broken(answer, nodes, judged.shape.gpus, judged.copies)
-        return judged.model_copy(update={"answer": answer.model_copy(update={"nodes": answer.nodes[: question.limit]})})
+            answer = without_broken(judged.answer, nodes, judged.shape.gpus, judged.copies)
+            judged = judged.model_copy(update={"answer": answer})
+        return judged.with_answer(nodes=judged.answer.nodes[: question.limit])
 
     async def _fit_in(
         self, source: SourceSnapshot, shape: JobShape, copies: int, namespace: str | None, limit: int
@@ -164,11 +164,11 @@ class JobAnswers:
         if shape and answer.verdict == "no":
             others = [each for each in self._site.chosen(None) if each not in sources]
             for sort in (*nearby, suggestions.elsewhere(shape, copies, others)):
-                if len(found) < _MOST_SUGGESTIONS and (choice := await suggestions.nearest(sort, starts)):
+                if len(found) < MOST_SUGGESTIONS and (choice := await suggestions.nearest(sort, starts)):
                     found.append(choice.suggestion(self._site.catalogue))
         return answer.model_copy(
             update={
-                "suggestions": found[:_MOST_SUGGESTIONS],
+                "suggestions": found[:MOST_SUGGESTIONS],
                 "ahead": self._site.jobs_ahead(now, shape, sources) if shape else None,
                 **self._site.validity(now, sources),
             }

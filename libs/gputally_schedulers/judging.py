@@ -40,6 +40,9 @@ class Judgement(Message):
     copies: int = Field(1, description="How many parts of that shape it has")
     hopeless: bool = Field(False, description="Waiting would not help, whatever the reason: it is held, or too large")
 
+    def with_answer(self, **changes: object) -> "Judgement":
+        return self.model_copy(update={"answer": self.answer.model_copy(update=changes)})
+
 
 class Judge(Protocol):
     async def judge(self, question: JobQuestion) -> Judgement:

@@ -89,7 +89,7 @@ def test_how_many_start_or_what_stops_it(site, options, right):
     [("--gres=gpu:4 -t 5:00:00", "--time=03:59:00"), ("--gres=gpu:l40s:1", "gpu:a100 instead of gpu:l40s")],
 )
 def test_a_suggestion_is_a_change_that_would_start(site, options, suggested):
-    assert site.fit(options).suggestions[0].message == f"With {suggested}, it would start now"
+    assert site.fit(options).suggestions[0].message == f"Use {suggested}: that would start now"
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 from dataclasses import dataclass, replace
-from typing import Any
 
 from gputally.errors import InputError, NotFoundError
-from gputally.fit import FitAnswer, JobShape, NodeFit, Suggestion, WhyNot
+from gputally.fit import FitAnswer, JobShape, NodeFit, Suggestion
+from gputally_core.fit.merging import cannot_tell
 from gputally_core.wording import counted, listed
 from gputally_ingest_htcondor.classads.attributes import Attributes, expression, number, text
 from gputally_ingest_htcondor.classads.expressions import evaluated
@@ -24,10 +24,10 @@ from gputally_ingest_htcondor.submit.job_ads import SUBMITTERS_ARCH, Kind, Submi
 from gputally_ingest_htcondor.submit.statements import version_in
 from gputally_runtime.settings import Settings
 from gputally_schedulers.judging import JobQuestion, Judgement, Pace
+from gputally_schedulers.verdicts import MOST_SUGGESTIONS, Verdict, cannot_start, stop, suggestion
 
 _IDLE, _HELD = 1, 5
 _MATCHED_UNIVERSES = (5, 10)
-_MOST_SUGGESTIONS = 3
 _LIMIT = re.compile(r"concurrency limit|limit exceeded|quota", re.IGNORECASE)
 _NOT_CHECKED = "HTCondor: fair share, group quotas, concurrency limits and the schedd's job transforms were not checked"
 
@@ -107,27 +107,25 @@ class PoolJudge:
 
     def _before_matching(self, case: _Case) -> FitAnswer | None:
         if case.submission.refusal:
-            return _stopped("no", "refused", case.submission.refusal)
+            return cannot_start("refused", case.submission.refusal)
         for kind in case.submission.kinds:
             ad, total = kind.ad, sum(kind.count for kind in case.submission.kinds)
             if ad.get("jobstatus") == _HELD:
                 cause = None if self._settings.hide_names else text(ad.get("holdreason"))
                 held = f"The job is on hold{f' ({cause})' if cause else ''}. Release it with condor_release"
-                return _stopped("no", "queue", "The file puts the job on hold (hold = true)" if case.own_job else held)
+                return cannot_start("queue", "The file puts the job on hold (hold = true)" if case.own_job else held)
             if case.own_job and (most := number(ad.get("jobmaterializelimit"))) and most < total:
-                return _stopped(
-                    "no", "queue", f"max_materialize lets only {most:g} of the {total:,} jobs exist at once"
-                )
+                return cannot_start("queue", f"max_materialize lets only {most:g} of the {total:,} jobs exist at once")
             if ad.get("jobuniverse", 5) not in _MATCHED_UNIVERSES:
-                return _stopped("unknown", "unknown", "Only vanilla, container, docker and java jobs are judged")
+                return cannot_tell("Only vanilla, container, docker and java jobs are judged")
             if kind.doubt:
-                return _stopped("unknown", "unknown", f"The job cannot be judged, because {kind.doubt}")
+                return cannot_tell(f"The job cannot be judged, because {kind.doubt}")
             if "deferraltime" in ad:
-                return _stopped("unknown", "unknown", "The job has a start time of its own, which is not judged")
+                return cannot_tell("The job has a start time of its own, which is not judged")
             if "requirements" not in ad:
-                return _stopped("unknown", "unknown", "The job's ad has no Requirements. Save it with condor_q -json")
+                return cannot_tell("The job's ad has no Requirements. Save it with condor_q -json")
             if not ad.get("requestgpus"):
-                return _stopped("unknown", "unknown", "A job here asks for no GPU, and only GPU machines are known")
+                return cannot_tell("A job here asks for no GPU, and only GPU machines are known")
         return None
 
     async def _matched(self, case: _Case, question: JobQuestion) -> tuple[FitAnswer, bool]:
@@ -144,34 +142,29 @@ class PoolJudge:
         )
         why_not = why_not if found.stuck or why_not[0].nodes else []
         doubtful = len({each.machine for each, miss in found.misses if miss.reason == "unknown"})
-        verdict = "yes" if not found.stuck else "unknown" if doubtful or self._pool.partial else "no"
+        verdict: Verdict = "yes" if not found.stuck else "unknown" if doubtful or self._pool.partial else "no"
         if found.stuck and not all(each.stuck for each in tries):
             message = "These jobs differ, and all of them fit only if the negotiator places them well"
-            verdict, why_not = "unknown", [WhyNot(reason="unknown", nodes=0, message=message), *why_not]
+            verdict, why_not = "unknown", [stop("unknown", message), *why_not]
         elif found.stuck and found.started:
-            message = (
-                f"Only {found.started.total():,} of the {total:,} jobs can start now. After that, {why_not[0].message}"
-            )
-            why_not[0] = why_not[0].model_copy(update={"message": message.replace("that, The", "that, the")})
+            some = f"Only {found.started.total():,} of the {total:,} jobs can start now"
+            why_not[0] = why_not[0].model_copy(update={"message": f"{some}. For the others: {why_not[0].message}"})
         refusal = text(matcher.job.get("lastrejmatchreason"))
         if verdict == "yes" and refusal and _LIMIT.search(refusal):
             said = "a limit or quota" if self._settings.hide_names else refusal
-            return _stopped(
-                "no", "queue", f"A machine would take the job, but the negotiator last refused it: {said}"
-            ), False
+            message = f"A machine would take the job, but the negotiator last refused it: {said}"
+            return cannot_start("queue", message), False
         nodes = self._nodes(found, evicting) if verdict == "yes" or not evicting.stuck else []
-        answer = FitAnswer.model_validate(
-            {
-                "verdict": verdict,
-                "placements": 0 if found.stuck else found.started.total() // total,
-                "placements_by_eviction": 0 if evicting.stuck else evicting.started.total() // total,
-                "unknown_nodes": doubtful,
-                "nodes": nodes[: question.limit],
-                "total_nodes": len(nodes),
-                "why_not": why_not,
-                "suggestions": await self._suggestions(case, found) if verdict == "no" else [],
-                "caveats": [_NOT_CHECKED, *case.submission.caveats, *self._caveats(case, found, question)],
-            }
+        answer = FitAnswer(
+            verdict=verdict,
+            placements=0 if found.stuck else found.started.total() // total,
+            placements_by_eviction=0 if evicting.stuck else evicting.started.total() // total,
+            unknown_nodes=doubtful,
+            nodes=nodes[: question.limit],
+            total_nodes=len(nodes),
+            why_not=why_not,
+            suggestions=await self._suggestions(case, found) if verdict == "no" else [],
+            caveats=[_NOT_CHECKED, *case.submission.caveats, *self._caveats(case, found, question)],
         )
         return answer, bool(found.stuck) and all(miss.never or miss.reason == "start" for _, miss in found.misses)
 
@@ -221,27 +214,12 @@ class PoolJudge:
         usable = [each for each in case.places if each.idle]
         hidden = self._settings.hide_names
         for choices in changes(matcher, found.misses, copies, hide_names=hidden):
-            for change in choices if len(advice) < _MOST_SUGGESTIONS else ():
+            for change in choices if len(advice) < MOST_SUGGESTIONS else ():
                 changed = replace(kind, ad=kind.ad | change.attributes, unknown=dict(kind.unknown))
                 if not (await place([Part(self._matcher(changed), copies)], usable)).stuck:
                     advice.append((change.advice, copies))
                     break
-        where = f"would start now in {self._source}"
-        return [
-            Suggestion(message=f"{words}: {'it' if count == 1 else 'all'} {where}", source=self._source, copies=count)
-            for words, count in advice
-        ]
-
-
-def _stopped(verdict: str, reason: str, message: str) -> FitAnswer:
-    fields: dict[str, Any] = {
-        "placements": 0,
-        "placements_by_eviction": 0,
-        "unknown_nodes": 0,
-        "caveats": [],
-        "nodes": [],
-    }
-    return FitAnswer(**fields | {"verdict": verdict, "why_not": [WhyNot(reason=reason, nodes=0, message=message)]})
+        return [suggestion(change, self._source, count) for change, count in advice]
 
 
 def _add_submitter(submission: Submission, places: list[Place]) -> None:

@@ -13,6 +13,7 @@ from gputally_ingest_htcondor.classads.syntax import parts_of, source_of
 from gputally_ingest_htcondor.matching.matcher import Miss
 from gputally_ingest_htcondor.matching.places import Place
 from gputally_ingest_htcondor.submit.job_ads import SUBMITTERS_ARCH
+from gputally_schedulers.verdicts import stop
 
 # The nearest miss first.
 _ORDER = (
@@ -80,7 +81,7 @@ class Wording:
             among = " that meets the job's requirements" if len(reasons) > 1 else ""
             message = f"No machine{among} gives one job more than {most}. Lower request_gpus"
             reasons[0] = reasons[0].model_copy(update={"reason": "too_large", "message": message})
-        return reasons or [WhyNot(reason="no_nodes", nodes=0, message="No GPU machine is known")]
+        return reasons or [stop("no_nodes", "No GPU machine is known")]
 
     def _message(self, alike: Missed) -> str:
         miss, one = alike[0][1], len(alike) == 1

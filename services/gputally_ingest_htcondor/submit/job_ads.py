@@ -10,9 +10,10 @@ from gputally.errors import InputError
 from gputally_ingest_htcondor.classads.attributes import Attributes, expression
 from gputally_ingest_htcondor.classads.library import CannotEvaluate, InvalidExpression, parsed
 from gputally_ingest_htcondor.classads.syntax import parts_of, source_of
-from gputally_ingest_htcondor.submit.macros import UNKNOWN, Macros, fault
+from gputally_ingest_htcondor.submit.macros import UNKNOWN, Macros
 from gputally_ingest_htcondor.submit.statements import TRUTH, Queue, Version, queue_statements
 from gputally_schedulers.judging import Pace
+from gputally_schedulers.verdicts import line_error
 
 LONGEST_EXPRESSION = 8000
 MOST_COMMANDS = 300
@@ -128,7 +129,7 @@ async def read_submit_file(text: str, usual: Attributes, asked: Collection[str],
             identity = tuple((name, value) for name, (value, _) in commands.items() if name not in labels)
             if identity not in kinds:
                 if len(kinds) == MOST_KINDS:
-                    raise fault(queue.line, f"the file has more than {MOST_KINDS} different kinds of job")
+                    raise line_error(queue.line, f"the file has more than {MOST_KINDS} different kinds of job")
                 kinds[identity] = await _kind(commands, usual, queue.line)
             kinds[identity].count += 1 if varying else len(queue.processes)
         macros.of_the_process = {}
@@ -165,7 +166,7 @@ def _first_commands(macros: Macros, queue: Queue) -> tuple[Commands, dict[str, s
             if macros.varies:
                 varying[command] = key
             if len(commands) > MOST_COMMANDS:
-                raise fault(macros.lines[key], f"the job has more than {MOST_COMMANDS} attributes")
+                raise line_error(macros.lines[key], f"the job has more than {MOST_COMMANDS} attributes")
     return commands, varying
 
 
@@ -211,11 +212,11 @@ async def _kind(commands: Commands, usual: Attributes, line: int) -> Kind:
             ad[attribute] = _attribute(name, attribute, value, at)
     universe = given.get("universe", "vanilla").lower()
     if universe not in _UNIVERSES:
-        raise fault(commands["universe"][1], f"the universe must be one of: {', '.join(_UNIVERSES)}")
+        raise line_error(commands["universe"][1], f"the universe must be one of: {', '.join(_UNIVERSES)}")
     if not given.keys() & {"executable", "docker_image", "container_image"} and universe not in ("vm", "grid"):
-        raise fault(line, "the job has no executable, so condor_submit would refuse it")
+        raise line_error(line, "the job has no executable, so condor_submit would refuse it")
     if universe in ("docker", "container") and ad.keys().isdisjoint(("dockerimage", "containerimage")):
-        raise fault(line, f"the job has no {universe}_image, so condor_submit would refuse it")
+        raise line_error(line, f"the job has no {universe}_image, so condor_submit would refuse it")
     ad["shouldtransferfiles"] = _transfer_mode(str(ad["shouldtransferfiles"]).upper(), commands, line)
     ad["jobuniverse"], ad["jobstatus"] = _UNIVERSES[universe], 5 if TRUTH.get(given.get("hold", "").lower()) else 1
     if "acctgroup" in ad:
@@ -239,14 +240,14 @@ def _transfer_mode(mode: str, commands: Commands, line: int) -> str:
     mode = {"TRUE": "YES", "FALSE": "NO"}.get(mode, mode)
     stated, line = commands.get("should_transfer_files", ("", line))
     if mode not in ("YES", "NO", "IF_NEEDED") or UNKNOWN in stated:
-        raise fault(line, "should_transfer_files is YES, NO or IF_NEEDED")
+        raise line_error(line, "should_transfer_files is YES, NO or IF_NEEDED")
     for name in ("transfer_input_files", "transfer_output_files", "when_to_transfer_output"):
         value, at = commands.get(name, ("", 0))
         if (value and mode == "NO") or (stated and mode == "IF_NEEDED" and value.upper() == "ON_EXIT_OR_EVICT"):
-            raise fault(at, f"{name} needs should_transfer_files = YES")
+            raise line_error(at, f"{name} needs should_transfer_files = YES")
     when, at = commands.get("when_to_transfer_output", ("", 0))
     if when.upper() not in ("", "ON_EXIT", "ON_EXIT_OR_EVICT", "ON_SUCCESS") and UNKNOWN not in when:
-        raise fault(at, "when_to_transfer_output is ON_EXIT, ON_EXIT_OR_EVICT or ON_SUCCESS")
+        raise line_error(at, "when_to_transfer_output is ON_EXIT, ON_EXIT_OR_EVICT or ON_SUCCESS")
     return "YES" if when.upper() == "ON_EXIT_OR_EVICT" else mode
 
 
@@ -265,16 +266,16 @@ def _attribute(name: str, attribute: str, value: str, line: int) -> object:
         return TRUTH.get(value.lower())
     shown = name.replace("my.", "+")[:60]
     if len(value) > LONGEST_EXPRESSION:
-        raise fault(line, f"{shown} is longer than {LONGEST_EXPRESSION:,} characters")
+        raise line_error(line, f"{shown} is longer than {LONGEST_EXPRESSION:,} characters")
     source = re.sub(r'\\(?!")', r"\\\\", value)  # In a submit file a backslash escapes only a quote.
     try:
         parts_of(source)
     except CannotEvaluate as error:
-        raise fault(line, f"{shown} {error}") from None
+        raise line_error(line, f"{shown} {error}") from None
     try:
         parsed(source)
     except InvalidExpression as error:
-        raise fault(line, f"{shown} {error}{_hint(attribute, value)}") from None
+        raise line_error(line, f"{shown} {error}{_hint(attribute, value)}") from None
     except CannotEvaluate:
         pass  # There is no library here. Matching will say so.
     return f"/Expr({source})/"

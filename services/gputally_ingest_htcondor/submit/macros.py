@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 
-from gputally.errors import InputError
+from gputally_schedulers.verdicts import line_error
 
 LONGEST_VALUE = 131_072
 MOST_NESTING = 30
@@ -21,10 +21,6 @@ _OF_THE_SUBMITTER = "arch opsysandver opsysmajorver opsysver submit_file submit_
 _BUILT_IN |= dict.fromkeys(_OF_THE_SUBMITTER.split(), UNKNOWN)
 _FUNCTION = re.compile(r"ENV|INT|REAL|STRING|EVAL|CHOICE|SUBSTR|RANDOM_\w+|BASENAME|DIRNAME|F[fpduwnxbqa]*", re.I)
 _ARITHMETIC = re.compile(r"(\d{1,15})(?:\s*([-+*/%])\s*(\d{1,15}))?", re.ASCII)
-
-
-def fault(line: int, cause: str) -> InputError:
-    return InputError(f"line {line}: {cause}")
 
 
 def key_of(name: str) -> str:
@@ -60,14 +56,14 @@ class Macros:
     def spend(self, steps: int, line: int) -> None:
         self._steps += steps
         if self._steps > MOST_STEPS:
-            raise fault(line, f"the file's macros take more than {MOST_STEPS:,} steps to expand")
+            raise line_error(line, f"the file's macros take more than {MOST_STEPS:,} steps to expand")
 
     def expanded(self, text: str, line: int, depth: int = 0) -> str:
         if depth > MOST_NESTING:
-            raise fault(line, f"a macro refers to itself, or macros are nested more than {MOST_NESTING} deep")
+            raise line_error(line, f"a macro refers to itself, or macros are nested more than {MOST_NESTING} deep")
         self._value_began = self._value_began if depth else self._steps
         if self._steps - self._value_began > MOST_STEPS_IN_A_VALUE:
-            raise fault(line, f"its macros take more than {MOST_STEPS_IN_A_VALUE:,} steps to expand")
+            raise line_error(line, f"its macros take more than {MOST_STEPS_IN_A_VALUE:,} steps to expand")
         self.spend(1 + len(text) // 100, line)
         done, position = "", 0
         while call := _CALL.search(text, position):
@@ -101,7 +97,7 @@ class Macros:
                 if len(rest) == 1:
                     rest = [choice.strip() for choice in (self._named(rest[0], line, depth) or "").split(",")]
                 if not 0 <= number < len(rest):
-                    raise fault(line, f"$CHOICE has no entry number {number}")
+                    raise line_error(line, f"$CHOICE has no entry number {number}")
                 return rest[number]
             case "FN" | "FNX" if value:
                 return PurePosixPath(value).stem if function.upper() == "FN" else PurePosixPath(value).name
@@ -135,5 +131,5 @@ def _closing(text: str, start: int) -> int | None:
 
 def _bounded(value: str, line: int) -> str:
     if len(value) > LONGEST_VALUE:
-        raise fault(line, f"its value grows to more than {LONGEST_VALUE:,} characters")
+        raise line_error(line, f"its value grows to more than {LONGEST_VALUE:,} characters")
     return value

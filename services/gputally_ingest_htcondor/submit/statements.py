@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gputally.fit import MOST_COPIES
-from gputally_ingest_htcondor.submit.macros import UNKNOWN, Macros, fault, key_of, whole_number
+from gputally_ingest_htcondor.submit.macros import UNKNOWN, Macros, key_of, whole_number
+from gputally_schedulers.verdicts import line_error
 
 _DEFINITION = re.compile(r"(\+?[\w.]+)\s*(@?)=\s*(.*)", re.DOTALL | re.ASCII)
 _KEYWORD = re.compile(r"(\w+)\b\s*(.*)", re.DOTALL)
@@ -51,7 +52,7 @@ def queue_statements(text: str, macros: Macros, version: Version) -> Iterator[Qu
             branches.append((number, taken, taken or not active))
         elif keyword in ("elif", "else", "endif"):
             if not branches:
-                raise fault(number, f"this {keyword} has no if")
+                raise line_error(number, f"this {keyword} has no if")
             opened, _, settled = branches.pop()
             if keyword != "endif":
                 taken = not settled and (keyword == "else" or _holds(rest, macros, version, number))
@@ -61,11 +62,11 @@ def queue_statements(text: str, macros: Macros, version: Version) -> Iterator[Qu
             queued += len(queue.processes)
             yield queue
         elif active and not (keyword == "warning" and rest.startswith(":")):
-            raise fault(number, _why_refused(keyword, rest))
+            raise line_error(number, _why_refused(keyword, rest))
     if branches:
-        raise fault(branches[-1][0], "this if has no endif")
+        raise line_error(branches[-1][0], "this if has no endif")
     if not queued:
-        raise fault(number, "the file ends without queuing a job. Add the line: queue")
+        raise line_error(number, "the file ends without queuing a job. Add the line: queue")
 
 
 def _why_refused(keyword: str, rest: str) -> str:
@@ -87,7 +88,7 @@ def _logical_lines(text: str) -> Lines:
     for number, raw in enumerate([*text.split("\n"), ""], 1):
         if (line := raw.strip()).startswith("#"):
             if parts and not line.endswith("\\"):
-                raise fault(number, "a comment inside a continued line must end with a backslash too")
+                raise line_error(number, "a comment inside a continued line must end with a backslash too")
             continue
         first = first if parts else number
         parts.append(line.removesuffix("\\"))
@@ -102,14 +103,14 @@ def _until(lines: Lines, end: str, opened: int) -> Iterator[str]:
         if line.startswith(end):
             return
         yield line
-    raise fault(opened, f"no later line begins with {end[:40]}, which would end this list or value")
+    raise line_error(opened, f"no later line begins with {end[:40]}, which would end this list or value")
 
 
 def _holds(condition: str, macros: Macros, version: Version, line: int) -> bool:
     test = macros.expanded(condition, line).strip().lower()
     negated, test = test.startswith("!"), test.removeprefix("!").strip()
     if UNKNOWN in test:
-        raise fault(line, "this condition depends on the submitting machine. Write true or false in its place")
+        raise line_error(line, "this condition depends on the submitting machine. Write true or false in its place")
     if test.split()[:1] == ["defined"]:
         name = test.removeprefix("defined").strip()
         return negated != bool(macros.values.get(key_of(name)) if re.fullmatch(r"[a-z_+][\w.]*", name) else name)
@@ -119,7 +120,7 @@ def _holds(condition: str, macros: Macros, version: Version, line: int) -> bool:
         return negated != bool(_COMPARISONS[compared[1]](actual, wanted))
     if test in TRUTH or not test or whole_number(test) is not None:
         return negated != TRUTH.get(test, bool(whole_number(test)))
-    raise fault(line, "cannot evaluate this condition. Use true, false, a number, defined NAME or version >= N")
+    raise line_error(line, "cannot evaluate this condition. Use true, false, a number, defined NAME or version >= N")
 
 
 def _processes(arguments: str, lines: Lines, line: int, queued: int) -> list[dict[str, str]]:
@@ -130,12 +131,14 @@ def _processes(arguments: str, lines: Lines, line: int, queued: int) -> list[dic
         head = " ".join(word for word in words if word.lower() not in names)
         items = _items(loop[1].lower(), arguments[loop.end() :].strip(), lines, line)
         if len(names) > 100:
-            raise fault(line, "this queue statement has more than 100 variables")
+            raise line_error(line, "this queue statement has more than 100 variables")
         rows = [_SEPARATOR.split(item, len(names) - 1) if names[1:] else [item] for item in items]
     if (count := whole_number(head or "1")) is None or count < 0:
-        raise fault(line, "expected a number of jobs after queue, such as: queue 4")
+        raise line_error(line, "expected a number of jobs after queue, such as: queue 4")
     if queued + count * len(rows) > MOST_COPIES:
-        raise fault(line, f"the file queues more than {MOST_COPIES:,} jobs, which is the most that gputally judges")
+        raise line_error(
+            line, f"the file queues more than {MOST_COPIES:,} jobs, which is the most that gputally judges"
+        )
     processes: list[dict[str, str]] = []
     for index, row in enumerate(rows):
         own = (
@@ -154,9 +157,9 @@ def _items(keyword: str, text: str, lines: Lines, line: int) -> list[str]:
     if sliced := _SLICE.match(text):
         chosen, text = slice(*(part and int(part) for part in sliced.groups())), text[sliced.end() :].strip()
     if keyword == "from" and text.endswith("|"):
-        raise fault(line, "this runs a command, which gputally never does. Write the number of jobs: queue N")
+        raise line_error(line, "this runs a command, which gputally never does. Write the number of jobs: queue N")
     if keyword == "matching" or (keyword == "from" and not text.startswith("(")):
-        raise fault(line, "this reads other files, which gputally never opens. Write the number of jobs: queue N")
+        raise line_error(line, "this reads other files, which gputally never opens. Write the number of jobs: queue N")
     listed = [text.removeprefix("(").removesuffix(")") if text.startswith("(") else text]
     if text.startswith("(") and not text.endswith(")"):
         listed += _until(lines, ")", line)

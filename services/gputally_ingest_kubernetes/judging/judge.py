@@ -2,11 +2,10 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import Literal
 
 from gputally import quantities
 from gputally.errors import InputError
-from gputally.fit import FitAnswer, JobShape, NodeFit, Suggestion, WhyNot
+from gputally.fit import FitAnswer, JobShape, NodeFit, Suggestion
 from gputally_core.fit.matching import Wanted
 from gputally_core.fit.merging import cannot_tell
 from gputally_core.wording import counted, listed
@@ -26,12 +25,12 @@ from gputally_ingest_kubernetes.workloads.types import JobFile
 from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings import Settings
 from gputally_schedulers.judging import JobQuestion, Judgement, Pace
+from gputally_schedulers.verdicts import BEFORE_THE_NODES, Verdict, stop, suggestion
 
 _NOT_CHECKED = (
     "Kubernetes: admission webhooks and policies, your own rights, images, Secrets and ConfigMaps were not checked"
 )
 _NOT_CHECKED_FOR_FLAGS = "Kubernetes: admission webhooks and policies, affinity and volumes were not checked"
-_BEFORE_THE_NODES = ("refused", "quota", "queue")
 _MOST_NOTES = 10
 
 
@@ -78,10 +77,7 @@ class ClusterJudge:
             with suppress(OutOfTimeError):
                 async for change, found in Suggester(context, workloads, written, answer.why_not[0].reason).changes():
                     near, count = self._largest(context, found)
-                    message = f"{change}: that would start now"
-                    suggestions.append(
-                        Suggestion(message=message, source=self._observer.source, shape=near, copies=count)
-                    )
+                    suggestions.append(suggestion(change, self._observer.source, count, near))
         await context.pace.pause()
         update = {"job": self._described(context, outcome), "suggestions": suggestions}
         return Judgement(answer=answer.model_copy(update=update), shape=shape, copies=copies, hopeless=outcome.hopeless)
@@ -116,11 +112,11 @@ class ClusterJudge:
     def _answer(self, context: Context, outcome: Outcome, not_checked: str) -> FitAnswer:
         why_not, doubts = outcome.why_not, list(context.doubts)[:_MOST_NOTES]
         lead = why_not[0].reason if why_not else None
-        verdict: Literal["yes", "no", "unknown"] = "unknown" if lead == "unknown" else "no" if lead else "yes"
-        if verdict == "no" and lead not in _BEFORE_THE_NODES and not context.cluster.knows_all(NODE):
+        verdict: Verdict = "unknown" if lead == "unknown" else "no" if lead else "yes"
+        if verdict == "no" and lead not in BEFORE_THE_NODES and not context.cluster.knows_all(NODE):
             verdict, doubts = "unknown", ["Only some of the nodes are known", *doubts]
         if verdict != "no" and doubts:
-            verdict, why_not = "unknown", [*(WhyNot(reason="unknown", nodes=0, message=m) for m in doubts), *why_not]
+            verdict, why_not = "unknown", [*(stop("unknown", doubt) for doubt in doubts), *why_not]
         copies = outcome.copies if verdict == "yes" else 0
         nodes = [
             NodeFit(

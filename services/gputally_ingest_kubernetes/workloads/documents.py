@@ -14,6 +14,7 @@ from gputally.errors import InputError
 from gputally.jobs import LARGEST_JOB_FILE
 from gputally_ingest.dumps.yaml_stream import merged, plain_value
 from gputally_schedulers.judging import Pace
+from gputally_schedulers.verdicts import line_error
 
 MOST_DEPTH = 50
 MOST_VALUES = 100_000
@@ -78,11 +79,7 @@ class Place:
     def error(self, cause: str) -> InputError:
         line = next(self.lines[self.path[:n]] for n in range(len(self.path), -1, -1) if self.path[:n] in self.lines)
         name = "".join(f"[{step}]" if isinstance(step, int) else f".{step[:63]}" for step in self.path[-4:])
-        return _error(line, f"{name.removeprefix('.')}: {cause}" if name else cause)
-
-
-def _error(line: int, cause: str) -> InputError:
-    return InputError(f"line {line}: {cause}")
+        return line_error(line, f"{name.removeprefix('.')}: {cause}" if name else cause)
 
 
 @dataclass
@@ -116,9 +113,9 @@ class _Builder:
             return
         elif parent and isinstance(parent.value, dict) and parent.key is None:
             if not isinstance(event, yaml.ScalarEvent):
-                raise _error(line, "a key must be text. If this is a template with {{ }}, fill it in first")
+                raise line_error(line, "a key must be text. If this is a template with {{ }}, fill it in first")
             if event.value in parent.value and event.value != "<<":
-                raise _error(line, f"{event.value[:63]!r} is given twice. Between two objects, put a line with ---")
+                raise line_error(line, f"{event.value[:63]!r} is given twice. Between two objects, put a line with ---")
             parent.key = event.value
             self._lines[(*parent.path, event.value)] = line
         else:
@@ -129,13 +126,13 @@ class _Builder:
     def _begin(self, event: Any, path: Path, line: int) -> None:
         alias = isinstance(event, yaml.AliasEvent)
         if alias and event.anchor not in self._anchors:
-            raise _error(line, "an alias refers to itself or to nothing")
+            raise line_error(line, "an alias refers to itself or to nothing")
         value, size, depth = self._anchors[event.anchor] if alias else (None, 1, 0)
         self._values += size
         if self._values > MOST_VALUES:
-            raise _error(line, f"with its aliases written out, the file passes the limit of {MOST_VALUES:,} values")
+            raise line_error(line, f"with its aliases written out, the file passes the limit of {MOST_VALUES:,} values")
         if len(path) + depth > MOST_DEPTH:
-            raise _error(line, _TOO_DEEP)
+            raise line_error(line, _TOO_DEEP)
         if alias:
             self._add(value, None, size, depth)
         elif isinstance(event, yaml.ScalarEvent):
@@ -163,7 +160,7 @@ async def documents_in(text: str, pace: Pace) -> list[Place]:
     if len(text) > LARGEST_JOB_FILE:
         raise InputError(f"the job file is too large: the limit is {LARGEST_JOB_FILE:,} characters")
     if control := re.search("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]", text):
-        raise _error(text.count("\n", 0, control.start()) + 1, "it holds a control character")
+        raise line_error(text.count("\n", 0, control.start()) + 1, "it holds a control character")
     builder = _Builder()
     try:
         # Text copied from a web page has no-break spaces.
@@ -173,9 +170,10 @@ async def documents_in(text: str, pace: Pace) -> list[Place]:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
         if "nesting" in str(error.problem):
-            raise _error(line + 1, _TOO_DEEP) from None
+            raise line_error(line + 1, _TOO_DEEP) from None
         tabs = re.match(" *\t", "".join(text.split("\n")[line : line + 1]))
-        raise _error(line + 1, f"not valid YAML: {'indent with spaces, not tabs' if tabs else error.problem}") from None
+        cause = "indent with spaces, not tabs" if tabs else error.problem
+        raise line_error(line + 1, f"not valid YAML: {cause}") from None
     except UnicodeError:
         raise InputError("not valid YAML: it has an invalid escape") from None
     return builder.documents

@@ -16,12 +16,9 @@ from gputally_ingest_slurm.jobs.request import Request
 from gputally_ingest_slurm.output import text
 from gputally_ingest_slurm.output.notation import UNLIMITED, duration_text
 from gputally_ingest_slurm.output.policy import JOBS, Partition, Qos
+from gputally_schedulers.verdicts import stop
 
 _TRES_NAMES = {"gres/gpu": "GPUs", "cpu": "CPUs", "mem": "MB of memory", "node": "nodes", JOBS: "running jobs"}
-
-
-def stop(reason: str, message: str) -> WhyNot:
-    return WhyNot(reason=reason, nodes=0, message=message)
 
 
 class Admission:

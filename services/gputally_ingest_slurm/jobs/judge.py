@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from gputally.errors import InputError, NotFoundError
 from gputally.fit import FitAnswer, NodeFit, Suggestion, WhyNot
-from gputally_core.fit import merging
 from gputally_core.fit.matching import Wanted
+from gputally_core.fit.merging import cannot_tell
 from gputally_core.views.privacy import HIDDEN
 from gputally_core.wording import counted, duration, listed
 from gputally_ingest_slurm.cluster.state import NOT_READY, Cluster
 from gputally_ingest_slurm.jobs import constraint, reasons
-from gputally_ingest_slurm.jobs.admission import Admission, stop
+from gputally_ingest_slurm.jobs.admission import Admission
 from gputally_ingest_slurm.jobs.request import GpuRequest, Request, request_of
 from gputally_ingest_slurm.jobs.script import read_script
 from gputally_ingest_slurm.jobs.trial import Outcome, Trial
@@ -20,10 +20,10 @@ from gputally_ingest_slurm.output import notation
 from gputally_ingest_slurm.output.policy import Partition
 from gputally_ingest_slurm.output.records import Job, number, words
 from gputally_schedulers.judging import JobQuestion, Judgement
+from gputally_schedulers.verdicts import MOST_SUGGESTIONS, Verdict, stop, suggestion
 
 _MOST_COUNTED = 100_000
 _MOST_TRIED = 12
-_MOST_SUGGESTIONS = 2
 _MOST_REASONS = 20
 
 
@@ -39,7 +39,7 @@ class SlurmJudge:
         request, notes = read_script(question.text)
         request.user = question.user
         judgement = await self._judgement(request, question.limit)
-        return _with(judgement, caveats=[*notes, *judgement.answer.caveats])
+        return judgement.with_answer(caveats=[*notes, *judgement.answer.caveats])
 
     def _find(self, name: str) -> Job:
         array, _, task = name.partition("_")
@@ -63,7 +63,7 @@ class SlurmJudge:
         said = f"Slurm's reason is {code}: {meaning}"
         if (wait := number(job.start_time) - self._cluster.now) > 0 and wait < 300 * 86400:
             said += f". Slurm expects it to start in {duration(wait)}"
-        judgement = Judgement(answer=merging.cannot_tell(said))
+        judgement = Judgement(answer=cannot_tell(said))
         with suppress(ValueError):
             if (request := request_of(job)).gpus:
                 judgement = await self._judgement(request, limit)
@@ -71,7 +71,7 @@ class SlurmJudge:
         name = ": ".join(filter(None, (HIDDEN if self._cluster.hide_names else job.name, answer.job)))
         found = answer.why_not if answer.verdict == "no" else []
         if code == "None" and answer.verdict != "no":
-            return _with(judgement, job=name)
+            return judgement.with_answer(job=name)
         if code in reasons.ON_NODES and found:
             why_not = [found[0].model_copy(update={"message": f"{found[0].message}. {said}"}), *found[1:]]
         else:
@@ -79,12 +79,12 @@ class SlurmJudge:
         stopped = {"placements": 0, "placements_by_eviction": 0, "nodes": [], "total_nodes": 0}
         judgement = judgement.model_copy(update={"hopeless": judgement.hopeless or code in NOT_READY})
         suggestions = answer.suggestions if code in (*reasons.ON_NODES, *reasons.NEVER, "Priority") else []
-        return _with(judgement, job=name, verdict="no", why_not=why_not, suggestions=suggestions, **stopped)
+        return judgement.with_answer(job=name, verdict="no", why_not=why_not, suggestions=suggestions, **stopped)
 
     async def _judgement(self, request: Request, limit: int) -> Judgement:
         cluster = self._cluster
         if not request.gpus:
-            return Judgement(answer=merging.cannot_tell(_not_judged(request)))
+            return Judgement(answer=cannot_tell(_not_judged(request)))
         answer, outcomes = await self._answer(request, limit, _MOST_COUNTED)
         shape, nodes = request.shape(cluster)
         job = Wanted.of(shape, cluster.catalogue).description
@@ -105,17 +105,17 @@ class SlurmJudge:
         default = None if request.partitions else admission.default_partition()
         chosen = [default] if default else [known[name] for name in request.partitions if name in known]
         if not cluster.snapshot.whole("nodes") or len(chosen) < len(request.partitions) or not known:
-            return merging.cannot_tell(f"The nodes or partitions of {self._source} could not all be read"), []
+            return cannot_tell(f"The nodes or partitions of {self._source} could not all be read"), []
         if not chosen and all(each.flags_known for each in known.values()):
             return self._summed(request, [Outcome([stop("refused", "There is no default partition")])], limit), []
         outcomes = [await Trial(cluster, request, admission, each).run(most) for each in chosen or known.values()]
         if doubt := _held_up(chosen, outcomes):
-            return merging.cannot_tell(doubt), []
+            return cannot_tell(doubt), []
         if not chosen and any(each.copies or each.may_start for each in outcomes):
             if not all(each.copies >= request.copies for each in outcomes):
                 able = [name for name, each in zip(known, outcomes, strict=True) if each.copies]
                 hint = f" It would start in {listed(able)}." if able else ""
-                return merging.cannot_tell(f"This JSON does not say which partition is the default.{hint} Add -p"), []
+                return cannot_tell(f"This JSON does not say which partition is the default.{hint} Add -p"), []
             outcomes = [min(outcomes, key=lambda each: each.copies)]
         return self._summed(request, outcomes, limit), outcomes
 
@@ -141,7 +141,8 @@ class SlurmJudge:
                 copies = max(copies, each.copies) if limited else copies + each.copies
                 by_node |= each.placed.by_node
         why_not = [reason for each in outcomes for reason in each.why_not][:_MOST_REASONS]
-        verdict = "yes" if copies >= request.copies else "unknown" if any(o.may_start for o in outcomes) else "no"
+        may_start = any(each.may_start for each in outcomes)
+        verdict: Verdict = "yes" if copies >= request.copies else "unknown" if may_start else "no"
         if 0 < copies < request.copies:
             short = f"Only {copies:,} of the {request.copies:,} array tasks can start now"
             why_not.insert(int(why_not[0].reason == "queue") if why_not else 0, stop("busy", short))
@@ -149,17 +150,15 @@ class SlurmJudge:
             verdict, copies, why_not = "unknown", 0, [stop("unknown", _not_judged(request)), *why_not]
         by_eviction = 0 if request.doubts else max(each.copies_by_eviction for each in outcomes)
         nodes = sorted((sum(self._cluster.nodes[name].idle), name) for name in by_node if copies)
-        return FitAnswer.model_validate(
-            {
-                "verdict": verdict,
-                "placements": copies // request.copies,
-                "placements_by_eviction": max(copies, by_eviction) // request.copies,
-                "unknown_nodes": sum(each.unknown_nodes for each in outcomes),
-                "caveats": list(dict.fromkeys([*self._caveats(request), *outcomes[0].caveats])),
-                "nodes": [self._node_fit(request, name, min(copies, by_node[name])) for _, name in nodes[:limit]],
-                "total_nodes": len(nodes),
-                "why_not": why_not,
-            }
+        return FitAnswer(
+            verdict=verdict,
+            placements=copies // request.copies,
+            placements_by_eviction=max(copies, by_eviction) // request.copies,
+            unknown_nodes=sum(each.unknown_nodes for each in outcomes),
+            caveats=list(dict.fromkeys([*self._caveats(request), *outcomes[0].caveats])),
+            nodes=[self._node_fit(request, name, min(copies, by_node[name])) for _, name in nodes[:limit]],
+            total_nodes=len(nodes),
+            why_not=why_not,
         )
 
     def _has_limits(self) -> bool:
@@ -220,11 +219,11 @@ class SlurmJudge:
 
     async def _suggestions(self, request: Request, outcomes: list[Outcome]) -> list[Suggestion]:
         found: dict[str, Suggestion] = {}
-        for sort, message, changed in list(self._changes(request, outcomes))[:_MOST_TRIED] if outcomes else ():
-            if sort not in found and len(found) < _MOST_SUGGESTIONS:
+        for sort, options, changed in list(self._changes(request, outcomes))[:_MOST_TRIED] if outcomes else ():
+            if sort not in found and len(found) < MOST_SUGGESTIONS:
                 answer, _ = await self._answer(replace(changed, job=None), 0, changed.copies)
                 if answer.verdict == "yes":
-                    found[sort] = Suggestion(message=f"With {message}, it would start now", source=self._source)
+                    found[sort] = suggestion(f"Use {options}", self._source)
         return list(found.values())
 
     def _changes(self, request: Request, outcomes: list[Outcome]) -> Iterator[tuple[str, str, Request]]:
@@ -258,7 +257,3 @@ def _held_up(partitions: list[Partition], outcomes: list[Outcome]) -> str | None
 
 def _not_judged(request: Request) -> str:
     return f"It asks for {listed(dict.fromkeys(request.doubts))}, which gputally cannot judge"
-
-
-def _with(judgement: Judgement, **changes: object) -> Judgement:
-    return judgement.model_copy(update={"answer": judgement.answer.model_copy(update=changes)})

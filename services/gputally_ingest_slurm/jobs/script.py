@@ -8,6 +8,7 @@ from gputally.errors import InputError
 from gputally.fit import MOST_COPIES
 from gputally_ingest_slurm.jobs.request import Request, array_tasks
 from gputally_ingest_slurm.output import notation
+from gputally_schedulers.verdicts import line_error
 
 _SHORT = dict(
     pair.split(":")
@@ -90,11 +91,11 @@ def _options(line: str, number: int) -> Iterator[tuple[str, str]]:
                 words.append(f"-{value}")
                 value = ""
         else:
-            raise InputError(f"line {number}: sbatch does not understand {word[:40]!r}; write --option=value, unspaced")
+            raise line_error(number, f"sbatch does not understand {word[:40]!r}; write --option=value with no spaces")
         if not equals and name not in _SWITCHES and words and (name in _OPTIONS or words[-1][:1] != "-"):
             value = words.pop()
         elif not equals and name not in _SWITCHES and name in _OPTIONS:
-            raise InputError(f"line {number}: --{name} needs a value")
+            raise line_error(number, f"--{name} needs a value")
         yield name, value
 
 
@@ -102,9 +103,9 @@ def _in_full(name: str, number: int) -> str:
     """sbatch takes any start of a name that only one option has. A site's plugins may add options."""
     matches = [name] if name in _OPTIONS else [each for each in _OPTIONS if each.startswith(name)]
     if len(matches) > 1:
-        raise InputError(f"line {number}: --{name} could be --{matches[0]} or --{matches[1]}")
+        raise line_error(number, f"--{name} could be --{matches[0]} or --{matches[1]}")
     if (meant := name.lower().replace("_", "-")) != name and meant in _OPTIONS:
-        raise InputError(f"line {number}: sbatch does not know --{name}; write --{meant}")
+        raise line_error(number, f"sbatch does not know --{name}; write --{meant}")
     return matches[0] if matches else name[:40]
 
 
@@ -115,10 +116,10 @@ def _request(given: dict[str, tuple[int, str]]) -> Request:
             _apply(request, name, value)
         except ValueError as error:
             hint = "; sbatch does not expand variables" if "$" in value else ""
-            raise InputError(f"line {number}: --{name} is wrong: {error}{hint}") from None
+            raise line_error(number, f"--{name} is wrong: {error}{hint}") from None
     for group in (("mem", "mem-per-cpu", "mem-per-gpu"), ("cpus-per-task", "cpus-per-gpu")):
         if len(both := [name for name in group if name in given]) > 1:
-            raise InputError(f"line {given[both[1]][0]}: --{both[0]} and --{both[1]} cannot be used together")
+            raise line_error(given[both[1]][0], f"--{both[0]} and --{both[1]} cannot be used together")
     if "gres" in given and "gpu" in given["gres"][1] and "gpus-per-node" in given:
         request.doubts.append("both --gres=gpu and --gpus-per-node")
     return request

@@ -14,6 +14,7 @@ from gputally_ingest_slurm.jobs.request import Request
 from gputally_ingest_slurm.output.policy import Partition
 from gputally_ingest_slurm.output.records import Job, number, words
 from gputally_schedulers.judging import Pace
+from gputally_schedulers.verdicts import stop
 
 Miss = tuple[str, str]
 """A reason, and the words that follow a number of nodes and a colon."""
@@ -135,7 +136,7 @@ class Survey:
             limit = (
                 f"meets the constraint {request.constraint[:200]}" if request.constraint else "is among those it names"
             )
-            return WhyNot(reason="selector", nodes=0, message=f"No GPU node of {where} {limit}")
+            return stop("selector", f"No GPU node of {where} {limit}")
         if not rooms and self.misses:
             return self.why_not(layout)[0]
         if not rooms:

@@ -6,13 +6,14 @@ from gputally.fit import WhyNot
 from gputally_core.wording import counted
 from gputally_ingest_slurm.cluster.state import Cluster
 from gputally_ingest_slurm.jobs import constraint
-from gputally_ingest_slurm.jobs.admission import Admission, stop
+from gputally_ingest_slurm.jobs.admission import Admission
 from gputally_ingest_slurm.jobs.placing import Layout, Placed
 from gputally_ingest_slurm.jobs.request import Request
 from gputally_ingest_slurm.jobs.survey import Survey, When
 from gputally_ingest_slurm.output.notation import UNLIMITED
 from gputally_ingest_slurm.output.policy import Partition
 from gputally_schedulers.judging import Pace
+from gputally_schedulers.verdicts import stop
 
 
 @dataclass

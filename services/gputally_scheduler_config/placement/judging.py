@@ -10,8 +10,7 @@ from gputally_scheduler_config.placement.description import Description
 from gputally_scheduler_config.placement.job import Job
 from gputally_scheduler_config.placement.target import Target
 from gputally_schedulers.table import traits_of
-
-BEFORE_THE_NODES = ("refused", "quota", "queue")
+from gputally_schedulers.verdicts import BEFORE_THE_NODES
 
 
 def most_promising(reader: Reader, job: Job, sources: list[Source]) -> list[Source]:

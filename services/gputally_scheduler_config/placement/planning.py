@@ -23,11 +23,12 @@ from gputally_scheduler_config.placement.batch_script import describe_batch_scri
 from gputally_scheduler_config.placement.command import SHELL
 from gputally_scheduler_config.placement.description import Description
 from gputally_scheduler_config.placement.job import Job, read_job
-from gputally_scheduler_config.placement.judging import BEFORE_THE_NODES, judged, most_promising
+from gputally_scheduler_config.placement.judging import judged, most_promising
 from gputally_scheduler_config.placement.pods import describe_pod
 from gputally_scheduler_config.placement.submit_file import describe_submit_file
 from gputally_scheduler_config.placement.target import Target, aim, ask_fit, check_size, check_vendor, matching_offers
 from gputally_schedulers.table import traits_of
+from gputally_schedulers.verdicts import BEFORE_THE_NODES
 
 _NODES_SHOWN, _REASONS_SHOWN = 10, 3
 _NO_SUCH_GPUS = ("other_type", "too_small", "too_large", "no_nodes")
