@@ -4,7 +4,7 @@ import pytest
 
 from gputally_ingest_kubernetes.api.client import connect
 from gputally_runtime.settings import SourceSpec
-from gputally_scheduler_config.placement.check import check
+from gputally_scheduler_config.placement.kubernetes.check import check
 from tests.harness import Stack, gputally, node, wait_until
 from tests.scheduler_config.second_scheduler import is_refused, settle
 from tests.scheduler_config.sites import INSTANCE_TYPE, documents, dra_node, live, mixed_nodes, place, planned, taint

@@ -14,7 +14,7 @@ from gputally_cli.options.sources import SourceFlags, source_options
 from gputally_cli.output.terminal import say_json, warn
 from gputally_cli.reading import open_reader
 from gputally_scheduler_config.formats import FORMATS
-from gputally_scheduler_config.placement.check import check
+from gputally_scheduler_config.placement.kubernetes.check import check
 from gputally_scheduler_config.placement.planning import plan
 
 

@@ -19,7 +19,7 @@ from gputally_scheduler_config.documents import Document
 from gputally_scheduler_config.inventory import Inventory
 from gputally_scheduler_config.packing import installed
 from gputally_scheduler_config.packing.manifests import RESTRICTED
-from gputally_scheduler_config.placement.tolerations import for_taints
+from gputally_scheduler_config.placement.kubernetes.tolerations import for_taints
 
 RUN_LABEL = "gputally/verify"
 _DEFAULT, _ABSENT = "default-scheduler", "no-such-scheduler"

@@ -18,13 +18,13 @@ from gputally_runtime.settings import Settings
 from gputally_scheduler_config.documents import printable
 from gputally_scheduler_config.formats import FORMATS, format_names
 from gputally_scheduler_config.inventory import Inventory, read_source
-from gputally_scheduler_config.placement import snakemake
 from gputally_scheduler_config.placement.batch_script import describe_batch_script
 from gputally_scheduler_config.placement.command import SHELL
 from gputally_scheduler_config.placement.description import Description
 from gputally_scheduler_config.placement.job import Job, read_job
 from gputally_scheduler_config.placement.judging import judged, most_promising
-from gputally_scheduler_config.placement.pods import describe_pod
+from gputally_scheduler_config.placement.kubernetes import snakemake
+from gputally_scheduler_config.placement.kubernetes.pods import describe_pod
 from gputally_scheduler_config.placement.submit_file import describe_submit_file
 from gputally_scheduler_config.placement.target import Target, aim, ask_fit, check_size, check_vendor, matching_offers
 from gputally_schedulers.table import traits_of

@@ -7,7 +7,7 @@ from gputally.facts import Device
 from gputally_core.label_schemes import INSTANCE_TYPE_LABELS, MEMORY_LABELS, SHARING_LABELS
 from gputally_core.wording import listed
 from gputally_scheduler_config.documents import Document
-from gputally_scheduler_config.placement.model_labels import HOSTNAME, guessed_requirement, model_keys
+from gputally_scheduler_config.placement.kubernetes.model_labels import HOSTNAME, guessed_requirement, model_keys
 from gputally_scheduler_config.placement.target import Offer, Target
 
 _NAME = "metadata.name"

@@ -7,8 +7,8 @@ from gputally.facts import Device
 from gputally_scheduler_config.documents import Document
 from gputally_scheduler_config.inventory import Version
 from gputally_scheduler_config.placement.job import Job
+from gputally_scheduler_config.placement.kubernetes.tolerations import for_taints, tolerated
 from gputally_scheduler_config.placement.target import Target
-from gputally_scheduler_config.placement.tolerations import for_taints, tolerated
 
 _GROUP = "resource.k8s.io"
 _VERSIONS = ((Version(1, 34), "v1"), (Version(1, 33), "v1beta2"), (Version(1, 32), "v1beta1"))

@@ -9,11 +9,11 @@ from gputally.errors import InputError
 from gputally.scheduling import SCHEDULER_NAME
 from gputally_scheduler_config import names
 from gputally_scheduler_config.documents import Document, to_yaml
-from gputally_scheduler_config.placement import tolerations
-from gputally_scheduler_config.placement.claims import claim_api, claim_spec
 from gputally_scheduler_config.placement.description import Description
 from gputally_scheduler_config.placement.job import Job
-from gputally_scheduler_config.placement.node_selection import machine_fields, node_selection
+from gputally_scheduler_config.placement.kubernetes import tolerations
+from gputally_scheduler_config.placement.kubernetes.claims import claim_api, claim_spec
+from gputally_scheduler_config.placement.kubernetes.node_selection import machine_fields, node_selection
 from gputally_scheduler_config.placement.target import Target
 
 _PLAIN_IMAGE = "ubuntu:24.04"

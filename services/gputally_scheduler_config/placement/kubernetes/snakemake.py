@@ -14,9 +14,9 @@ from gputally_core.wording import counted, listed
 from gputally_scheduler_config.documents import Document, to_yaml
 from gputally_scheduler_config.placement.description import Description
 from gputally_scheduler_config.placement.job import Job
-from gputally_scheduler_config.placement.node_selection import machine_selection
+from gputally_scheduler_config.placement.kubernetes.node_selection import machine_selection
+from gputally_scheduler_config.placement.kubernetes.tolerations import tolerated
 from gputally_scheduler_config.placement.target import Offer, Target
-from gputally_scheduler_config.placement.tolerations import tolerated
 
 _INSTANCE_TYPE = INSTANCE_TYPE_LABELS[0]
 # The plugin requests this share of the threads, and Snakemake gives a rule this much memory by default.

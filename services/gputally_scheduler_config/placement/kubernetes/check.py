@@ -8,8 +8,8 @@ from gputally_core.wording import listed
 from gputally_scheduler_config import names
 from gputally_scheduler_config.cluster_api import ClusterApi, Refused
 from gputally_scheduler_config.documents import Document
+from gputally_scheduler_config.placement.kubernetes.tolerations import tolerated
 from gputally_scheduler_config.placement.planning import Plan
-from gputally_scheduler_config.placement.tolerations import tolerated
 
 _WITH_LIMITS = "try --resources scale=0, with --cpu and --memory, which sets the limits equal to the requests"
 _MEANINGS = (

@@ -1,0 +1,1 @@
+"""Pods, Jobs and Snakemake profiles, and the dry run that checks them."""
