@@ -30,11 +30,11 @@ def to_yaml(*documents: Document) -> str:
     return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, width=100_000)
 
 
-def printable(text: str) -> str:
-    """One line that can neither end a comment nor steer a terminal."""
+def one_line(text: str) -> str:
+    """It can neither end a comment nor steer a terminal."""
     return "".join(character if character.isprintable() else " " for character in text)
 
 
 def comments(notes: Iterable[str]) -> str:
-    lines = (textwrap.wrap(printable(note), 116, break_long_words=False, break_on_hyphens=False) for note in notes)
+    lines = (textwrap.wrap(one_line(note), 116, break_long_words=False, break_on_hyphens=False) for note in notes)
     return "".join(f"# {line}\n" for wrapped in lines for line in wrapped)

@@ -6,57 +6,44 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterable
 
-from gputally import quantities
 from gputally.errors import InputError
-from gputally_scheduler_config import names
+from gputally_scheduler_config.placement.batch import BatchJob, batch_job
 from gputally_scheduler_config.placement.description import Description
 from gputally_scheduler_config.placement.job import Job
 from gputally_scheduler_config.placement.target import Offer, Target
 
 _PLAIN = re.compile(r"[-\w.:+@]+", re.ASCII)
-_PLACEHOLDER = "printenv CUDA_VISIBLE_DEVICES; sleep 10"
 
 
 def describe_batch_script(target: Target, job: Job) -> Description:
-    request, shape, notes = job.request, job.shape, []
-    if shape.machine_type or shape.resource:
-        raise InputError("a batch script names no machine type or extended resource; choose by `model` instead")
-    name = names.label_value(request.name or "gpu-job", "name")
-    cpus = max(1, math.ceil((quantities.milli(shape.cpu) if shape.cpu else target.smallest_job.cpu_milli) / 1000))
-    memory = math.ceil((quantities.whole(shape.memory) if shape.memory else target.smallest_job.memory_bytes) / 2**20)
+    batch, shape, copies = batch_job(target, job), job.shape, job.request.copies
     partition, gpu_type, narrowing = _where(target) if job.gpus else ("", "", {})
     gpus = f"{gpu_type}:{job.gpus}".lstrip(":") if job.gpus else ""
-    options = {"job-name": name, "partition": partition, "account": shape.project or ""}
-    if request.copies > 1:
-        options |= {"ntasks": str(request.copies), "gpus-per-task": gpus, "mem-per-cpu": f"{-(-memory // cpus)}M"}
+    options = {"job-name": batch.name, "partition": partition, "account": shape.project or ""}
+    if copies > 1:
+        per_cpu = math.ceil(batch.memory_mb / batch.cpus)
+        options |= {"ntasks": str(copies), "gpus-per-task": gpus, "mem-per-cpu": f"{per_cpu}M"}
     else:
-        options |= {"nodes": "1", "gres": gpus and f"gpu:{gpus}", "mem": f"{memory}M"}
-    disk = f"{math.ceil(quantities.whole(shape.disk) / 2**20)}M" if shape.disk else ""
-    options |= {"cpus-per-task": str(cpus), "tmp": disk, **narrowing}
+        options |= {"nodes": "1", "gres": gpus and f"gpu:{gpus}", "mem": f"{batch.memory_mb}M"}
+    options |= {"cpus-per-task": str(batch.cpus), "tmp": f"{batch.disk_mb}M" if shape.disk else "", **narrowing}
     for option, value in options.items():
         if value and not all(map(_PLAIN.fullmatch, value.split(",") if option == "exclude" else [value])):
             raise InputError(f"{value[:80]!r} cannot be a batch script's --{option}: use letters, digits and -_.:+@")
-    notes.append("It has its partition's default time limit. A shorter --time may start sooner.")
-    if not shape.memory:
-        notes.append(f"No memory was given, so it asks for only {memory}M. Slurm may end a job that uses more.")
-    if not job.command:
-        notes.append("The command is a placeholder: give `command`.")
-    if request.image:
+    notes = ["It has its partition's default time limit. A shorter --time may start sooner.", *batch.notes]
+    if batch.image:
         notes.append("The image runs in Apptainer. Whether the nodes have that was not checked.")
     if shape.backfill and job.gpus and not any(slot.backfill for offer in target.right for slot in offer.facts.slots):
         notes.append("No preemptible partition has such GPUs, so this is an ordinary job.")
-    if job.tolerations or shape.priority or request.bin_pack or request.namespace or request.priority_class:
-        notes.append("Tolerations, priorities, namespaces and schedulers belong to Kubernetes, and were left out.")
     head = "".join(f"#SBATCH --{option}={value}\n" for option, value in options.items() if value)
-    return Description(f"#!/bin/bash\n{head}\n{_command(target, job)}\n", f"{name}.sbatch", notes)
+    text = f"#!/bin/bash\n{head}\n{_command(batch, target.vendor, copies)}\n"
+    return Description(text, f"{batch.name}.sbatch", notes)
 
 
-def _command(target: Target, job: Job) -> str:
-    words, image = job.command or ["/bin/sh", "-c", _PLACEHOLDER], job.request.image
-    if image:
-        address = image if "://" in image or image.endswith(".sif") else f"docker://{image}"
-        words = ["apptainer", "exec", "--rocm" if target.vendor == "amd" else "--nv", address, *words]
-    return shlex.join(["srun", "--", *words] if job.request.copies > 1 else words)
+def _command(batch: BatchJob, vendor: str, copies: int) -> str:
+    words = batch.command
+    if batch.image:
+        words = ["apptainer", "exec", "--rocm" if vendor == "amd" else "--nv", batch.image, *words]
+    return shlex.join(["srun", "--", *words] if copies > 1 else words)
 
 
 def _partition_of(offer: Offer, backfill: bool) -> str:

@@ -15,7 +15,7 @@ from gputally_core.fit.merging import copies_of
 from gputally_core.wording import listed
 from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings import Settings
-from gputally_scheduler_config.documents import printable
+from gputally_scheduler_config.documents import one_line
 from gputally_scheduler_config.formats import FORMATS, format_names
 from gputally_scheduler_config.inventory import Inventory, read_source
 from gputally_scheduler_config.placement.batch_script import describe_batch_script
@@ -107,7 +107,7 @@ def plan(reader: Reader, request: PlacementRequest, settings: Settings) -> Plan:
     text = description.text
     if request.source or len(availability.sources) > 1:
         head = text.index("\n") + 1 if text.startswith("#!") else 0
-        about = printable(f"# For the {FORMATS[format].place} {source.name}: {in_words}.")
+        about = one_line(f"# For the {FORMATS[format].place} {source.name}: {in_words}.")
         text = f"{text[:head]}{about}\n{text[head:]}"
     notes += _about_fit(target, job) if job.gpus else ["The job has no GPU, so whether it fits was not checked."]
     placement = Placement(

@@ -1,52 +1,32 @@
 """An HTCondor submit file."""
 
 import json
-import math
 import re
 from collections.abc import Iterable
 from typing import Any
 
-from gputally import quantities
 from gputally.errors import InputError
-from gputally_scheduler_config import names
+from gputally_scheduler_config.placement.batch import batch_job
 from gputally_scheduler_config.placement.command import SHELL
 from gputally_scheduler_config.placement.description import Description
 from gputally_scheduler_config.placement.job import Job
-from gputally_scheduler_config.placement.target import Offer, Target, is_open
+from gputally_scheduler_config.placement.target import Offer, Target, is_open, least_reported_mib
 
 # Text that means itself both to condor_submit's macros and inside a ClassAd string.
 _PLAIN = r"[-A-Za-z0-9 _.,:/@+()]"
-# It stays long enough to be seen by `condor_q` and `gputally status`.
-_PLACEHOLDER = [*SHELL, "printenv CUDA_VISIBLE_DEVICES; sleep 10"]
 
 
 def describe_submit_file(target: Target, job: Job, settings: Any) -> Description:
-    request, shape, notes = job.request, job.shape, []
-    if shape.machine_type or shape.resource:
-        raise InputError("an HTCondor pool has no machine types or extended resources; choose by `model` instead")
-    name = names.label_value(request.name or "gpu-job", "name")
-    commands = _program(job.command or _PLACEHOLDER)
+    batch, shape, copies = batch_job(target, job), job.shape, job.request.copies
+    commands, notes = _program(batch.command), list(batch.notes)
     if job.command[:2] == SHELL and (scripts := re.findall(r"(?:^|[&|;]\s*)\./([-\w.]+)(?=[\s;]|$)", job.command[-1])):
         commands["transfer_input_files"] = ",".join(dict.fromkeys(scripts))
-    if not job.command:
-        notes.append("The executable is a placeholder: give `command`.")
-    if request.image:
-        image = (
-            request.image if "://" in request.image or request.image.endswith(".sif") else f"docker://{request.image}"
-        )
-        commands = {"universe": "container", "container_image": image, **commands}
+    if batch.image:
+        commands = {"universe": "container", "container_image": batch.image, **commands}
         notes.append("Whether these machines can run containers was not checked.")
-
-    memory = quantities.whole(shape.memory) if shape.memory else target.smallest_job.memory_bytes
-    cpu = quantities.milli(shape.cpu) if shape.cpu else target.smallest_job.cpu_milli
-    commands |= {"request_cpus": str(max(1, math.ceil(cpu / 1000))), "request_memory": f"{math.ceil(memory / 2**20)}MB"}
-    if not shape.memory:
-        notes.append(
-            f"No memory was given, so it asks for only {commands['request_memory']}. "
-            "HTCondor may put a job that uses more on hold: give `memory`."
-        )
+    commands |= {"request_cpus": str(batch.cpus), "request_memory": f"{batch.memory_mb}MB"}
     if shape.disk:
-        commands["request_disk"] = f"{math.ceil(quantities.whole(shape.disk) / 2**20)}MB"
+        commands["request_disk"] = f"{batch.disk_mb}MB"
     if job.gpus:
         commands["request_gpus"] = str(job.gpus)
         on_gpus, on_machines = _constraints(target)
@@ -59,12 +39,10 @@ def describe_submit_file(target: Target, job: Job, settings: Any) -> Description
         commands[f"MY.{settings.job_project_attribute}"] = f'"{shape.project}"'
     if shape.backfill:
         commands[f"MY.{settings.backfill_job_attribute}"] = "true"
-    if job.tolerations or shape.priority or request.bin_pack or request.namespace or request.priority_class:
-        notes.append("Tolerations, priorities, namespaces and schedulers belong to Kubernetes, and were left out.")
     files = {"output": "$(Process).out", "error": "$(Process).err", "log": "log"}
-    commands |= {command: f"{name}.$(Cluster).{ending}" for command, ending in files.items()}
+    commands |= {command: f"{batch.name}.$(Cluster).{ending}" for command, ending in files.items()}
     text = "".join(f"{command} = {value}\n" for command, value in commands.items() if value)
-    return Description(text + (f"queue {request.copies}\n" if request.copies > 1 else "queue\n"), f"{name}.sub", notes)
+    return Description(text + (f"queue {copies}\n" if copies > 1 else "queue\n"), f"{batch.name}.sub", notes)
 
 
 def _of_the_ordinary_job(settings: Any) -> dict[str, str]:
@@ -123,7 +101,7 @@ def _constraints(target: Target) -> tuple[list[str], list[str]]:
             on_gpus.append(f'regexp("(?<![A-Z0-9]){words}(?![A-Z0-9])", DeviceName, "i")')
             missed = [offer for offer in missed if any(device.model == wanted.model for device in offer.devices)]
         if least := wanted.memory_gb or shape.min_gpu_memory:
-            on_gpus.append(f"GlobalMemoryMb >= {int(least * 1024 * 0.92)}")
+            on_gpus.append(f"GlobalMemoryMb >= {least_reported_mib(least)}")
             missed = [offer for offer in missed if any((d.memory_gb or 0) >= least * 0.9 for d in offer.devices)]
         if shape.min_capability:
             on_gpus.append(f"Capability >= {shape.min_capability:g}")

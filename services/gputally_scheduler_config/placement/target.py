@@ -108,6 +108,11 @@ def is_open(offer: Offer, wanted: Wanted) -> bool:
     return tolerated and (wanted.shape.backfill or not owned)
 
 
+def least_reported_mib(marketed_gb: float) -> int:
+    """A card reports less memory than it is sold with."""
+    return int(marketed_gb * 1024 * 0.92)
+
+
 def ask_fit(reader: Reader, wanted: Wanted, source: Source) -> FitAnswer:
     return reader.fit(wanted.shape, source=source.name, limit=LARGEST_PAGE)
 

@@ -8,7 +8,7 @@ from gputally_scheduler_config.documents import Document
 from gputally_scheduler_config.inventory import Version
 from gputally_scheduler_config.placement.job import Job
 from gputally_scheduler_config.placement.kubernetes.tolerations import for_taints, tolerated
-from gputally_scheduler_config.placement.target import Target
+from gputally_scheduler_config.placement.target import Target, least_reported_mib
 
 _GROUP = "resource.k8s.io"
 _VERSIONS = ((Version(1, 34), "v1"), (Version(1, 33), "v1beta2"), (Version(1, 32), "v1beta1"))
@@ -81,7 +81,7 @@ def _tests(target: Target) -> list[str]:
     least = min(option.memory_gb or 0 for option in wanted.options) or wanted.shape.min_gpu_memory
     if least and (not right or any(device.product in products for device in wrong)):
         memory = f'device.capacity[{json.dumps(driver)}].?memory.orValue(quantity("0"))'
-        tests.append(f'{memory}.isGreaterThan(quantity("{int(least * 1024 * 0.92)}Mi"))')
+        tests.append(f'{memory}.isGreaterThan(quantity("{least_reported_mib(least)}Mi"))')
     return tests
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from gputally.facts import Device
 from gputally_core.label_schemes import AMD, GFD, names_a_model, scheme_of, usual_scheme
 from gputally_scheduler_config.documents import Document
-from gputally_scheduler_config.placement.target import Target
+from gputally_scheduler_config.placement.target import Target, least_reported_mib
 
 HOSTNAME = "kubernetes.io/hostname"
 
@@ -54,4 +54,4 @@ def guessed_requirement(target: Target, site_keys: Sequence[str]) -> Document | 
     if not wanted.shape.min_gpu_memory or target.vendor != "nvidia":
         return None
     memory_key = scheme.memory if scheme.memory and scheme.memory_mib == 1 else GFD.memory
-    return {"key": memory_key, "operator": "Gt", "values": [str(int(wanted.shape.min_gpu_memory * 1024 * 0.92))]}
+    return {"key": memory_key, "operator": "Gt", "values": [str(least_reported_mib(wanted.shape.min_gpu_memory))]}
