@@ -1,1 +1,1 @@
-"""From the records to facts about each GPU node, and to the waiting jobs."""
+"""From the records to facts about each GPU node, and to findings."""

@@ -1,4 +1,4 @@
-"""What a reader of Slurm has to say: what is broken, and what it could not see."""
+"""Findings: which nodes are broken, and what could not be read."""
 
 import re
 from collections.abc import Iterator

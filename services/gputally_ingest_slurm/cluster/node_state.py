@@ -26,7 +26,7 @@ HARMLESS = {*WORKING, "CLOUD", "DYNAMIC_NORM", "DYNAMIC_FUTURE", "DYNAMIC", "RES
 
 
 Doubt = tuple[str, str]
-"""The sort of thing that is not known (usage, state, partitions, plans or qos), and its name."""
+"""The sort of thing that is not known (usage, state, partitions, reservations, plans or qos), and its name."""
 
 
 class Share(NamedTuple):

@@ -1,1 +1,1 @@
-"""Whether a batch script would start now, and why a job waits."""
+"""Which jobs wait and why, and whether a batch script would start now."""

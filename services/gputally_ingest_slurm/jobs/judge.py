@@ -13,6 +13,7 @@ from gputally_core.wording import counted, duration, listed
 from gputally_ingest_slurm.cluster.state import NOT_READY, Cluster
 from gputally_ingest_slurm.jobs import constraint, reasons
 from gputally_ingest_slurm.jobs.admission import Admission
+from gputally_ingest_slurm.jobs.caveats import caveats
 from gputally_ingest_slurm.jobs.request import GpuRequest, Request, request_of
 from gputally_ingest_slurm.jobs.script import read_script
 from gputally_ingest_slurm.jobs.trial import Outcome, Trial
@@ -25,6 +26,8 @@ from gputally_schedulers.verdicts import MOST_SUGGESTIONS, Verdict, stop, sugges
 _MOST_COUNTED = 100_000
 _MOST_TRIED = 12
 _MOST_REASONS = 20
+_LONGEST_FORECAST_SECONDS = 300 * 86400
+"""Behind a job with no time limit, Slurm expects a start in a year."""
 
 
 class SlurmJudge:
@@ -56,12 +59,12 @@ class SlurmJudge:
 
     async def _why(self, job: Job, limit: int) -> Judgement:
         """Slurm's own reason stands. Where that is only that the nodes are not ready, the nodes say more."""
-        code = reasons.code_of(job.state_reason or "") or "None"
+        code = reasons.code_of(job.state_reason)
         reason, meaning = reasons.in_words(code)
         if code.startswith("Dependency") and job.dependency and not self._cluster.hide_names:
             meaning = meaning.replace(" job", f" job ({job.dependency[:200]})", 1)
         said = f"Slurm's reason is {code}: {meaning}"
-        if (wait := number(job.start_time) - self._cluster.now) > 0 and wait < 300 * 86400:
+        if 0 < (wait := number(job.start_time) - self._cluster.now) < _LONGEST_FORECAST_SECONDS:
             said += f". Slurm expects it to start in {duration(wait)}"
         judgement = Judgement(answer=cannot_tell(said))
         with suppress(ValueError):
@@ -155,7 +158,7 @@ class SlurmJudge:
             placements=copies // request.copies,
             placements_by_eviction=max(copies, by_eviction) // request.copies,
             unknown_nodes=sum(each.unknown_nodes for each in outcomes),
-            caveats=list(dict.fromkeys([*self._caveats(request), *outcomes[0].caveats])),
+            caveats=list(dict.fromkeys([*caveats(self._cluster, request), *outcomes[0].caveats])),
             nodes=[self._node_fit(request, name, min(copies, by_node[name])) for _, name in nodes[:limit]],
             total_nodes=len(nodes),
             why_not=why_not,
@@ -176,46 +179,6 @@ class SlurmJudge:
             models=[each.unit.label for each in idle],
             idle=sum(idle.values()),
         )
-
-    def _caveats(self, request: Request) -> Iterator[str]:
-        cluster, config = self._cluster, self._cluster.snapshot.config
-        if not config or config.words("AccountingStorageEnforce"):
-            if not any(user == request.user for _, user, _ in cluster.snapshot.associations):
-                yield "Slurm: the user's right to the account, and the user's limits in it, were not checked"
-            if request.qos and not request.job:
-                yield "Slurm: the user's right to the QOS was not checked"
-        if cluster.access.limits_apply and not cluster.snapshot.qos:
-            yield "Slurm: the limits of the job's QOS could not be read"
-        elif cluster.access.limits_apply:
-            yield "Slurm: budgets of minutes, limits on submitted jobs and the user's default QOS were not checked"
-        names = {request.qos or cluster.settings.ordinary_qos}
-        names |= {
-            each.qos
-            for each in cluster.snapshot.partitions.values()
-            if each.name in (request.partitions or [each.name])
-        }
-        if unseen := [qos.name for qos in cluster.snapshot.qos.values() if qos.name in names and not qos.is_whole]:
-            yield f"Slurm: the limits for each user in the QOS {listed(unseen)} are not shown until it has been used"
-        if not request.user and any(qos.per_user for qos in cluster.snapshot.qos.values()):
-            yield "Slurm: what you use already counts against your limits; give `user` to check that"
-        if not config:
-            yield "Slurm: slurm.conf was not read, so its job_submit plugin and PrivateData were not checked"
-        elif config.words("JobSubmitPlugins") or config.words("CliFilterPlugins"):
-            yield "Slurm: the site's job_submit or cli_filter plugin may change or refuse the job"
-        if (
-            config
-            and request.min_nodes > 1
-            and (config.has("TopologyPlugin", "tree") or config.has("TopologyPlugin", "block"))
-        ):
-            yield "Slurm: the network's topology was not checked"
-        if not all(each.flags_known for each in cluster.snapshot.partitions.values()):
-            yield "Slurm: this JSON does not show a partition's RootOnly or ReqResv"
-        if any(each.submit_hosts for each in cluster.snapshot.partitions.values()):
-            yield "Slurm: some partitions take jobs only from certain hosts (AllocNodes)"
-        if cluster.hides("reservations") or not cluster.snapshot.whole("reservations"):
-            yield "Slurm: not all reservations can be seen, and one may begin before the job would end"
-        if not cluster.sees_all_jobs:
-            yield "Slurm: not all jobs can be seen, and a waiting one may go first"
 
     async def _suggestions(self, request: Request, outcomes: list[Outcome]) -> list[Suggestion]:
         found: dict[str, Suggestion] = {}

@@ -5,6 +5,7 @@ import re
 ON_NODES = ("None", "Resources", "ReqNodeNotAvail", "Nodes", "Reservation", "NodeDown", "BadConstraints")
 """The nodes say more about these than the reason does."""
 NEVER = ("PartitionNodeLimit", "PartitionTimeLimit", "PartitionConfig", "BadConstraints", "AccountNotAllowed")
+"""Waiting does not end these."""
 
 _REASONS = {
     "None": ("queue", "the scheduler has given none yet"),
@@ -17,14 +18,14 @@ _REASONS = {
     "ReservationDeleted": ("refused", "its reservation was deleted"),
     "ReservationInvalid": ("refused", "its reservation is not valid"),
     "BadConstraints": ("selector", "no node meets its constraint"),
-    "Constraints": ("selector", "no node that meets its constraint can be had now"),
-    "JobHeldUser": ("queue", "its user holds it. Let it go with `scontrol release`"),
-    "JobHeldAdmin": ("queue", "an admin holds it"),
-    "JobHoldMaxRequeue": ("queue", "it was requeued too often, and is held. Let it go with `scontrol release`"),
+    "Constraints": ("selector", "no node that meets its constraint is available now"),
+    "JobHeldUser": ("queue", "its user has put it on hold. Release it with `scontrol release`"),
+    "JobHeldAdmin": ("queue", "an admin has put it on hold"),
+    "JobHoldMaxRequeue": ("queue", "it was requeued too often, and is held. Release it with `scontrol release`"),
     "Dependency": ("queue", "it waits for another job"),
     "DependencyNeverSatisfied": ("queue", "it waits for a job that failed, so it will never start. Cancel it"),
     "BeginTime": ("queue", "its start time has not come"),
-    "JobArrayTaskLimit": ("queue", "its array is running as many tasks as it may at once"),
+    "JobArrayTaskLimit": ("queue", "its array already runs as many tasks at once as it may"),
     "Licenses": ("queue", "it waits for a license"),
     "Cleaning": ("queue", "it was requeued, and its last run is still being cleaned up"),
     "Prolog": ("queue", "its prolog is still running"),
@@ -55,14 +56,13 @@ _LIMITED = {
 }
 
 
-def code_of(reason: str) -> str:
+def code_of(reason: str | None) -> str:
     """Slurm adds details after the code, as in "ReqNodeNotAvail, Reserved for maintenance"."""
-    return re.split(r"[\W_]", reason, maxsplit=1)[0]
+    return re.split(r"[\W_]", reason or "", maxsplit=1)[0] or "None"
 
 
-def in_words(reason: str) -> tuple[str, str]:
+def in_words(code: str) -> tuple[str, str]:
     """gputally's reason, and a clause that says what Slurm's means."""
-    code = code_of(reason) or "None"
     if code in _REASONS:
         return _REASONS[code]
     if not (limit := re.fullmatch(r"(QOS|Assoc(?:iation)?|(?=Max))(\w+)", code)):
@@ -76,4 +76,4 @@ def in_words(reason: str) -> tuple[str, str]:
     if "minutes" in rest:
         return "queue", f"{whose} has too little left of its budget for {what}"
     who = "each user" if "peruser" in rest else "each account" if "peraccount" in rest else "all its jobs together"
-    return "queue", f"it would pass the limit on {what} that {whose} sets for {who}"
+    return "queue", f"it would exceed the limit on {what} that {whose} sets for {who}"

@@ -9,7 +9,7 @@ from gputally_core.catalogue.models import Catalogue
 from gputally_ingest_slurm.cluster.gpus import SHARED_GRES, unit_of
 from gputally_ingest_slurm.cluster.state import Cluster
 from gputally_ingest_slurm.output import notation
-from gputally_ingest_slurm.output.records import Job, Optional, number, words
+from gputally_ingest_slurm.output.records import FlaggedNumber, Job, number, words
 
 Per = Literal["node", "task", "job"]
 
@@ -161,7 +161,7 @@ def request_of(job: Job) -> Request:
         request.memory = "gpu", per_gpu
     elif per_cpu := number(job.memory_per_cpu):
         request.memory = "cpu", per_cpu
-    elif per_node.set if isinstance(per_node, Optional) else per_node is not None:
+    elif per_node.set if isinstance(per_node, FlaggedNumber) else per_node is not None:
         request.memory = "node", number(per_node)
     if number(job.het_job_id):
         request.doubts.append("a heterogeneous job")

@@ -17,16 +17,16 @@ _SHORT = dict(
     O:overcommit p:partition q:qos Q:quiet s:oversubscribe S:core-spec t:time v:verbose w:nodelist W:wait
     x:exclude""".split()  # noqa: SIM905
 )
-_JUDGED = """account array begin constraint cpus-per-gpu cpus-per-task dependency exclude gpus gpus-per-node
-    gpus-per-task gres mem mem-per-cpu mem-per-gpu nodelist nodes ntasks ntasks-per-gpu ntasks-per-node partition qos
-    reservation tasks-per-node time time-min tmp tres-per-task""".split()  # noqa: SIM905
+_JUDGED = """account array begin constraint cpus-per-gpu cpus-per-task distribution exclude gpus gpus-per-node
+    gpus-per-task gres mem mem-per-cpu mem-per-gpu nodelist nodes ntasks ntasks-per-node partition qos reservation
+    tasks-per-node time time-min tmp tres-per-task""".split()  # noqa: SIM905
 _HARMLESS = """acctg-freq chdir comment container container-id cpu-freq error export export-file gpu-bind gpu-freq input
     job-name kill-on-invalid-dep mail-type mail-user mem-bind open-mode output prefer profile signal tres-bind
     wait-all-nodes wckey""".split()  # noqa: SIM905
-_NOT_JUDGED = """batch bb bbf cluster-constraint clusters core-spec cores-per-socket deadline delay-boot distribution
+_NOT_JUDGED = """batch bb bbf cluster-constraint clusters core-spec cores-per-socket deadline delay-boot dependency
     extra extra-node-info gid gpus-per-socket gres-flags hint licenses mcs-label mincpus network nodefile
-    ntasks-per-core ntasks-per-socket priority segment sockets-per-node switches thread-spec threads-per-core
-    uid""".split()  # noqa: SIM905
+    ntasks-per-core ntasks-per-gpu ntasks-per-socket priority segment sockets-per-node switches thread-spec
+    threads-per-core uid""".split()  # noqa: SIM905
 _HARMLESS_SWITCHES = """get-user-env ignore-pbs nice no-kill no-requeue oom-kill-step oversubscribe parsable propagate
     quiet requeue use-min-nodes verbose wait""".split()  # noqa: SIM905
 _SWITCHES = [*_HARMLESS_SWITCHES, "exclusive", "hold", "contiguous", "overcommit", "reboot", "spread-job"]
@@ -38,7 +38,7 @@ _NUMBERS = {
     "cpus-per-task": "cpus_per_task",
     "cpus-per-gpu": "cpus_per_gpu",
 }
-_LOOKS_LIKE_ONE = re.compile(r"\s*#SBATCH\s+-", re.IGNORECASE)
+_LIKE_A_DIRECTIVE = re.compile(r"\s*#SBATCH\s+-", re.IGNORECASE)
 _LONGEST_LINE = 8192
 
 
@@ -57,7 +57,7 @@ def read_script(text: str) -> tuple[Request, list[str]]:
             for name, value in _options(line[7:], number):
                 given.pop(name, None)  # The last one counts.
                 given[name] = number, value
-        elif _LOOKS_LIKE_ONE.match(line):
+        elif _LIKE_A_DIRECTIVE.match(line):
             ignored.append(number)
         elif in_head and line.startswith(("#PBS", "#BSUB")):
             doubts.append("#PBS or #BSUB lines")

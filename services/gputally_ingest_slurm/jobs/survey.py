@@ -113,7 +113,7 @@ class Survey:
 
     def _promised(self, what: str, start: int, room: Room, reason: str) -> Miss:
         if not room.gpus:
-            return "busy", "too few GPUs are idle"
+            return _lacks("gpus")
         if (left := start - self._cluster.now) < 60:
             return reason, f"kept for {what}"
         self.gap = max(self.gap or 0, left // 60)
@@ -133,10 +133,8 @@ class Survey:
         """Why the job would not start on empty nodes."""
         request, where, rooms = self._request, f"partition {self._partition.name}", self.rooms["empty"]
         if not self.selected and (request.constraint or request.nodes or request.excluded or request.reservation):
-            limit = (
-                f"meets the constraint {request.constraint[:200]}" if request.constraint else "is among those it names"
-            )
-            return stop("selector", f"No GPU node of {where} {limit}")
+            named = request.constraint and f"the constraint {request.constraint[:200]}"
+            return stop("selector", f"No GPU node of {where} matches {named or 'its node list or reservation'}")
         if not rooms and self.misses:
             return self.why_not(layout)[0]
         if not rooms:

@@ -142,7 +142,7 @@ class Trial:
             outcome.hopeless = self._admission.under_limits(self._partition, sample, self._minutes, alone=True)[0] == 0
         elif evicted.copies >= request.copies:
             nodes = counted(len(evicted.by_node), "node")
-            lead = stop("held_by_backfill", f"It would start on {nodes} once the preemptible jobs there have made way")
+            lead = stop("held_by_backfill", f"It would start on {nodes} if the preemptible jobs there were evicted")
         elif not outcome.why_not and not lead:
             lead = stop("busy", f"Partition {self._partition.name} has too few idle GPUs for all of it")
         outcome.why_not[:0] = [lead] if lead else []

@@ -33,7 +33,7 @@ def waiting_jobs(cluster: Cluster) -> list[WaitingJob]:
                 workload=job.name,
                 user=job.user,
                 project=job.account or None,
-                never=in_words(reason or "")[1] if reason in NEVER else None,
+                never=in_words(reason)[1] if reason in NEVER else None,
             )
         )
     return found

@@ -104,9 +104,11 @@ class Slurmrestd:
                 text = Path(self._token_file).expanduser().read_text("utf-8-sig", errors="replace")
             except OSError as error:
                 raise UnreachableError(f"cannot read the token in {self._token_file}: {error.strerror}") from None
-        if text.strip() and not (found := _TOKEN.fullmatch(text.strip())):
+        if not text.strip():
+            return ""
+        if not (found := _TOKEN.fullmatch(text.strip())):
             raise UnreachableError(f"{self._token_file or 'SLURM_JWT'} does not hold a token from `scontrol token`")
-        return found[1] if text.strip() and found else ""
+        return found[1]
 
     def _about(self, token: str) -> str:
         if not token:

@@ -9,19 +9,19 @@ from gputally_ingest_slurm.output.notation import UNLIMITED
 Count = Annotated[int, Meta(ge=0, le=UNLIMITED)]
 
 
-class Optional(Struct, gc=False, frozen=True):
+class FlaggedNumber(Struct, gc=False, frozen=True):
     set: bool = True
     infinite: bool = False
     number: float = 0
 
 
-Number = int | Optional | None
+Number = int | FlaggedNumber | None
 Words = tuple[str, ...] | str | None
 
 
 def number(value: Number) -> int:
     """0 where it is not set."""
-    if isinstance(value, Optional):
+    if isinstance(value, FlaggedNumber):
         return UNLIMITED if value.infinite else int(value.number) if value.set and 0 < value.number < UNLIMITED else 0
     return value if value and 0 < value <= UNLIMITED else 0
 
@@ -95,7 +95,6 @@ class Job(Struct, gc=False, frozen=True, kw_only=True):
     tres_per_node: str | None = None
     tres_per_socket: str | None = None
     tres_per_task: str | None = None
-    tres_req_str: str | None = None
     tres_alloc_str: str | None = None
     features: str | None = None
     required_nodes: str | None = None

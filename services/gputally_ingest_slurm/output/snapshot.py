@@ -90,7 +90,8 @@ class Snapshot:
                 try:
                     add(item)
                 except _FAULTS:
-                    found = msgspec.json.decode(bytes(item).decode(errors="replace")) if _is_raw(item) else item
+                    is_raw = type(item) is msgspec.Raw
+                    found = msgspec.json.decode(bytes(item).decode(errors="replace")) if is_raw else item
                     self.malformed.setdefault(kind, []).append(found if isinstance(found, dict) else {})
 
     def whole(self, kind: str) -> bool:
@@ -142,10 +143,6 @@ class Snapshot:
             ),
             "qos": qos,
         }
-
-
-def _is_raw(item: object) -> bool:
-    return type(item) is msgspec.Raw
 
 
 def _record(item: Any, decode: Callable[[Any], Any], kind: type) -> Any:

@@ -43,7 +43,6 @@ _JOB_TEXTS = {
     "tres_per_node": "TresPerNode",
     "tres_per_socket": "TresPerSocket",
     "tres_per_task": "TresPerTask",
-    "tres_req_str": "ReqTRES",
     "tres_alloc_str": "AllocTRES",
     "partition": "Partition",
 }
@@ -189,10 +188,8 @@ def _partition(fields: _Fields) -> Object:
     def memory(prefix: str) -> Object:
         return {f"partition_memory_per_{each.lower()}": fields.limit(prefix + each) or 0 for each in ("CPU", "Node")}
 
-    older = {"NODE": "OverSubscribe", "TOPO": "ExclusiveTopo", "USER": "ExclusiveUser"}
-    exclusive = next(
-        (mode for mode, name in older.items() if fields.get(name) == ("EXCLUSIVE" if mode == "NODE" else "YES")), "NO"
-    )
+    older = {"NODE": ("OverSubscribe", "EXCLUSIVE"), "TOPO": ("ExclusiveTopo", "YES"), "USER": ("ExclusiveUser", "YES")}
+    exclusive = next((mode for mode, (name, value) in older.items() if fields.get(name) == value), "NO")
     return {
         "name": fields["PartitionName"],
         "partition": {"state": fields["State"], "exclusive": fields.get("Exclusive", exclusive)},
@@ -226,7 +223,7 @@ def _reservation(fields: _Fields) -> Object:
         "name": fields["ReservationName"],
         "node_list": fields["Nodes"],
         "start_time": 0 if fields["State"] == "ACTIVE" else fields.time("StartTime"),
-        "end_time": 0 if fields["State"] == "ACTIVE" and not fields.time("EndTime") else fields.time("EndTime"),
+        "end_time": fields.time("EndTime"),
         "core_specializations": [{"node": node, "core": ids} for node, ids in cores],
         **fields.texts(
             {"flags": "Flags", "users": "Users", "accounts": "Accounts", "groups": "Groups", "tres": "TRES"}
@@ -239,10 +236,8 @@ def association(record: str) -> tuple[Qos, str]:
     fields = _Fields(record)
     limits = _qos(fields)
     if most := re.match(r"(\d+)\((\d+)\)", fields.get("MaxJobs", "")):
-        limits["per_user"], limits["used"][f"user {fields['UserName'].partition('(')[0]}"] = (
-            {JOBS: int(most[1])},
-            {JOBS: int(most[2])},
-        )
+        limits["per_user"] = {JOBS: int(most[1])}
+        limits["used"][f"user {fields['UserName'].partition('(')[0]}"] = {JOBS: int(most[2])}
     return Qos(**limits), fields.get("ParentAccount", "").partition("(")[0]
 
 
