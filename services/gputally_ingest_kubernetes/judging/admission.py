@@ -7,7 +7,8 @@ from fractions import Fraction
 from msgspec.structs import replace as changed
 
 from gputally import quantities
-from gputally_ingest_kubernetes.judging.context import Context, StoppedError, amount_of, quantity
+from gputally_ingest_kubernetes.judging.context import Context, StoppedError
+from gputally_ingest_kubernetes.judging.wording import amount_of, quantity
 from gputally_ingest_kubernetes.objects import policy_schema as policy
 from gputally_ingest_kubernetes.objects import schema
 from gputally_ingest_kubernetes.objects.pod_requests import DISK, RequestAdder

@@ -1,31 +1,25 @@
 """What the stages of one judgement share: the cluster, the file's own objects, and what was left unchecked."""
 
-import re
 import time
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
-from heapq import nlargest
-from itertools import pairwise
 from typing import TypeVar
 
-from gputally import quantities
 from gputally_core.views.privacy import HIDDEN
-from gputally_core.wording import listed, size
+from gputally_core.wording import listed
 from gputally_ingest_kubernetes.facts.cluster import Cluster
 from gputally_ingest_kubernetes.facts.hosts import Host
 from gputally_ingest_kubernetes.judging.columns import Columns
+from gputally_ingest_kubernetes.judging.wording import did_you_mean
 from gputally_ingest_kubernetes.objects.policy_schema import Named
 from gputally_ingest_kubernetes.records.kinds import Kinds, plural
 from gputally_ingest_kubernetes.records.optional_kinds import OPTIONAL
 from gputally_ingest_kubernetes.records.types import PolicyRecord
-from gputally_ingest_kubernetes.workloads.types import JobFile
+from gputally_ingest_kubernetes.workloads.types import Submission
 from gputally_schedulers.judging import Pace
 
 Found = TypeVar("Found", bound=Named)
 MOST_SECONDS = 5
 UNLIMITED = 10**9
-_MOST_COMPARED = 40
 
 
 class StoppedError(Exception):
@@ -47,7 +41,7 @@ class Context:
     kinds: Kinds
     hosts: list[Host]
     columns: Columns
-    file: JobFile
+    file: Submission
     pace: Pace
     hides_names: bool
     doubts: dict[str, None] = field(default_factory=dict)
@@ -104,9 +98,8 @@ class Context:
         if not self.knows(kind):
             self.doubt(f"The {what} was not checked ({plural(kind)}: {self.cluster.policies.unseen[kind]})")
             return None
-        near = None if private else nearest(name, there)
         where = f"The namespace {namespace} has" if namespace else "There is"
-        raise StoppedError(reason, f"{where} no {what}" + (f"; did you mean {near}?" if near else ""))
+        raise StoppedError(reason, f"{where} no {what}" + ("" if private else did_you_mean(name, there)))
 
     def all_caveats(self) -> list[str]:
         unseen, by_cause = self.cluster.policies.unseen, dict[str, list[str]]()
@@ -114,34 +107,3 @@ class Context:
             by_cause.setdefault(unseen.get(kind, "not read"), []).append(plural(kind))
         lacking = (f"Not checked: {listed(kinds, 10)} ({cause})" for cause, kinds in by_cause.items())
         return [*lacking, *self.caveats]
-
-
-def nearest(name: str, known: Iterable[str]) -> str | None:
-    """What was probably meant: a longer spelling, or one that differs by a slip."""
-    name, spellings = name[:100].lower(), {each.lower(): each for each in known}
-    word = re.compile(rf"(?<![a-z0-9]){re.escape(name)}(?![a-z0-9])")
-    if longer := [each for each in spellings if name and name in each and word.search(each)]:
-        return spellings[min(longer, key=lambda each: (len(each), each))]
-    same_start = [each for each in spellings if each[:2] == name[:2]] if len(spellings) > 500 else list(spellings)
-    pairs = set(pairwise(name))
-    likely = nlargest(_MOST_COMPARED, sorted(same_start)[:500], key=lambda each: len(pairs & set(pairwise(each))))
-    close = get_close_matches(name, likely, n=1, cutoff=0.75)
-    return spellings[close[0]] if close else None
-
-
-def amount_of(resource: str, amount: int) -> str:
-    """ "4 CPU", "16 GiB of memory", "2 nvidia.com/gpu"."""
-    if resource == "cpu":
-        return f"{amount / 1000:g} CPU"
-    if resource in ("memory", "storage", "ephemeral-storage") or resource.startswith("hugepages-"):
-        return f"{size(amount) if amount else 'none'} of {resource}"
-    return f"{amount:,} {resource}"
-
-
-def figure(resource: str, amount: int) -> str:
-    """The amount alone."""
-    return amount_of(resource, amount).removesuffix(f" {resource}").removesuffix(" of").removesuffix(" CPU")
-
-
-def quantity(resource: str, amount: int) -> str:
-    return quantities.cpu_text(amount) if resource == "cpu" else str(amount)

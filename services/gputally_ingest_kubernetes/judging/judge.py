@@ -12,16 +12,17 @@ from gputally_core.wording import counted, listed
 from gputally_ingest_kubernetes.facts.observation import ClusterObserver
 from gputally_ingest_kubernetes.judging.admission import Admitted
 from gputally_ingest_kubernetes.judging.columns import Columns
-from gputally_ingest_kubernetes.judging.context import MOST_SECONDS, Context, OutOfTimeError, amount_of
+from gputally_ingest_kubernetes.judging.context import MOST_SECONDS, Context, OutOfTimeError
 from gputally_ingest_kubernetes.judging.shapes import shape_of, workload_of
 from gputally_ingest_kubernetes.judging.stages import Outcome, through_admission, through_all
 from gputally_ingest_kubernetes.judging.submitted import submitted_job
 from gputally_ingest_kubernetes.judging.suggestions import Suggester
+from gputally_ingest_kubernetes.judging.wording import amount_of
 from gputally_ingest_kubernetes.objects.pod_requests import DISK
 from gputally_ingest_kubernetes.records.kinds import NODE
 from gputally_ingest_kubernetes.settings import TRAITS
 from gputally_ingest_kubernetes.workloads.manifests import read_job_file
-from gputally_ingest_kubernetes.workloads.types import JobFile
+from gputally_ingest_kubernetes.workloads.types import Submission
 from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings import Settings
 from gputally_schedulers.judging import JobQuestion, Judgement, Pace
@@ -50,7 +51,7 @@ class ClusterJudge:
         elif question.text is not None:
             job = await read_job_file(question.text, namespace, pace)
         elif question.shape:
-            job = JobFile()
+            job = Submission()
         else:
             raise InputError("the question names no job")
         context = Context(

@@ -9,7 +9,8 @@ from gputally.facts import Taint
 from gputally_core.wording import counted
 from gputally_ingest_kubernetes.judging.admission import Admitted
 from gputally_ingest_kubernetes.judging.cohorts import Key, QuotaTree
-from gputally_ingest_kubernetes.judging.context import UNLIMITED, Context, StoppedError, amount_of, figure
+from gputally_ingest_kubernetes.judging.context import UNLIMITED, Context, StoppedError
+from gputally_ingest_kubernetes.judging.wording import amount_of, figure
 from gputally_ingest_kubernetes.objects import policy_schema as policy
 from gputally_ingest_kubernetes.objects.selectors import matches, selector_of
 from gputally_ingest_kubernetes.objects.specs import Amounts, untolerated
@@ -33,7 +34,7 @@ def _stop(message: str, *, passing: bool = False) -> StoppedError:
 
 
 class Queues:
-    """One job's passage: what an earlier workload of the file takes is gone for the next."""
+    """For one job. The quota that one of its workloads takes is gone for the next."""
 
     def __init__(self, context: Context) -> None:
         self._context = context

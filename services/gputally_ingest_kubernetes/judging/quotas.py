@@ -4,9 +4,10 @@ from collections import Counter
 
 from gputally_core.wording import listed
 from gputally_ingest_kubernetes.judging.admission import Admitted, check_limit
-from gputally_ingest_kubernetes.judging.context import UNLIMITED, Context, StoppedError, amount_of, figure
+from gputally_ingest_kubernetes.judging.context import UNLIMITED, Context, StoppedError
 from gputally_ingest_kubernetes.judging.nodes.claims import new_claims
 from gputally_ingest_kubernetes.judging.nodes.volumes import class_name_of, own_claims
+from gputally_ingest_kubernetes.judging.wording import amount_of, figure
 from gputally_ingest_kubernetes.objects import policy_schema as policy
 from gputally_ingest_kubernetes.objects.pod_requests import DISK
 from gputally_ingest_kubernetes.objects.selectors import Requirement

@@ -10,8 +10,9 @@ from gputally.fit import JobShape
 from gputally_core.fit.matching import Wanted
 from gputally_ingest_kubernetes.devices.resources import NVIDIA
 from gputally_ingest_kubernetes.judging.admission import Admitted, completed
-from gputally_ingest_kubernetes.judging.context import Context, quantity
+from gputally_ingest_kubernetes.judging.context import Context
 from gputally_ingest_kubernetes.judging.nodes.claims import new_claims
+from gputally_ingest_kubernetes.judging.wording import quantity
 from gputally_ingest_kubernetes.objects.pod_requests import DISK
 from gputally_ingest_kubernetes.objects.policy_schema import LimitRange, PriorityClass
 from gputally_ingest_kubernetes.objects.schema import Quantities

@@ -7,20 +7,20 @@ import msgspec
 from gputally.errors import NotFoundError
 from gputally_core.wording import listed
 from gputally_ingest_kubernetes.facts.cluster import Cluster
-from gputally_ingest_kubernetes.judging.context import nearest
+from gputally_ingest_kubernetes.judging.wording import did_you_mean
 from gputally_ingest_kubernetes.objects.specs import Spec
 from gputally_ingest_kubernetes.records.kinds import POD, plural
 from gputally_ingest_kubernetes.records.optional_kinds import CONTROLLERS, QUEUE_LABEL, WORKLOAD
 from gputally_ingest_kubernetes.records.pod_details import labels_in
 from gputally_ingest_kubernetes.records.types import ControllerRecord, PodRecord
-from gputally_ingest_kubernetes.workloads.types import JobFile, PodSet, Workload
+from gputally_ingest_kubernetes.workloads.types import PodSet, Submission, Workload
 from gputally_schedulers.judging import Pace
 
 _OWN_LABELS = ("index", "pod-name")
 """How the labels end by which the pods of one workload differ."""
 
 
-async def submitted_job(cluster: Cluster, name: str, pace: Pace, *, hides_names: bool) -> JobFile:
+async def submitted_job(cluster: Cluster, name: str, pace: Pace, *, hides_names: bool) -> Submission:
     if "/" not in name and len(alike := [each for each in cluster.named if each.partition("/")[2] == name]) == 1:
         name = alike[0]
     found = dict(cluster.named.get(name, {}))
@@ -37,7 +37,7 @@ async def submitted_job(cluster: Cluster, name: str, pace: Pace, *, hides_names:
         raise _not_found(cluster, name, hides_names)
     namespace, _, short = name.partition("/")
     reasons = [*(pod.wait.reason for pod in pods.values() if pod.wait), *(each.reason for each in queued + controllers)]
-    job = JobFile(is_submitted=True, last_reason=next(filter(None, reasons), None))
+    job = Submission(is_submitted=True, last_reason=next(filter(None, reasons), None))
     if nominated := sorted({pod.node for pod in pods.values() if pod.node}):
         job.notes.append(f"The scheduler is making room for it on {listed(nominated)}, by evicting other pods")
     try:
@@ -80,8 +80,8 @@ def _not_found(cluster: Cluster, name: str, hides_names: bool) -> NotFoundError:
         return NotFoundError(f"{message}; `gputally jobs` lists them")
     if (pod := cluster.pods.get(name)) and pod.bound:
         return NotFoundError(f"{name} does not wait for a node: it has {pod.node}")
-    if near := nearest(name, cluster.named):
-        return NotFoundError(f"{message}; did you mean {near}?")
+    if hint := did_you_mean(name, cluster.named):
+        return NotFoundError(message + hint)
     if unseen := [plural(kind) for kind in CONTROLLERS[:-1] if kind in cluster.policies.unseen]:
         return NotFoundError(f"{message}. One that has no pod yet is not seen without {', '.join(unseen)}")
     return NotFoundError(f"{message}; write NAMESPACE/NAME, as `gputally jobs` lists them")

@@ -12,7 +12,7 @@ from gputally_ingest_kubernetes.records import optional_kinds as kinds
 from gputally_ingest_kubernetes.records.kinds import CLAIM
 from gputally_ingest_kubernetes.workloads.documents import Place, documents_in
 from gputally_ingest_kubernetes.workloads.spelling import check_fields
-from gputally_ingest_kubernetes.workloads.types import JobFile, PodSet, Workload
+from gputally_ingest_kubernetes.workloads.types import PodSet, Submission, Workload
 from gputally_schedulers.judging import Pace
 
 MOST_POD_SETS = 100
@@ -173,8 +173,8 @@ def _objects(place: Place) -> Iterator[Place]:
         yield place
 
 
-async def read_job_file(text: str, namespace: str, pace: Pace) -> JobFile:
-    file, others = JobFile(), []
+async def read_job_file(text: str, namespace: str, pace: Pace) -> Submission:
+    file, others = Submission(), []
     for place in (each for document in await documents_in(text, pace) for each in _objects(document)):
         await pace.pause()
         if "kind" not in place.value:
@@ -204,7 +204,7 @@ async def read_job_file(text: str, namespace: str, pace: Pace) -> JobFile:
     return file
 
 
-def _check_size(file: JobFile, place: Place) -> None:
+def _check_size(file: Submission, place: Place) -> None:
     pod_sets = [each for workload in file.workloads for each in workload.pod_sets]
     if len(pod_sets) > MOST_POD_SETS or sum(each.count for each in pod_sets) > MOST_COPIES:
         raise place.error(f"the file passes the limit of {MOST_COPIES:,} pods, or of {MOST_POD_SETS} kinds of pod")

@@ -36,7 +36,9 @@ class Workload:
 
 
 @dataclass
-class JobFile:
+class Submission:
+    """All that one job file would create, or all of one job that still waits."""
+
     workloads: list[Workload] = field(default_factory=list)
     objects: dict[str, dict[str, dict[str, Named]]] = field(default_factory=dict)
     """What else the file would create, by kind, namespace and name."""

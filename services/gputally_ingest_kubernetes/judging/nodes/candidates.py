@@ -7,9 +7,10 @@ from gputally.facts import Taint
 from gputally_core.wording import counted, listed
 from gputally_ingest_kubernetes.facts.hosts import PODS
 from gputally_ingest_kubernetes.judging.admission import Admitted
-from gputally_ingest_kubernetes.judging.context import Context, StoppedError, amount_of, nearest
+from gputally_ingest_kubernetes.judging.context import Context, StoppedError
 from gputally_ingest_kubernetes.judging.nodes.parts import CLAIMED, Part, Room, reason_for
-from gputally_ingest_kubernetes.objects.selectors import NODE_NAME, Alternatives, Requirement, Selector
+from gputally_ingest_kubernetes.judging.wording import amount_of, nearest
+from gputally_ingest_kubernetes.objects.selectors import NODE_NAME, Alternatives, Requirement
 from gputally_ingest_kubernetes.objects.specs import Spec, Toleration, untolerated
 from gputally_ingest_kubernetes.records.kinds import POD
 
@@ -135,11 +136,7 @@ async def _no_match(context: Context, room: Room, terms: Alternatives) -> str:
             if fixed:
                 hint = f"; did you mean {fixed if fixed.key != each.key else fixed.values[0]}?"
             return f"It selects {each}{others}. No node {lack}{hint}"
-    return f"It selects {_all_of(terms[0])}, and no node meets all of that at once{others}"
-
-
-def _all_of(term: Selector) -> str:
-    return listed(map(str, term), 6)
+    return f"It selects {listed(map(str, terms[0]), 6)}, and no node meets all of that at once{others}"
 
 
 def corrected(room: Room, given: Requirement) -> Requirement | None:

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from gputally_core.states.usage import take_counters
 from gputally_ingest_kubernetes.facts.hosts import DraUnit, Host
-from gputally_ingest_kubernetes.judging.context import Context, StoppedError, nearest
+from gputally_ingest_kubernetes.judging.context import Context, StoppedError
 from gputally_ingest_kubernetes.judging.nodes.parts import CLAIMED, Part, Room
+from gputally_ingest_kubernetes.judging.wording import did_you_mean
 from gputally_ingest_kubernetes.objects import policy_schema as policy
 from gputally_ingest_kubernetes.objects.device_selectors import selects
 from gputally_ingest_kubernetes.objects.dra_schema import DeviceRequest, DeviceRequests, expressions
@@ -58,10 +59,8 @@ class Claims:
 
     async def _shared(self, part: Part, name: str) -> None:
         context, namespace = self._context, part.pods.pods.namespace
-        record, own = (
-            context.cluster.claims.get(f"{namespace}/{name}"),
-            context.find(CLAIM, policy.ResourceClaim, name, namespace),
-        )
+        record = context.cluster.claims.get(f"{namespace}/{name}")
+        own = context.find(CLAIM, policy.ResourceClaim, name, namespace)
         what = f"ResourceClaim {context.shown(name)}"
         if record and record.allocated and record.pools:
             slices = (each for pool in record.pools for each in context.cluster.slices_in.get(pool, {}).values())
@@ -91,10 +90,8 @@ class Claims:
                     "A claim uses firstAvailable, adminAccess, capacity or allocationMode: All; it was not checked"
                 )
             elif name not in context.cluster.classes and context.cluster.knows_all(CLASS):
-                near = nearest(name, context.cluster.classes)
-                raise StoppedError(
-                    "refused", f"There is no DeviceClass {name[:253]}" + f"; did you mean {near}?" * bool(near)
-                )
+                hint = did_you_mean(name, context.cluster.classes)
+                raise StoppedError("refused", f"There is no DeviceClass {name[:253]}{hint}")
             elif not context.kinds.dra.wanted_by(DeviceRequests([request]))[0]:
                 context.doubt(f"It claims devices of {name[:253]}, which are not GPUs and were not checked")
             else:

@@ -4,10 +4,11 @@ from collections.abc import Collection
 
 from gputally.fit import WhyNot
 from gputally_core.wording import counted, listed
-from gputally_ingest_kubernetes.judging.context import Context, amount_of, figure
+from gputally_ingest_kubernetes.judging.context import Context
 from gputally_ingest_kubernetes.judging.nodes.candidates import taints_in_words
 from gputally_ingest_kubernetes.judging.nodes.packing import Packer, Packing
 from gputally_ingest_kubernetes.judging.nodes.parts import Load, Part, Room, reason_for
+from gputally_ingest_kubernetes.judging.wording import amount_of, figure
 
 # What the user can change comes first.
 _ORDER = (

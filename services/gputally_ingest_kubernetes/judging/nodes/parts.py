@@ -122,7 +122,7 @@ class Part:
         return {*self.bars, *map(reason_for, self.needs), *(tally.reason for tally in tallies)}
 
     def without(self, reasons: Collection[str]) -> "Part":
-        """As if those obstacles were gone. `busy` is not the part's to lift."""
+        """As if those obstacles were gone. `busy` is lifted by giving the nodes another load."""
         return replace(
             self,
             needs={name: n for name, n in self.needs.items() if reason_for(name) not in {*reasons} - {"busy"}},
