@@ -1,1 +1,1 @@
-"""From job ads to waiting jobs."""
+"""The jobs in a schedd's queue: their names, and what the waiting ones need."""

@@ -12,10 +12,12 @@ from gputally.digests import digest_of
 from gputally.fit import JobShape
 from gputally_ingest_htcondor.classads.attributes import Attributes, expression, flag, moment, number, seconds, text
 from gputally_ingest_htcondor.classads.expressions import evaluated
+from gputally_ingest_htcondor.jobs.names import name_in
 from gputally_ingest_htcondor.settings import HtcondorSettings
 from gputally_ingest_htcondor.slots.holders import accounting_group, first_text
 
-_IDLE = 1
+IDLE, HELD = 1, 5
+"""Values of JobStatus."""
 _AT_LEAST = r"\b{}\s*>=?\s*([0-9]{{1,9}}(?:\.[0-9]+)?)\s*(?:&&|\)|$)"
 _MEMORY = re.compile(_AT_LEAST.format("GlobalMemoryMb"), re.IGNORECASE)
 _CAPABILITY = re.compile(_AT_LEAST.format("Capability"), re.IGNORECASE)
@@ -33,10 +35,10 @@ def waiting_jobs(ads: Iterable[Attributes], schedd: str | None, settings: Htcond
     found: dict[tuple[str, tuple[tuple[str, Any], ...]], dict[str, Any]] = {}
     first_ads = {}
     for ad in ads:
-        if ad.get("jobstatus") != _IDLE or not (shape := _shape(ad, settings)):
+        if ad.get("jobstatus") != IDLE or not (shape := _shape(ad, settings)):
             continue
-        queue = schedd or (text(ad.get("globaljobid")) or "").partition("#")[0]
-        workload = f"{queue}#{int(number(ad.get('clusterid')) or 0)}"
+        name = name_in(ad)
+        workload = f"{schedd or name.schedd}#{name.cluster}"
         # After an eviction or a hold, the wait starts anew.
         since = seconds(ad.get("enteredcurrentstatus")) or seconds(ad.get("qdate"))
         if (job := found.get(key := (workload, tuple(shape.items())))) is None:

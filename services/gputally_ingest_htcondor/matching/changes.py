@@ -34,9 +34,9 @@ def _less(resource: str, missed: Missed, copies: int) -> Iterator[Change]:
     for share in sorted({1, 2, copies}):
         if (left := math.floor(most / share)) >= 1:
             step = {"cpus": 1, "memory": 1024, "disk": 2**20}[resource]
-            left, written = (
-                (left // step * step, f"{left // step}GB") if left >= step > 1 else (left, f"{left}{_UNITS[resource]}")
-            )
+            written = f"{left}{_UNITS[resource]}"
+            if left >= step > 1:
+                left, written = left // step * step, f"{left // step}GB"
             yield Change(f"Write request_{resource} = {written}", {f"request{resource}": left})
 
 

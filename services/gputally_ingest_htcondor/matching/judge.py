@@ -12,7 +12,7 @@ from gputally_ingest_htcondor.classads.attributes import Attributes, expression,
 from gputally_ingest_htcondor.classads.expressions import evaluated
 from gputally_ingest_htcondor.classads.syntax import parts_of
 from gputally_ingest_htcondor.jobs.names import JobName, name_in
-from gputally_ingest_htcondor.jobs.queues import shape_of
+from gputally_ingest_htcondor.jobs.queues import HELD, IDLE, shape_of
 from gputally_ingest_htcondor.matching.changes import changes
 from gputally_ingest_htcondor.matching.matcher import Matcher, matcher_for
 from gputally_ingest_htcondor.matching.places import Place
@@ -20,14 +20,13 @@ from gputally_ingest_htcondor.matching.placing import Part, Placing, in_several_
 from gputally_ingest_htcondor.matching.pool import MOST_ATTRIBUTES, Pool, places_in, slot_names
 from gputally_ingest_htcondor.matching.reasons import Wording, amount
 from gputally_ingest_htcondor.slots.ordinary_job import submitted_job
-from gputally_ingest_htcondor.submit.job_ads import SUBMITTERS_ARCH, Kind, Submission, read_submit_file
+from gputally_ingest_htcondor.submit.job_ads import SUBMITTERS_ARCH, UNIVERSES, Kind, Submission, read_submit_file
 from gputally_ingest_htcondor.submit.statements import version_in
 from gputally_runtime.settings import Settings
 from gputally_schedulers.judging import JobQuestion, Judgement, Pace
 from gputally_schedulers.verdicts import MOST_SUGGESTIONS, Verdict, cannot_start, stop, suggestion
 
-_IDLE, _HELD = 1, 5
-_MATCHED_UNIVERSES = (5, 10)
+_MATCHED_UNIVERSES = (UNIVERSES["vanilla"], UNIVERSES["java"])
 _LIMIT = re.compile(r"concurrency limit|limit exceeded|quota", re.IGNORECASE)
 _NOT_CHECKED = "HTCondor: fair share, group quotas, concurrency limits and the schedd's job transforms were not checked"
 
@@ -94,7 +93,7 @@ class PoolJudge:
     async def _waiting(self, written: str) -> Attributes:
         name = JobName.parse(written)
         ads = await self._pool.job_ads(name) if name else []
-        waiting = [ad for ad in ads if ad.get("jobstatus") in (_IDLE, _HELD)]
+        waiting = [ad for ad in ads if ad.get("jobstatus") in (IDLE, HELD)]
         if len(schedds := {name_in(ad).schedd for ad in waiting}) > 1:
             full = listed(sorted(f"{schedd}#{written}" for schedd in schedds))
             raise InputError(f"several schedds have a job {written}. Choose one of {full}")
@@ -108,15 +107,16 @@ class PoolJudge:
     def _before_matching(self, case: _Case) -> FitAnswer | None:
         if case.submission.refusal:
             return cannot_start("refused", case.submission.refusal)
+        total = sum(kind.count for kind in case.submission.kinds)
         for kind in case.submission.kinds:
-            ad, total = kind.ad, sum(kind.count for kind in case.submission.kinds)
-            if ad.get("jobstatus") == _HELD:
+            ad = kind.ad
+            if ad.get("jobstatus") == HELD:
                 cause = None if self._settings.hide_names else text(ad.get("holdreason"))
                 held = f"The job is on hold{f' ({cause})' if cause else ''}. Release it with condor_release"
                 return cannot_start("queue", "The file puts the job on hold (hold = true)" if case.own_job else held)
             if case.own_job and (most := number(ad.get("jobmaterializelimit"))) and most < total:
                 return cannot_start("queue", f"max_materialize lets only {most:g} of the {total:,} jobs exist at once")
-            if ad.get("jobuniverse", 5) not in _MATCHED_UNIVERSES:
+            if ad.get("jobuniverse", UNIVERSES["vanilla"]) not in _MATCHED_UNIVERSES:
                 return cannot_tell("Only vanilla, container, docker and java jobs are judged")
             if kind.doubt:
                 return cannot_tell(f"The job cannot be judged, because {kind.doubt}")
@@ -233,8 +233,8 @@ def _add_submitter(submission: Submission, places: list[Place]) -> None:
         usual["filesystemdomain"] = next(iter(files))
     if len(arch) > 1:
         submission.caveats.append(f"The submitting machine was taken to be {usual[SUBMITTERS_ARCH]}")
+    domain = users.most_common(1)[0][0] if users else "some-domain"
     for kind in submission.kinds:
-        domain = users.most_common(1)[0][0] if users else "some-domain"
         kind.ad = {"user": f"{kind.ad['owner']}@{domain}"} | usual | kind.ad
 
 

@@ -94,7 +94,7 @@ class Matcher:
             if (found := _REQUEST.fullmatch(name)) and (found[1] in RESOURCES or type(value) in (int, float))
         ]
         self._settled: set[Place] = set()
-        self._gpu_faults: dict[tuple[Place, str], str | None] = {}
+        self._failed_clauses: dict[tuple[Place, str], str | None] = {}
 
     def start(self, place: Place, room: Room) -> Miss | list[Unit]:
         """Takes one job's share from `room`, and gives its GPUs. Or says why the job does not start there."""
@@ -149,15 +149,15 @@ class Matcher:
         return miss if miss and miss.never and not place.in_doubt else None
 
     def _suitable(self, place: Place, units: list[Unit]) -> list[Unit]:
-        return [unit for unit in units if not self._gpu_fault(place, unit)] if self.gpu_clauses else units
+        return [unit for unit in units if not self._failed_clause(place, unit)] if self.gpu_clauses else units
 
-    def _gpu_fault(self, place: Place, unit: Unit) -> str | None:
-        """The clause that this GPU fails."""
-        if (key := (place, unit.device)) not in self._gpu_faults:
+    def _failed_clause(self, place: Place, unit: Unit) -> str | None:
+        """The first clause of RequireGPUs that this GPU fails."""
+        if (key := (place, unit.device)) not in self._failed_clauses:
             own = place.ad | lowered(unit.properties or {})
             failed = (clause for clause in self.gpu_clauses if not self.expressions.gpu_meets(clause, own))
-            self._gpu_faults[key] = next(failed, None) if unit.properties else self.gpu_clauses[0]
-        return self._gpu_faults[key]
+            self._failed_clauses[key] = next(failed, None) if unit.properties else self.gpu_clauses[0]
+        return self._failed_clauses[key]
 
     def _unfit(self, place: Place, ad: Attributes) -> Miss | None:
         for clause in self.clauses:
@@ -167,7 +167,7 @@ class Matcher:
                 if "my.filesystemdomain" in clause.lower() and "filesystemdomain" not in self.job:
                     raise CannotEvaluate("it is not known whether it shares files with the submitting machine")
                 if "arch" not in ad:  # Every startd gives it, so the ad was saved with only some attributes.
-                    raise CannotEvaluate("its ad is not whole, since it has no Arch. Save all attributes")
+                    raise CannotEvaluate("its ad has no Arch. Save the ads with all their attributes")
                 return Miss("requirements", clause, never=True)
         return None
 
@@ -189,12 +189,8 @@ class Matcher:
         if not suitable or len(place.units) >= gpus:
             if place.in_doubt and not any(unit.properties for unit in place.units):
                 raise CannotEvaluate("the properties of its GPUs are not known")
-            return Miss(
-                "requirements",
-                next(fault for unit in place.units if (fault := self._gpu_fault(place, unit))),
-                "gpu",
-                never=True,
-            )
+            clause = next(filter(None, (self._failed_clause(place, unit) for unit in place.units)))
+            return Miss("requirements", clause, "gpu", never=True)
         return Miss("too_small", has=len(suitable), needs=gpus, never=True)
 
     def _closed(self, place: Place, ad: Attributes, wanted: Amounts) -> Miss | None:

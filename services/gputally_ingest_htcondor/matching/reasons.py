@@ -86,10 +86,8 @@ class Wording:
     def _message(self, alike: Missed) -> str:
         miss, one = alike[0][1], len(alike) == 1
         machines, has, s = counted(len(alike), "machine"), "has" if one else "have", "s" if one else ""
-        are, gpus = (
-            "is" if one else "are",
-            counted(int(miss.needs), "suitable GPU" if "requiregpus" in self.job else "GPU"),
-        )
+        are = "is" if one else "are"
+        gpus = counted(int(miss.needs), "suitable GPU" if "requiregpus" in self.job else "GPU")
         match miss.reason:
             case "unknown":
                 return f"{machines} might take the job, but {miss.detail}"
@@ -97,10 +95,8 @@ class Wording:
                 return f"{machines} would have {gpus} if backfill work were evicted"
             case "cpu" | "memory" | "disk":
                 most = max(place.total(miss.detail) if miss.never else each.has for place, each in alike)
-                noun, when = (
-                    "CPU" if miss.reason == "cpu" else f"of {miss.reason}",
-                    "even when empty" if miss.never else "left",
-                )
+                noun = "CPU" if miss.reason == "cpu" else f"of {miss.reason}"
+                when = "even when empty" if miss.never else "left"
                 left = f"at most {amount(miss.detail, most)} {noun}" if most else f"no {noun.removeprefix('of ')}"
                 return (
                     f"The job takes {amount(miss.detail, miss.needs)} {noun} (request_{miss.detail}). "
@@ -167,11 +163,10 @@ class Wording:
 
 
 def names_in(clause: str) -> list[str]:
-    """As they are spelt there."""
+    """The first few, as they are spelt there."""
     spellings = {word.lower(): word for word in reversed(re.findall(r"\w+", clause))}
-    return [spellings.get(name, name)[:60] for name in dict.fromkeys(name for _, name in parts_of(clause).references)][
-        :4
-    ]
+    names = list(dict.fromkeys(name for _, name in parts_of(clause).references))
+    return [spellings.get(name, name)[:60] for name in names[:4]]
 
 
 def _close(wanted: Iterable[str], values: list[str]) -> str | None:

@@ -58,8 +58,8 @@ _COMMANDS |= {f"request{name}": f"request_{name}" for name in ("cpus", "memory",
 _COMMANDS |= {"shouldtransferfiles": "should_transfer_files", "accountinggroup": "accounting_group"}
 _MISSPELT = {"request_gpu": "request_gpus", "request_cpu": "request_cpus", "request_gpu_memory": "gpus_minimum_memory"}
 _MISSPELT |= {"request_gpus_memory": "gpus_minimum_memory"}
-_UNIVERSES = {"vanilla": 5, "docker": 5, "container": 5, "scheduler": 7, "grid": 9, "java": 10, "parallel": 11}
-_UNIVERSES |= {"local": 12, "vm": 13}
+UNIVERSES = {"vanilla": 5, "docker": 5, "container": 5, "scheduler": 7, "grid": 9, "java": 10, "parallel": 11}
+UNIVERSES |= {"local": 12, "vm": 13}
 _GPU_LIMITS = {
     "gpusmincapability": "Capability >= GPUsMinCapability",
     "gpusmaxcapability": "Capability <= GPUsMaxCapability",
@@ -199,7 +199,7 @@ async def _kind(commands: Commands, usual: Attributes, line: int) -> Kind:
     for name in sorted(given, key=lambda name: name.startswith("my.")):
         await pace.pause()
         value, at = commands[name]
-        attribute = _EXPRESSIONS.get(name) or name.removeprefix("my.").replace("request_", "request", name[:3] != "my.")
+        attribute = _EXPRESSIONS.get(name) or re.sub(r"^request_", "request", name).removeprefix("my.")
         if name in _LATER:
             ad["deferraltime"] = 0
         elif UNKNOWN in value:
@@ -211,14 +211,14 @@ async def _kind(commands: Commands, usual: Attributes, line: int) -> Kind:
         elif name not in (*_URLS, *_OTHERS):
             ad[attribute] = _attribute(name, attribute, value, at)
     universe = given.get("universe", "vanilla").lower()
-    if universe not in _UNIVERSES:
-        raise line_error(commands["universe"][1], f"the universe must be one of: {', '.join(_UNIVERSES)}")
+    if universe not in UNIVERSES:
+        raise line_error(commands["universe"][1], f"the universe must be one of: {', '.join(UNIVERSES)}")
     if not given.keys() & {"executable", "docker_image", "container_image"} and universe not in ("vm", "grid"):
         raise line_error(line, "the job has no executable, so condor_submit would refuse it")
     if universe in ("docker", "container") and ad.keys().isdisjoint(("dockerimage", "containerimage")):
         raise line_error(line, f"the job has no {universe}_image, so condor_submit would refuse it")
     ad["shouldtransferfiles"] = _transfer_mode(str(ad["shouldtransferfiles"]).upper(), commands, line)
-    ad["jobuniverse"], ad["jobstatus"] = _UNIVERSES[universe], 5 if TRUTH.get(given.get("hold", "").lower()) else 1
+    ad["jobuniverse"], ad["jobstatus"] = UNIVERSES[universe], 5 if TRUTH.get(given.get("hold", "").lower()) else 1
     if "acctgroup" in ad:
         ad.setdefault("accountinggroup", f"{ad['acctgroup']}.{ad.setdefault('acctgroupuser', ad['owner'])}")
     if cause := kind.unknown.get("acctgroup") or kind.unknown.get("acctgroupuser"):
@@ -290,11 +290,8 @@ def _hint(attribute: str, value: str) -> str:
 
 
 def _names_in(value: object) -> set[str]:
-    return (
-        {name for scope, name in parts_of(source).references if scope != "my"}
-        if (source := expression(value))
-        else set()
-    )
+    source = expression(value)
+    return {name for scope, name in parts_of(source).references if scope != "my"} if source else set()
 
 
 def _add_gpu_limits(ad: Attributes) -> None:
@@ -311,7 +308,7 @@ def _clauses(ad: Attributes, given: dict[str, str]) -> list[str]:
     named = _names_in(ad.get("requirements"))
     clauses = [f"({source_of(ad['requirements'])})"] if "requirements" in ad else []
     clauses += [] if "arch" in named else [f"TARGET.Arch == MY.{SUBMITTERS_ARCH}"]
-    if ad["jobuniverse"] == _UNIVERSES["java"]:
+    if ad["jobuniverse"] == UNIVERSES["java"]:
         clauses.append("TARGET.HasJava")
     elif ad.get("wantdocker"):
         clauses.append("TARGET.HasDocker")
