@@ -10,6 +10,7 @@ Object = dict[str, Any]
 NVIDIA = "nvidia.com/gpu"
 H100_PRODUCT = "NVIDIA-H100-80GB-HBM3"
 STUDENTS, STUDENT_GPUS = "students", 2
+_CPUS_PER_GPU = 6
 
 
 class Node(NamedTuple):
@@ -103,17 +104,19 @@ def objects(nodes: list[NodeState], waiting: tuple[Waiter, ...], now: float) -> 
     for state in nodes:
         yield _node(state)
         for job in state.jobs:
-            pod = pod_of(
-                job, job.started, {state.node.resource: job.gpus, "cpu": 6 * job.gpus, "memory": f"{48 * job.gpus}Gi"}
-            )
+            pod = pod_of(job, job.started, usual_requests(job.gpus, state.node.resource))
             yield _running(pod, state.node, priority=-100 if job.backfill else 0)
         if state.node.fault == "cpu_hog":
-            spare = _cpus(state.node) - 6 * sum(job.gpus for job in state.jobs)
+            spare = _cpus(state.node) - _CPUS_PER_GPU * sum(job.gpus for job in state.jobs)
             hog = Waiter("preprocess", "climate", "climate-user1", 0, 0)
             yield _running(pod_of(hog, now, {"cpu": spare}), state.node, priority=0)
     for waiter in waiting:
         pod = pod_of(waiter, waiter.since, {NVIDIA: waiter.gpus, "cpu": 8, "memory": "64Gi"})
         yield unscheduled(pod, f"No node is available: Insufficient {NVIDIA}.")
+
+
+def usual_requests(gpus: int, resource: str = NVIDIA) -> dict[str, object]:
+    return {resource: gpus, "cpu": _CPUS_PER_GPU * gpus, "memory": f"{48 * gpus}Gi"}
 
 
 def unscheduled(pod: Object, message: str) -> Object:

@@ -3,7 +3,16 @@
 from collections.abc import Iterator
 from typing import Any
 
-from gputally_demo.clusters import H100_PRODUCT, NVIDIA, STUDENT_GPUS, STUDENTS, Object, pod_of, unscheduled
+from gputally_demo.clusters import (
+    H100_PRODUCT,
+    NVIDIA,
+    STUDENT_GPUS,
+    STUDENTS,
+    Object,
+    pod_of,
+    unscheduled,
+    usual_requests,
+)
 from gputally_demo.workload import HOUR, PROJECTS, Waiter
 
 _CLUSTER = "demo-research"
@@ -60,8 +69,7 @@ def _several_nodes(since: int) -> Iterator[Object]:
 
 
 def _pod(name: str, project: str, gpus: int, since: int, **spec: Any) -> Object:
-    requests = {NVIDIA: gpus, "cpu": 6 * gpus, "memory": f"{48 * gpus}Gi"}
-    pod = pod_of(Waiter(name, project, f"{project}-user2", gpus, since), since, requests)
+    pod = pod_of(Waiter(name, project, f"{project}-user2", gpus, since), since, usual_requests(gpus))
     return {**pod, "spec": {**pod["spec"], **spec}}
 
 

@@ -2,6 +2,7 @@
 
 from gputally.facts import Holder, NodeFacts
 from gputally_demo import clusters, hpc
+from gputally_demo.workload import job_id
 from gputally_ingest.telemetry.faults import BrokenCards
 from gputally_ingest.telemetry.readings import CardErrors, Exporter, Readings
 from gputally_runtime.settings.telemetry import TelemetrySettings
@@ -14,7 +15,7 @@ def measured(
 ) -> NodeFacts:
     """A simulated job's use never changes, so it can stand in the facts."""
     jobs = {f"{job.project}/{job.name}": job for job in state.jobs}
-    jobs |= {str(hpc.job_id(job)): job for job in state.jobs if isinstance(state, hpc.NodeState)}
+    jobs |= {str(job_id(job)): job for job in state.jobs if isinstance(state, hpc.NodeState)}
 
     def with_use(holder: Holder) -> Holder:
         if (job := jobs.get(holder.workload)) is None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from gputally_demo.workload import DAY, HOUR, Job, Waiter, during, jobs_on, waiting_in
+from gputally_demo.workload import DAY, HOUR, Job, Waiter, during, job_id, jobs_on, waiting_in
 
 Document = dict[str, Any]
 CLUSTER = "demo-hpc"
@@ -57,10 +57,6 @@ def room(nodes: Iterable[NodeState]) -> int:
     """The most GPUs that a waiting job could have on one node."""
     usual = (state for state in nodes if not (state.node.quick or state.node.owned or state.draining))
     return max(state.node.gpus - sum(job.gpus for job in state.jobs) for state in usual)
-
-
-def job_id(job: Job | Waiter) -> int:
-    return int(job.name.rpartition("-")[2])
 
 
 def objects(nodes: list[NodeState], waiting: tuple[Waiter, ...], now: float) -> Iterator[Document]:

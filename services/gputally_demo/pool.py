@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from gputally.digests import digest_of
-from gputally_demo.workload import HOUR, Job, Waiter, during, jobs_on, waiting_in
+from gputally_demo.workload import HOUR, Job, Waiter, during, job_id, jobs_on, waiting_in
 
 Ad = dict[str, Any]
 POOL = "demo-pool"
@@ -69,7 +69,7 @@ def objects(machines: list[MachineState], waiting: tuple[Waiter, ...], now: floa
     for state in machines:
         yield from _slots(state, int(now))
     for waiter in waiting:
-        cluster = int(waiter.name.rpartition("-")[2])
+        cluster = job_id(waiter)
         yield {
             "MyType": "Job",
             "GlobalJobId": f"submit.demo.example#{cluster}.0#{waiter.since}",
@@ -147,7 +147,7 @@ def _slots(state: MachineState, now: int) -> Iterator[Ad]:
                 "Activity": "Busy",
                 "Cpus": _JOB_CORES,
                 "Memory": _JOB_MEMORY_MB,
-                "GlobalJobId": f"submit.demo.example#{job.name.rpartition('-')[2]}.0#{job.started}",
+                "GlobalJobId": f"submit.demo.example#{job_id(job)}.0#{job.started}",
                 "JobStart": job.started,
                 "RemoteOwner": f"{job.user}@demo.example",
                 "RemoteProject": job.project,

@@ -30,6 +30,11 @@ class Waiter(NamedTuple):
     since: int
 
 
+def job_id(job: Job | Waiter) -> int:
+    """Its number in a batch system."""
+    return int(job.name.rpartition("-")[2])
+
+
 def chance(*key: object) -> float:
     """A number from 0 up to 1 that depends on the key alone."""
     return int.from_bytes(blake2b(repr(key).encode(), digest_size=6).digest()) / 2**48
