@@ -136,9 +136,7 @@ def _processes(arguments: str, lines: Lines, line: int, queued: int) -> list[dic
     if (count := whole_number(head or "1")) is None or count < 0:
         raise line_error(line, "expected a number of jobs after queue, such as: queue 4")
     if queued + count * len(rows) > MOST_COPIES:
-        raise line_error(
-            line, f"the file queues more than {MOST_COPIES:,} jobs, which is the most that gputally judges"
-        )
+        raise line_error(line, f"the file queues more than {MOST_COPIES:,} jobs, the most that gputally judges")
     processes: list[dict[str, str]] = []
     for index, row in enumerate(rows):
         own = (
