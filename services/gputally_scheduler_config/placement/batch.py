@@ -38,7 +38,7 @@ def batch_job(target: Target, job: Job) -> BatchJob:
         notes.append("The command is a placeholder: give `command`.")
     if not shape.memory:
         notes.append(
-            f"No memory was given, so it asks for only {memory_mb} MB. A job that uses more may be stopped: "
+            f"No memory was given, so it asks for only {memory_mb}MB. A job that uses more may be stopped: "
             "give `memory`."
         )
     if job.tolerations or shape.priority or request.bin_pack or request.namespace or request.priority_class:
