@@ -87,6 +87,8 @@ class Macros:
             if (value := self._named(name, line, depth)) is None and not colon:
                 self.undefined.setdefault(name, line)
             return value or default
+        if function.upper() not in ("INT", "CHOICE", "FN", "FNX"):
+            return UNKNOWN
         first, *rest = (argument.strip() for argument in inside.split(","))
         value = self._named(first, line, depth)
         number = whole_number(first if value is None else value)

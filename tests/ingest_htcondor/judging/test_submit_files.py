@@ -118,7 +118,8 @@ def test_the_environment_is_never_read(monkeypatch):
 @pytest.mark.parametrize(
     ("lines", "expected"),
     [
-        (["hold = $ENV(HOLD)"], "unknown"),
+        (["home = $ENV(HOME)", "executable = $(home)/run.sh"], "yes"),
+        (["hold = $ENV(WAIT)"], "unknown"),
         (["cuda_version = $ENV(CUDA)"], "unknown"),
         (["accounting_group = physics", "accounting_group_user = $ENV(USER)"], "unknown"),
         (["container_image = $ENV(IMAGE)"], "unknown"),
@@ -127,7 +128,7 @@ def test_the_environment_is_never_read(monkeypatch):
     ],
 )
 def test_no_verdict_rests_on_a_value_from_the_environment(lines, expected):
-    start = expr('TARGET.AccountingGroup =!= "physics.mallory"')
+    start = expr('TARGET.AccountingGroup =!= "physics.bob"')
     assert outcome(file(*lines), [machine(Start=start, HasContainer=True, HasSandboxImage=True)]) == expected
 
 
