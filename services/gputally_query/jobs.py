@@ -13,7 +13,6 @@ from gputally.base import utc_now
 from gputally.errors import InputError
 from gputally.fit import FitAnswer, JobShape
 from gputally.jobs import ANY_SOURCE, JobPage
-from gputally_query.history.past_waits import KeptWaits
 from gputally_query.live.use import jobs_with_use
 from gputally_query.questions import FileQuestion, FitQuestion, JobsQuestion, Wait
 from gputally_runtime.messaging.job_requests import IngestsOnNats
@@ -34,8 +33,6 @@ def _ingests(request: Request) -> IngestsOnNats:
 
 def _answers(request: Request) -> JobAnswers:
     state = request.app.state
-    if not hasattr(state, "waits"):
-        state.waits = KeptWaits(state.subscription, state.settings.history.deadline_seconds)
     return JobAnswers(state.subscription.site, _ingests(request), utc_now, state.waits.get)
 
 

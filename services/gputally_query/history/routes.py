@@ -33,7 +33,6 @@ from gputally.utilisation import UtilisationAnswer
 from gputally_query.history.cost.breakdown import cost_questions, costs_of
 from gputally_query.history.cost.focus import focus_rows
 from gputally_query.history.cost.held import holders_question, priced
-from gputally_query.history.cost.prices import PriceList
 from gputally_query.history.databases import DatabaseFinder
 from gputally_query.history.recording import Recording
 from gputally_query.history.report.sections import report_of
@@ -61,7 +60,7 @@ _PAGE_HEADERS = {"Content-Security-Policy": "default-src 'none'; style-src 'unsa
 
 @router.get("/v1/usage", response_model=Usage, responses=_ALSO_CSV, summary="Exact GPU-hours over a period")
 async def usage(request: Request, question: Annotated[UsageQuestion, Query()]) -> Response:
-    by, scope, prices = dimensions_in(question), _scope(request, question), _prices(request)
+    by, scope, prices = dimensions_in(question), _scope(request, question), request.app.state.prices
     offset = resume(scope, question.after)
     async with _turn(request, scope, None) as query:
         plan = plan_usage(query, prices, question, by)
@@ -73,7 +72,7 @@ async def usage(request: Request, question: Annotated[UsageQuestion, Query()]) -
 
 @router.get("/v1/cost", response_model=CostAnswer, responses=_ALSO_CSV, summary="Cost by project, user and model")
 async def cost(request: Request, question: Annotated[CostQuestion, Query()]) -> Response:
-    scope, prices = _scope(request, question), _prices(request)
+    scope, prices = _scope(request, question), request.app.state.prices
     if question.format == "focus" and not prices.currency:
         raise InputError("format: a FOCUS file needs prices; give the query service the setting `prices.rates`")
     async with _turn(request, scope, None) as query:
@@ -121,7 +120,7 @@ async def timeline(request: Request, question: Annotated[TimelineQuestion, Query
 @router.get("/v1/history/shape", response_model=ShapeHistory, summary="How often, and when, a job's shape was free")
 async def shape(request: Request, question: Annotated[ShapeQuestion, Query()]) -> Response:
     async with _turn(request, _scope(request, question), 28) as query:
-        return json_response(await shape_history(query, question, query.scope.catalogue))
+        return json_response(await shape_history(query, question))
 
 
 @router.get("/v1/history/utilisation", response_model=UtilisationAnswer, summary="How much held GPUs were used")
@@ -138,7 +137,7 @@ async def report(request: Request, question: Annotated[ReportQuestion, Query()])
     async with _turn(request, _scope(request, question), None) as query:
         settings = request.app.state.settings
         idle_below = settings.telemetry.idle_below if any(s.prometheus for s in settings.sources) else IDLE_BELOW
-        answer = await report_of(query, _prices(request), question.top, idle_below)
+        answer = await report_of(query, request.app.state.prices, question.top, idle_below)
         if question.format == "html":
             return HTMLResponse(await asyncio.to_thread(as_page, answer, None), headers=_PAGE_HEADERS)
         return json_response(answer)
@@ -149,20 +148,11 @@ def _scope(request: Request, question: Period) -> Scope:
     return Scope.of(question, settings, load_catalogue(settings), utc_now())
 
 
-def _prices(request: Request) -> PriceList:
-    settings = request.app.state.settings
-    return PriceList(settings, load_catalogue(settings))
-
-
 @asynccontextmanager
 async def _turn(request: Request, scope: Scope, usual_days: int | None) -> AsyncIterator[HistoryQuery]:
     """Only a few requests are worked on at once, which bounds memory and leaves time for current availability."""
     state = request.app.state
     deadline = state.settings.history.deadline_seconds
-    if not hasattr(state, "history_databases"):
-        state.history_databases = DatabaseFinder()
-        # One more than accounting works on, so that it reads the next answer while this service writes the last.
-        state.history_turns = asyncio.Semaphore(state.settings.history.readers + 1)
     finder: DatabaseFinder = state.history_databases
     databases = await finder.find(state.subscription.connection, state.subscription.databases(), deadline)
     try:

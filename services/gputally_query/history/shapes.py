@@ -7,7 +7,6 @@ from zoneinfo import ZoneInfo
 from gputally.fit import JobShape
 from gputally.history import ShapeHistory, ShapeQuestion
 from gputally.periods import HOUR, SECOND, local, moment_of
-from gputally_core.catalogue.models import Catalogue
 from gputally_core.fit.matching import Wanted
 from gputally_core.spans import Span, joined, length, overlap, without
 from gputally_core.wording import duration
@@ -22,9 +21,9 @@ _CAVEATS = [
 _WORTH_SAYING = 0.1
 
 
-async def shape_history(query: HistoryQuery, question: ShapeQuestion, catalogue: Catalogue) -> ShapeHistory:
+async def shape_history(query: HistoryQuery, question: ShapeQuestion) -> ShapeHistory:
     given = question.model_dump(include=JobShape.model_fields.keys() & {*question.model_fields_set}, exclude_none=True)
-    wanted = Wanted.of(JobShape(**given), catalogue)
+    wanted = Wanted.of(JobShape(**given), query.scope.catalogue)
     filters = {**query.scope.filters, "kind": wanted.kind}
     if question.min_gpu_memory:
         filters["min_memory_gb"] = question.min_gpu_memory
