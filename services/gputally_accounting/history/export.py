@@ -1,6 +1,6 @@
 """Writes the history as plain tables, with gaps and imports resolved as every question resolves them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -70,12 +70,15 @@ def export(settings: Settings, folder: Path, file_format: Format, selection: Sel
 
 
 def _tables(histories: list[SourceHistory], selection: Selection, hide_names: bool) -> Iterator[tuple[str, Statement]]:
+    def shown(names: Iterable[str]) -> list[str]:
+        return [f'{measures.dimension(name, hide_names)} AS "{name}"' for name in names]
+
     start, end, source = selection
     for topic, columns in TOPICS.items():
         segments = plan(topic, histories, [(start, end)], [], micros(utc_now())).segments.get(None)
         if segments:
             rows = rows_within(topic, None, segments, set(columns))
-            values = [f'{measures.dimension(name, hide_names)} AS "{name}"' for name in columns if name != "since"]
+            values = shown(name for name in columns if name != "since")
             values += [f"{_time('since')} AS since"] * ("since" in columns)
             values += [f"if(ended <= hi, events, 0) AS {_EVENTS[topic]}"] if topic in _EVENTS else []
             values += [f"units * length / {HOUR} AS gpu_hours"] * ("units" in columns)
@@ -83,7 +86,7 @@ def _tables(histories: list[SourceHistory], selection: Selection, hide_names: bo
                 FROM ({rows.sql}) ORDER BY first"""
             yield f"{topic}_intervals", Statement(sql, rows.parameters)
     for rollup in (rollup for rollups in measures.ROLLUPS.values() for rollup in rollups):
-        values = [f'{measures.dimension(name, hide_names)} AS "{name}"' for name in rollup.columns]
+        values = shown(rollup.columns)
         values += [
             f"{amount} / {HOUR} AS {_HOURS[amount]}" if amount in _HOURS else "events::BIGINT AS evictions"
             for amount in rollup.amounts
@@ -96,7 +99,7 @@ def _tables(histories: list[SourceHistory], selection: Selection, hide_names: bo
     measured = measures.MEASURED
     if whole := [Segment(past.name, start, end, start, end) for past in histories]:
         rows = rows_within("holder", measured, whole, set(measured.columns), measured.amounts)
-        values = [f'{measures.dimension(name, hide_names)} AS "{name}"' for name in measured.columns]
+        values = shown(measured.columns)
         values += [f"{amount} / {HOUR} AS {_HOURS[amount]}" for amount in measured.amounts]
         sql = f"""SELECT source, {_time("first")} AS start, {_time("last")} AS "end", {", ".join(values)}
             FROM ({rows.sql}) ORDER BY first"""

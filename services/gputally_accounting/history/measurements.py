@@ -14,7 +14,7 @@ from nats.aio.msg import Msg
 from gputally import subjects
 from gputally.base import utc_now
 from gputally.jetstream import request, stream_info, subjects_in, walk
-from gputally.periods import DAY, HOUR, micros
+from gputally.periods import DAY, HOUR, SECOND, micros
 from gputally_accounting.history.questions.measures import MEASURED
 from gputally_accounting.messaging.streams import create_measurements
 from gputally_accounting.store.database import Cursor, Database, transaction
@@ -28,7 +28,7 @@ from gputally_runtime.tasks import wait_for
 
 _STREAM = subjects.MEASUREMENTS_STREAM
 _LOOK_SECONDS, _MERGE_SECONDS = 10, 3600
-_CLOCK_TOLERANCE = 60 * 10**6
+_CLOCK_TOLERANCE = 60 * SECOND
 _COLUMNS = ", ".join(f'"{column}"' for column in MEASURED.columns)
 
 

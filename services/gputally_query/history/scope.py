@@ -19,7 +19,7 @@ from gputally_runtime.messaging.history_requests import Extent, Question, Reques
 from gputally_runtime.settings import Settings
 
 _PLAIN_FILTERS = Filters.model_fields.keys() - Period.model_fields.keys()
-_OF_HOLDERS = ("user", "project")
+OF_HOLDERS = ("user", "project")
 _THINNED = "Detail from part of this period has been deleted (`history.keep_detail_days`). "
 SHARED_OUT = f"{_THINNED}Where a step cuts through a stored hour or day, it gets an even share of it."
 LEFT_OUT = f"{_THINNED}That part is left out."
@@ -41,11 +41,11 @@ class Scope:
     @property
     def unit_filters(self) -> dict[str, Any]:
         """Without those that only a job has."""
-        return {name: value for name, value in self.filters.items() if name not in _OF_HOLDERS}
+        return {name: value for name, value in self.filters.items() if name not in OF_HOLDERS}
 
     @property
     def is_about_holders(self) -> bool:
-        return any(name in self.filters for name in _OF_HOLDERS)
+        return any(name in self.filters for name in OF_HOLDERS)
 
     @classmethod
     def of(cls, question: Period, settings: Settings, catalogue: Catalogue, now: datetime) -> "Scope":
@@ -59,7 +59,7 @@ class Scope:
             _require_order(start, end)
         filters = {name: value for name in _PLAIN_FILTERS if (value := getattr(question, name, None)) is not None}
         if isinstance(question, HolderFilters | UsageQuestion):
-            filters |= {name: value for name in _OF_HOLDERS if (value := getattr(question, name))}
+            filters |= {name: value for name in OF_HOLDERS if (value := getattr(question, name))}
         if "user" in filters and settings.hide_names:
             raise InputError("user: names are hidden by the `hide_names` setting")
         if "model" in filters:

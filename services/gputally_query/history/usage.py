@@ -17,10 +17,9 @@ from gputally_query.history.cost.prices import PriceList
 from gputally_query.history.databases import Replies
 from gputally_query.history.recording import Recording
 from gputally_query.history.responses import Written, csv_file, json_with_rows
-from gputally_query.history.scope import HistoryQuery, next_page
+from gputally_query.history.scope import OF_HOLDERS, HistoryQuery, next_page
 from gputally_runtime.messaging.history_requests import Row, Sums, Topic
 
-_OF_HOLDERS = {"user", "project"}
 _ORDERS: dict[str, tuple[str, ...]] = {"kind": KINDS, "state": STATES, "tier": TIERS}
 _COST_PLACES = 6
 Key = tuple[Any, ...]
@@ -50,7 +49,7 @@ def dimensions_in(question: UsageQuestion) -> list[str]:
 def plan_usage(query: HistoryQuery, prices: PriceList, question: UsageQuestion, by: list[str]) -> UsagePlan:
     scope = query.scope
     narrowed = {name: value for name in ("state", "reason") if (value := getattr(question, name))}
-    of_holders = scope.is_about_holders or bool(_OF_HOLDERS & {*by})
+    of_holders = scope.is_about_holders or any(name in by for name in OF_HOLDERS)
     columns = ["kind", *(name for name in by if name != "kind")]
     # Held units have no reason.
     stored = [name for name in columns if name not in ("day", "month") and not (of_holders and name == "reason")]

@@ -79,7 +79,8 @@ class View:
             for rollup in measures.ROLLUPS[topic]
             if self._use_rollups and columns <= set(rollup.columns) and amounts <= set(rollup.amounts)
         ]
-        planned = plan(topic, self._sources(filters), buckets_between(question.edges), rollups, self._now)
+        sources, buckets = self._sources(filters), buckets_between(question.edges)
+        planned = plan(topic, sources, buckets, rollups, self._now)
         keys = ["bucket", *(measures.dimension(name, self._hide_names) for name in question.by)]
         where, values = measures.condition(filters)
         parts = [
@@ -88,8 +89,7 @@ class View:
             for scan in scans(segments)
         ]
         if topic == "holder" and amounts & {*MEASURED.amounts} and columns <= {*MEASURED.columns}:
-            spans = buckets_between(question.edges)
-            whole = [Segment(past.name, *span, *span) for past in self._sources(filters) for span in spans]
+            whole = [Segment(past.name, *span, *span) for past in sources for span in buckets]
             parts += [rows_within(topic, MEASURED, whole, columns, amounts)] if whole else []
         if not parts:
             return Answer(thinned=planned.thinned)
@@ -183,12 +183,8 @@ class View:
             statement.parameters,
         ).fetchall()
         if count > most:
-            raise _too_large(most)
+            raise InputError(
+                f"the answer would have over {most:,} rows; ask for a shorter period or fewer dimensions, "
+                "add a filter, or take everything with `gputally export`"
+            )
         return msgspec.Raw(text)
-
-
-def _too_large(most: int) -> InputError:
-    return InputError(
-        f"the answer would have over {most:,} rows; ask for a shorter period or fewer dimensions, add a filter, "
-        "or take everything with `gputally export`"
-    )

@@ -4,15 +4,11 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from gputally.base import KINDS, Kind
+from gputally.base import Kind
 from gputally.periods import HOUR
-from gputally.report import (
-    Entry,
-    Evictions,
-    Ranking,
-    Utilisation,
-)
+from gputally.report import Entry, Evictions, Ranking, Utilisation
 from gputally_core.wording import listed
+from gputally_query.history.report.kinds import top_of_each_kind
 from gputally_query.history.report.utilisation import Held, measured_uses
 from gputally_runtime.messaging.history_requests import Row
 
@@ -100,7 +96,6 @@ def node_rankings(devices: list[Row], troubles: list[Row], top: int, too_short: 
 
 
 def _ranking(items: _Items, top: int, percent_of: str | None = None) -> Ranking:
-    """Kinds are never compared, so each has its own list: `top` long for the first, and shorter for the rest."""
     counted = sorted((pair for pair in items.items() if pair[1].amount), key=lambda p: (-p[1].amount, p[0][2] or ""))
     entries = [
         Entry(
@@ -112,7 +107,6 @@ def _ranking(items: _Items, top: int, percent_of: str | None = None) -> Ranking:
             percent=100 * item.amount / item.whole if item.whole else None,
             before_hours=None if item.before is None else item.before / HOUR,
         )
-        for position, each in enumerate(sorted({pair[0][0] for pair in counted}, key=KINDS.index))
-        for (kind, source, name), item in [p for p in counted if p[0][0] == each][: -(-top // 4) if position else top]
+        for (kind, source, name), item in top_of_each_kind(counted, lambda pair: pair[0][0], top)
     ]
     return Ranking(entries=entries, total=len(counted), percent_of=percent_of)

@@ -9,15 +9,9 @@ from gputally.base import KINDS, Kind
 from gputally.findings import SEVERITIES
 from gputally.history import Totals
 from gputally.periods import DAY, HOUR, moment_of, period_before
-from gputally.report import (
-    COMPARABLE_PERCENT,
-    FindingSummary,
-    Report,
-    Sections,
-    Use,
-    Waiting,
-)
+from gputally.report import COMPARABLE_PERCENT, FindingSummary, Report, Sections, Use, Waiting
 from gputally_core.spans import Span
+from gputally_core.views.waits import quantile
 from gputally_query.history.cost.breakdown import cost_questions, costs_of
 from gputally_query.history.cost.prices import PriceList
 from gputally_query.history.recording import Recording, time_in
@@ -163,26 +157,21 @@ def _waiting(wanted: list[Row], waits: list[Row], period: Span, recording: Recor
     for kind in KINDS:
         by_source = {source: amount for bucket, each, source, amount in wanted if (bucket, each) == (period[0], kind)}
         now, before = sum(by_source.values()), sum(row[3] for row in wanted if row[1] == kind and row[0] < period[0])
-        left = sorted((seconds, round(jobs)) for _, each, seconds, jobs in waits if each == kind and jobs)
+        left = Counter[float]()
+        for _, each, seconds, jobs in waits:
+            if each == kind and jobs:
+                left[seconds] += round(jobs)
         if now:
             yield Waiting(
                 kind=kind,
                 gpu_hours=now / HOUR,
                 before_hours=before / HOUR or None,
                 mean_gpus=mean_wanted(recording, period, by_source),
-                jobs_left=sum(jobs for _, jobs in left),
-                median_seconds=_quantile(left, 0.5),
-                p90_seconds=_quantile(left, 0.9),
-                longest_seconds=_quantile(left, 1),
+                jobs_left=left.total(),
+                median_seconds=quantile(left, 0.5) if left else None,
+                p90_seconds=quantile(left, 0.9) if left else None,
+                longest_seconds=max(left, default=None),
             )
-
-
-def _quantile(counts: list[tuple[float, int]], share: float) -> float | None:
-    needed = share * sum(count for _, count in counts)
-    for value, count in counts:
-        if (needed := needed - count) <= 0:
-            return value
-    return None
 
 
 def _findings(rows: Iterable[Row]) -> list[FindingSummary]:

@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, Self
 
-from gputally.base import KINDS, Kind
+from gputally.base import Kind
 from gputally.periods import HOUR
 from gputally.utilisation import MeasuredUse, MeasuredUses
+from gputally_query.history.report.kinds import top_of_each_kind
 from gputally_query.history.scope import HistoryQuery
 from gputally_runtime.messaging.history_requests import Row, Sums
 
@@ -57,8 +58,7 @@ def measured_uses(held: Iterable[Held], top: int) -> MeasuredUses:
             if (measured := sum(row.measured_us for row in own))
         ]
         found.sort(key=lambda line: (-line.idle_hours, -line.measured_hours, line.name or ""))
-        kinds = [own for kind in KINDS if (own := [line for line in found if line.kind == kind])]
-        return [line for place, own in enumerate(kinds) for line in own[: -(-top // 4) if place else top]]
+        return top_of_each_kind(found, lambda line: line.kind, top)
 
     return MeasuredUses(
         totals=lines(lambda _: None), by_user=lines(lambda row: row.user), by_project=lines(lambda row: row.project)
