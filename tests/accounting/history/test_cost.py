@@ -11,9 +11,12 @@ import pytest
 from gputally.cost import CostAnswer
 from gputally.errors import InputError
 from gputally.history import Usage
+from gputally.periods import HOUR
 from gputally.report import Report
 from gputally_core.money import exact, rounded, rounded_parts
-from gputally_query.history.cost.prices import PriceList
+from gputally_query.history.cost.held import Priced
+from gputally_query.history.cost.prices import Price, PriceList
+from gputally_query.history.report.utilisation import Held
 from gputally_query.reporting.page import as_page
 from gputally_query.reporting.text import as_text
 from gputally_runtime.catalogue import load_catalogue
@@ -77,6 +80,14 @@ def test_rounded_parts_add_up_and_each_is_within_a_cent():
         *parts, unpriced = rounded_parts([*map(exact, amounts), None], 2)
         assert (sum(parts), unpriced) == (rounded(exact(sum(amounts)), 2), None)
         assert all(abs(part - amount) < Decimal("0.01") for part, amount in zip(parts, amounts, strict=True))
+
+
+def test_idle_cost_is_of_the_reports_idle_hours_where_a_period_cuts_through_measurements():
+    held, measured, idle = 2 * HOUR, 10 * HOUR, 5 * HOUR
+    price = Price(Decimal(3), 3 * 10**9, None)
+    row = Priced(0, "s", "whole", "A100", "allocated", price, held, "ann", None, measured, idle)
+    assert Held.of([0, "whole", "allocated", "ann", None, held, measured, 0, idle, 0]).idle_us == HOUR
+    assert (rounded(row.cost, 2), rounded(row.idle_cost, 2)) == (6, 3)
 
 
 def test_prices_are_read_from_a_file_and_passed_on_to_a_service(tmp_path):

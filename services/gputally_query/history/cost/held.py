@@ -1,4 +1,4 @@
-"""The hours that jobs held, each with its price."""
+"""Hours, held or not, each with its price."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -32,13 +32,13 @@ class Priced(NamedTuple):
 
     @property
     def idle_cost(self) -> Exact | None:
-        return (
-            min(round(self.idle_us), self.unit_us) * self.price.billionths if self.price and self.measured_us else None
-        )
+        if not (self.price and self.measured_us):
+            return None
+        # A period that cuts through stored measurements gets its share of them, which may exceed what was held.
+        return round(self.idle_us * min(1, self.unit_us / self.measured_us)) * self.price.billionths
 
 
 def holders_question(query: HistoryQuery, edges: list[int]) -> Sums:
-    """Held but idle is whatever history's `idle_us` counts."""
     by, measures = [*_OF_UNITS, "user", "project"], ["unit_us", "measured_us", "idle_us"]
     return Sums("holder", edges, by, measures, query.scope.filters)
 
@@ -48,7 +48,7 @@ def states_question(query: HistoryQuery, edges: list[int]) -> Sums:
 
 
 def priced(prices: PriceList, question: Sums, table: Table) -> Iterator[Priced]:
-    """The answer to either question."""
+    """`table` answers `holders_question` or `states_question`."""
     price_of, amounts = prices.finder(question.by), len(question.by) + 1
     for row in table.rows:
         bucket, source, kind, model, memory_gb, profile, state, *holder = row[:amounts]
