@@ -127,7 +127,8 @@ def _sum_waiting(site: Site, availability: Availability, demand: Demand) -> _Wai
         shape = group.shape.model_copy(update={"resource": None})
         wanted = Wanted.of(shape, site.catalogue, any_kind=bool(group.shape.resource))
         # A job may name any model that it likes, so only those at the site become labels.
-        model = "any" if wanted.model is None else wanted.model if wanted.model in models else "other"
+        named = [option.model for option in wanted.options if option.model]
+        model = next((name for name in named if name in models), "other" if named else "any")
         key = group.source, model, wanted.kind or shape.kind
         fits = any(
             source == group.source and size >= shape.gpus and wanted.doubt(d) is not None for source, size, d in blocks
