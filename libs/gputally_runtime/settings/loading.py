@@ -6,13 +6,13 @@ import sys
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, get_origin
+from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, SecretStr, ValidationError
 from pydantic.fields import FieldInfo
 
 from gputally.errors import InputError
-from gputally_runtime.settings import Settings, SourceSpec
+from gputally_runtime.settings import Settings
 from gputally_runtime.validation import plain_words
 
 CONFIG_VARIABLE = "GPUTALLY_CONFIG"
@@ -139,10 +139,20 @@ def _describe(error: ValidationError, given_as: Mapping[tuple[str, ...], str]) -
     path = tuple(str(part) for part in fault["loc"])
     name = given_as.get(path) or ".".join(path)
     if fault["type"] == "extra_forbidden":
-        known = {".".join(leaf[:depth]) for leaf, _ in leaves() for depth in range(1, len(leaf) + 1)}
-        if path[0] == "sources":
-            known = {".".join((*path[:-1], field)) for field in SourceSpec.model_fields}
-        near = get_close_matches(name, sorted(known), n=1, cutoff=0.85 if path[0] == "sources" else 0.6)
-        return f"{name} is not a setting" + (f"; did you mean {near[0]}?" if near else "")
+        near = _nearest(path)
+        return f"{name} is not a setting" + (f"; did you mean {near}?" if near else "")
     message = plain_words(fault)
     return f"setting {name}: {message}" if name else message
+
+
+def _nearest(path: tuple[str, ...]) -> str | None:
+    """In an entry of a list, that is one of the entry's own fields."""
+    if not any(part.isdecimal() for part in path[:-1]):
+        known = {".".join(leaf[:depth]) for leaf, _ in leaves() for depth in range(1, len(leaf) + 1)}
+        return next(iter(get_close_matches(".".join(path), sorted(known), n=1)), None)
+    section: Any = Settings
+    for part in (part for part in path[:-1] if not part.isdecimal()):
+        annotation = section.model_fields[part].annotation
+        section = (get_args(annotation) or [annotation])[0]
+    fields = [field.alias or name for name, field in section.model_fields.items()]
+    return next((".".join((*path[:-1], near)) for near in get_close_matches(path[-1], fields, n=1)), None)
