@@ -13,11 +13,11 @@ COMMANDS = {
     "status": ("status", "Show which GPUs are free now."),
     "fit": ("fit", "Say whether and where a job can start now, or why not."),
     "why": ("why", "Say why a waiting job waits."),
-    "jobs": ("jobs", "List who holds GPUs and who waits."),
+    "jobs": ("jobs", "List who holds GPUs, who leaves them idle and who waits."),
     "explain": ("explain", "Show the labels, pods and slots behind a node's counts."),
     "place": ("place", "Write a job description that will schedule."),
     "watch": ("watch", "Print availability changes as they happen."),
-    "report": ("report", "Report usage over a period."),
+    "report": ("report", "Report usage and cost over a period."),
     "run": ("run", "Run the whole stack in the foreground."),
     "serve": ("serve", "Run one service, as compose and Helm do."),
     "doctor": ("doctor", "Check sources, NATS, the disk and the clock."),
@@ -50,7 +50,7 @@ class LazyCommands(click.Group):
 def cli() -> None:
     """Which GPUs are free now, why the others are not, and how they were used.
 
-    Try `gputally run --demo`, or `gputally status` wherever kubectl or condor_status works.
+    Try `gputally run --demo`, or `gputally status` wherever kubectl, scontrol or condor_status works.
     """
 
 

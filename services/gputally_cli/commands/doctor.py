@@ -9,8 +9,8 @@ import click
 
 from gputally.errors import GputallyError, NotFoundError
 from gputally.inventory import Observation
-from gputally_cli.commands.run import PORT
 from gputally_cli.doctor import machine
+from gputally_cli.options.flags import PORT
 from gputally_cli.options.sources import SOURCE_FLAGS, SourceFlags, source_options
 from gputally_cli.output.terminal import say_wrapped, styled, warn
 from gputally_runtime.checks import Check

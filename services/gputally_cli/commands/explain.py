@@ -38,10 +38,10 @@ def _find(reader: Reader, name: str, source: str | None) -> tuple[str, str]:
     if found:
         places = listed(f"{node.node} in {node.source}" for node in found)
         raise InputError(f"{name!r} could be {places}; give the full name, and --source")
-    others = similar or reader.nodes(source=source, limit=6).nodes
-    hint = f"; there are {listed((node.node for node in others), 5)}" if similar else ""
-    if others and not similar:
-        hint = f"; names look like {others[0].node}"
+    if similar:
+        hint = f"; there are {listed((node.node for node in similar), 5)}"
+    else:
+        hint = "".join(f"; names look like {node.node}" for node in reader.nodes(source=source, limit=1).nodes)
     raise NotFoundError(f"no GPU node is named {name!r}{hint}")
 
 

@@ -7,14 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import click
-from pydantic import ValidationError
 
-from gputally.errors import InputError
 from gputally.periods import seconds_in, zone_named
 from gputally_cli.options.data import data_options
-from gputally_cli.output.terminal import printable, say, warn
-from gputally_core.wording import counted, duration, listed
-from gputally_runtime.settings import Settings, SourceSpec
+from gputally_cli.options.sources import checked_spec
+from gputally_cli.output.terminal import say, warn
+from gputally_core.wording import counted, duration, listed, printable
+from gputally_runtime.settings import Settings
 
 
 @click.command("import")
@@ -32,10 +31,7 @@ def command(
     """
     from gputally_accounting.history.importing import import_samples
 
-    try:
-        SourceSpec(name=source, type="htcondor")
-    except ValidationError:
-        raise InputError(f"{source!r} cannot name a source: use 1 to 200 printable characters") from None
+    checked_spec(name=source, type="htcondor")
     if timezone is None and "timezone" in settings.history.model_fields_set:
         timezone = settings.history.timezone
     zone = None if timezone is None else zone_named(timezone)

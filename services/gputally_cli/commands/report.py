@@ -57,7 +57,7 @@ def command(
     settings = load_settings(config, {"url": url})
     mailer = None
     if email:
-        from gputally_cli.reporting.mail import Mailer
+        from gputally_cli.output.mail import Mailer
 
         mailer = Mailer(settings.history.smtp, email)
     timeout = 3 * settings.history.deadline_seconds + 30

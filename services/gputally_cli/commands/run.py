@@ -3,18 +3,17 @@
 import os
 import signal
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 import click
 
-from gputally_cli.options.sources import Command, SourceFlags, source_options
+from gputally.errors import InputError
+from gputally_cli.options.flags import PORT
+from gputally_cli.options.sources import SourceFlags, local_source_options
 from gputally_runtime.settings import Settings
 from gputally_runtime.settings.http import require_protection
 from gputally_schedulers.table import SCHEDULERS
 
-PORT = click.IntRange(1, 65535)
-local_source_options: Callable[[Command], Command] = source_options(url=False)
 
 
 @click.command()
@@ -80,7 +79,6 @@ def _check(settings: Settings) -> None:
 
 def _with_pipes_saved(settings: Settings) -> Settings:
     """Ingest is another process, and may be started again, so it cannot read this one's pipes."""
-    from gputally.errors import InputError
     from gputally_ingest.dumps.faults import DumpFault
     from gputally_ingest.dumps.text import is_pipe, text_of
 

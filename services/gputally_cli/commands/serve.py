@@ -2,8 +2,8 @@
 
 import click
 
-from gputally_cli.commands.run import PORT, local_source_options
-from gputally_cli.options.sources import SourceFlags
+from gputally_cli.options.flags import PORT
+from gputally_cli.options.sources import SourceFlags, local_source_options
 from gputally_cli.services import SERVICES
 from gputally_runtime.settings.loading import load_settings
 
@@ -12,7 +12,7 @@ from gputally_runtime.settings.loading import load_settings
 @click.argument("service", type=click.Choice(list(SERVICES)))
 @local_source_options
 @click.option("--demo", is_flag=True, help="Use the simulated site, with its history.")
-@click.option("--data-dir", metavar="DIR", help="Accounting's database.  [default: ~/.local/share/gputally]")
+@click.option("--data-dir", metavar="DIR", help="For accounting and the notifier.  [default: ~/.local/share/gputally]")
 @click.option("--port", type=PORT, metavar="N", help="This service's HTTP port: its API, or else its probes.")
 @click.option("--nats-url", metavar="URL", help="The NATS server.  [default: nats://127.0.0.1:4222]")
 @click.option("--url", "query_url", metavar="URL", help="The query service, for scheduler-config.")

@@ -13,6 +13,7 @@ from gputally.errors import InputError
 from gputally_runtime.validation import plain_words
 
 Request = TypeVar("Request", bound=BaseModel)
+PORT = click.IntRange(1, 65535)
 
 
 def from_flags(request: type[Request], flags: Mapping[str, object]) -> Request:

@@ -69,21 +69,23 @@ class SourceFlags:
             is_path = flag.metavar == "FILE"
             name, value = _named_file(given) if is_path else _named(given)
             usual_name = flag.name(value)
-            yield _spec(name=name or usual_name, **{flag.field: os.path.abspath(value) if is_path else value})
+            yield checked_spec(name=name or usual_name, **{flag.field: os.path.abspath(value) if is_path else value})
         yield from _dump_specs(self.files)
 
 
-def source_options(command: Command | None = None, *, url: bool = True) -> Any:
-    """Adds the source flags to a click command, which gets them together as `sources`."""
-    if command is None:
-        return functools.partial(source_options, url=url)
-    run = command
+def local_source_options(command: Command) -> Command:
+    """For a command that must read the sources itself, and so has no --url."""
+    return source_options(command, url=False)
 
-    @functools.wraps(run)
+
+def source_options(command: Command, *, url: bool = True) -> Command:
+    """Adds the source flags to a click command, which gets them together as `sources`."""
+
+    @functools.wraps(command)
     def with_sources(*args: Any, **given: Any) -> Any:
         chosen = {field.name: given.pop(field.name) for field in fields(SourceFlags) if field.name in given}
         live = tuple((flag, value) for flag in _LIVE_FLAGS for value in given.pop(flag.field))
-        return run(*args, sources=SourceFlags(live, **chosen, may_use_url=url), **given)
+        return command(*args, sources=SourceFlags(live, **chosen, may_use_url=url), **given)
 
     def repeated(flag: str, name: str, value: str, text: str) -> Callable[[Command], Command]:
         return click.option(flag, name, multiple=True, metavar=f"[NAME=]{value}", help=text)
@@ -121,7 +123,7 @@ def _named_file(given: str) -> tuple[str | None, str]:
     return name, os.path.expanduser(path)
 
 
-def _spec(**given: object) -> SourceSpec:
+def checked_spec(**given: object) -> SourceSpec:
     try:
         return SourceSpec.model_validate(given)
     except ValidationError:
@@ -142,7 +144,7 @@ def _dump_specs(files: tuple[str, ...]) -> Iterator[SourceSpec]:
             raise InputError(
                 f"the files named {name!r} are from different schedulers; give each scheduler's its own name"
             )
-        yield _spec(name=name, type=next(iter(types.values())), files=list(types))
+        yield checked_spec(name=name, type=next(iter(types.values())), files=list(types))
 
 
 def _with_prometheus(settings: Settings, flags: tuple[str, ...]) -> Settings:

@@ -2,7 +2,7 @@
 
 from gputally.fit import FitAnswer
 from gputally_cli.options.flags import as_flags
-from gputally_cli.output.terminal import say, say_table, say_wrapped, styled
+from gputally_cli.output.terminal import say, say_simulated, say_table, say_wrapped, styled
 from gputally_core.wording import counted
 
 EXIT_CODES = {"yes": 0, "no": 1, "unknown": 3}
@@ -12,7 +12,7 @@ SHOWN_NODES = 10
 def say_answer(answer: FitAnswer, *, whole: bool = False, submitted: bool = False) -> None:
     """`whole`: the question was about one job of several parts. `submitted`: the scheduler has the job already."""
     if answer.simulated:
-        say(styled("Simulated site: none of these GPUs is real.", fg="magenta"))
+        say_simulated()
     if answer.verdict == "yes" and submitted:
         say(styled("Nothing that was checked stops this job.", bold=True, fg="green"), " It may start at any moment.")
     elif answer.verdict == "yes" and whole:
@@ -23,10 +23,7 @@ def say_answer(answer: FitAnswer, *, whole: bool = False, submitted: bool = Fals
     elif answer.verdict == "no":
         say(styled("No", bold=True, fg="red"), ": this job cannot start now.")
     else:
-        say(
-            styled("Cannot tell", bold=True, fg="yellow"),
-            ": this job may fit, but not enough is known.",
-        )
+        say(styled("Cannot tell", bold=True, fg="yellow"), ": this job may fit, but not enough is known.")
     if answer.job:
         say_wrapped("Job: ", answer.job)
     starts = answer.verdict == "yes" and (whole or submitted)

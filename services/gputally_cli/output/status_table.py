@@ -5,7 +5,16 @@ from collections import Counter
 from gputally.availability import Availability, Group, Source
 from gputally.base import KINDS, STATES
 from gputally.demand import Demand
-from gputally_cli.output.terminal import STATUS_COLOURS, Cell, say, say_finding, say_table, say_wrapped, styled
+from gputally_cli.output.terminal import (
+    STATUS_COLOURS,
+    Cell,
+    say,
+    say_finding,
+    say_simulated,
+    say_table,
+    say_wrapped,
+    styled,
+)
 from gputally_core.wording import counted, duration, unavailable_because
 
 _HEADINGS = {"allocated": "IN USE", "unavailable": "UNAVAIL", "backfill_available": "BACKFILL OK"}
@@ -14,7 +23,7 @@ _WORST = 5
 
 def say_status(answer: Availability, demand: Demand, *, by_source: bool, all_findings: bool) -> None:
     if any(source.simulated for source in answer.sources):
-        say(styled("Simulated site: none of these GPUs is real.", fg="magenta"))
+        say_simulated()
         say()
     if answer.groups:
         _say_groups(answer.groups, by_source)

@@ -11,7 +11,7 @@ import click
 from pydantic import BaseModel
 
 from gputally.findings import Finding
-from gputally_core.wording import printable as printable
+from gputally_core.wording import printable
 
 STATUS_COLOURS = {"fresh": "green", "degraded": "yellow", "stale": "red"}
 _SEVERITY_COLOURS = {"error": "red", "warning": "yellow", "info": "blue"}
@@ -33,6 +33,10 @@ def say(*cells: Cell) -> None:
     click.echo(
         "".join(_painted(cell) for cell in cells).rstrip(" "), color=False if os.environ.get("NO_COLOR") else None
     )
+
+
+def say_simulated() -> None:
+    say(styled("Simulated site: none of these GPUs is real.", fg="magenta"))
 
 
 def warn(message: str) -> None:

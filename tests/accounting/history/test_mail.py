@@ -5,7 +5,7 @@ from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
 from gputally.errors import InputError, UnreachableError
-from gputally_cli.reporting.mail import Mailer
+from gputally_cli.output.mail import Mailer
 from gputally_runtime.settings.history import SmtpSettings
 from tests.accounting.pipeline.test_bus import certificate
 from tests.harness import free_port

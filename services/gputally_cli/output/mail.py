@@ -11,7 +11,7 @@ from email.utils import formatdate, getaddresses, make_msgid
 
 from gputally.errors import InputError, UnreachableError
 from gputally.hosts import is_loopback
-from gputally_cli.output.terminal import printable
+from gputally_core.wording import printable
 from gputally_runtime.settings.history import SmtpSettings
 
 _PORTS = {"none": 25, "starttls": 587, "tls": 465}
