@@ -1,12 +1,12 @@
 """What each target has been told, kept in a file so that a restart neither repeats nor loses a message."""
 
 import hashlib
-import os
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
 from gputally_notifier.schedule import Episode
+from gputally_runtime.files import write_privately
 from gputally_runtime.logs import log
 from gputally_runtime.settings.notify import NotifyTarget
 
@@ -36,9 +36,4 @@ def load(folder: Path) -> State:
 
 
 def save(folder: Path, state: State) -> None:
-    draft = (folder / FILE_NAME).with_suffix(".new")
-    with open(draft, "w", encoding="utf-8", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-        file.write(state.model_dump_json())
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(folder / FILE_NAME)
+    write_privately(folder / FILE_NAME, [state.model_dump_json()])

@@ -1,13 +1,13 @@
 """The configuration and passwords of the NATS server that `run`, compose and Helm start."""
 
 import json
-import os
 import re
 import secrets
 from collections.abc import Mapping
 from pathlib import Path
 
 from gputally import subjects
+from gputally_runtime.files import write_privately
 from gputally_runtime.messaging.permissions import SERVICES, SUBSCRIBER, USERS
 
 CONFIG_FILE = "nats.conf"
@@ -94,8 +94,8 @@ def write(directory: Path, *, anonymous: bool, in_use: Mapping[str, str] | None 
         file = password_file(directory, user)
         stored = file.read_text().strip() if file.exists() else ""
         passwords[user] = in_use[user] if in_use else stored or secrets.token_hex(24)
-        _write_privately(file, passwords[user])
-    _write_privately(
+        _write_if_changed(file, passwords[user])
+    _write_if_changed(
         directory / CONFIG_FILE,
         "# Written by gputally at every start; changes are lost.\n"
         # Left alone, the limit follows the disk's free space, and a stream that no longer fits in it is not loaded.
@@ -106,11 +106,8 @@ def write(directory: Path, *, anonymous: bool, in_use: Mapping[str, str] | None 
     return passwords
 
 
-def _write_privately(file: Path, text: str) -> None:
+def _write_if_changed(file: Path, text: str) -> None:
     if file.exists() and file.read_text() == text:
         return
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    draft = file.with_suffix(".new")
-    with open(draft, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as stream:
-        stream.write(text)
-    draft.replace(file)
+    write_privately(file, [text])

@@ -10,6 +10,7 @@ import click
 from gputally.errors import InputError
 from gputally_cli.options.flags import PORT
 from gputally_cli.options.sources import SourceFlags, local_source_options
+from gputally_runtime.files import write_privately
 from gputally_runtime.settings import Settings
 from gputally_runtime.settings.http import require_protection
 from gputally_schedulers.table import SCHEDULERS
@@ -89,8 +90,7 @@ def _with_pipes_saved(settings: Settings) -> Settings:
             return path
         saved.append(file := settings.data_path.absolute() / f"piped-{len(saved) + 1}.dump")
         try:
-            with open(file, "w", encoding="utf-8", opener=lambda name, how: os.open(name, how, 0o600)) as stream:
-                stream.writelines(text_of(path))
+            write_privately(file, text_of(path))
         except (OSError, DumpFault) as error:
             raise InputError(f"cannot save {'standard input' if path == '-' else path} as {file}: {error}") from None
         return str(file)
