@@ -11,7 +11,7 @@ from gputally_query.reporting.tables import NOT_NAMED, NOTHING, NOUNS, Row, Sect
 
 UNPRICED = "unpriced"
 _NOT_HELD: dict[str | None, tuple[str, State]] = {
-    "idle": ("Idle (free or reserved)", "free"),
+    "idle": ("Free or reserved", "free"),
     "stranded": ("Stranded", "stranded"),
     "unavailable": ("Unavailable", "unavailable"),
     "unknown": ("No data", "unknown"),

@@ -2,9 +2,10 @@
 
 import { ask } from "./core/ask.js";
 import { h } from "./core/dom.js";
-import { list, number, plural, sum, TIME_ZONE, timeOfDay } from "./core/format.js";
+import { list, number, plural, TIME_ZONE, timeOfDay } from "./core/format.js";
 import { connect, live, signOut } from "./core/live.js";
 import { link } from "./core/route.js";
+import { openFindings } from "./core/site.js";
 import { icon } from "./parts/icons.js";
 
 const TABS = [
@@ -19,7 +20,7 @@ const TABS = [
 const LINK_STATES = { connecting: "Connecting", live: "Live", lost: "Offline", "signed-out": "Signed out" };
 
 function findingsBadge(site) {
-  const count = (severity) => sum(site?.sources ?? [], (source) => source.finding_counts[severity] ?? 0);
+  const count = (severity) => openFindings(site, severity);
   const severity = ["error", "warning"].find(count);
   if (!severity) return null;
   const label = plural(count(severity), severity);

@@ -12,6 +12,7 @@ export const TIME_ZONE = timed.resolvedOptions().timeZone;
 
 export const number = (value) => whole.format(value);
 export const decimal = (value) => (Math.abs(value) >= 100 ? whole : tenths).format(value);
+export const hours = (amount) => (amount < 10 ? decimal(amount) : number(amount));
 export const plural = (count, one, many = `${one}s`) => `${number(count)} ${count === 1 ? one : many}`;
 export const words = (code) =>
   code.replaceAll("_", " ").replace(/\b(gpu|cpu|dra|mig|xid)(?=s?\b)/g, (letters) => letters.toUpperCase());

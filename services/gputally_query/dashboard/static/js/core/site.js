@@ -1,10 +1,13 @@
 // What the pages may show at this moment: the last answers, with `valid_until` applied.
 
 import { now } from "./clock.js";
+import { sum } from "./format.js";
 import { live } from "./live.js";
 import { complete, expired } from "./units.js";
 
 export const hasExpired = (answer) => Boolean(answer.valid_until) && now() >= Date.parse(answer.valid_until);
+
+export const openFindings = (site, severity) => sum(site?.sources ?? [], (source) => source.finding_counts[severity] ?? 0);
 
 /** Null until the first event. */
 export function currentSite() {

@@ -3,8 +3,9 @@
 import { apiUrl } from "../core/api.js";
 import { ask } from "../core/ask.js";
 import { h } from "../core/dom.js";
-import { capital, list, plural, sum, words } from "../core/format.js";
+import { capital, list, plural, words } from "../core/format.js";
 import { live } from "../core/live.js";
+import { openFindings } from "../core/site.js";
 import { chosen, clearFilters, distinct, filter, pager, segments, siteFilters } from "../parts/controls.js";
 import { findingItem } from "../parts/finding.js";
 import { answer, card, notice, pageHead } from "../parts/layout.js";
@@ -21,7 +22,7 @@ const PAGE = 100;
 const codes = new Set();
 
 function summary(site) {
-  const count = (severity) => sum(site.sources, (source) => source.finding_counts[severity] ?? 0);
+  const count = (severity) => openFindings(site, severity);
   const open = [
     ["error", "error"],
     ["warning", "warning"],

@@ -168,7 +168,7 @@ function nothingToShow(site) {
     return notice("No GPUs found", prose(advice), h("a.button", { href: link("findings") }, "See the findings"));
   }
   const advice =
-    "A source appears here within seconds of its first report. Name one with `gputally run --kubeconfig FILE` or `--collector HOST`, or look around with `gputally run --demo`.";
+    "A source appears here within seconds of its first report. Name one with `gputally run --kubeconfig FILE`, `--slurm local` or `--collector HOST`, or look around with `gputally run --demo`.";
   return notice("No source has reported yet", prose(advice));
 }
 

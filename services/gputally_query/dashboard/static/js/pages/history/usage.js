@@ -1,13 +1,12 @@
 // Hours by tier, model, user or project.
 
 import { h } from "../../core/dom.js";
-import { capital, decimal, number, percent, plural, sum } from "../../core/format.js";
+import { capital, hours as rounded, percent, plural, sum } from "../../core/format.js";
 import { drawnState, grouped, STATES, typeName } from "../../core/units.js";
 import { answer, card, csvLink, table } from "../../parts/layout.js";
 import { stateBar, stateName } from "../../parts/states.js";
 
 const MOST_HOLDERS = 10;
-const rounded = (hours) => (hours < 10 ? decimal(hours) : number(hours));
 const hoursText = (hours) => `${rounded(hours)} h`;
 const hoursBar = (hours) => stateBar(hours, { thin: true, format: hoursText, least: 0.002 });
 

@@ -1,10 +1,8 @@
 // How much users and projects used the GPUs that they held. It is shown only where something measured that.
 
 import { h } from "../../core/dom.js";
-import { capital, decimal, number, percent } from "../../core/format.js";
+import { capital, decimal, hours, percent } from "../../core/format.js";
 import { answer, card, figures, table } from "../../parts/layout.js";
-
-const hours = (amount) => (amount < 10 ? decimal(amount) : number(amount));
 
 function holdersCard(by, lines) {
   const line = ({ name, measured_hours: measured, mean_percent: mean, idle_hours: idle }) =>

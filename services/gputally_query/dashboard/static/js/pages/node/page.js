@@ -118,7 +118,7 @@ function holderLine(holder, devices, measured) {
       holder.idle_since && h("div.small.nowrap", h("b", `Idle for ${duration(now() - Date.parse(holder.idle_since))}`)),
     ),
     measured &&
-      h("td.figure", { "data-label": "busy" }, holder.utilisation === null ? "–" : percent(holder.utilisation)),
+      h("td.figure", { "data-label": "use" }, holder.utilisation === null ? "–" : percent(holder.utilisation)),
     h(
       "td.figure",
       { "data-label": "for", title: holder.since && dateTime(holder.since) },
@@ -136,7 +136,7 @@ function holdersCard(node, stale) {
     "User and project",
     "Holds",
     "State",
-    measured && ["Busy", "figure"],
+    measured && ["Use", "figure"],
     ["For", "figure"],
   ];
   const known = node.facts.devices.every((device) => device.usage_known) && !node.facts.unreadable;
