@@ -261,6 +261,13 @@ def test_find_says_when_a_shape_is_usually_free_and_writes_each_format(page, dem
     expect(page.locator(".notes", has_text=re.compile(" --[a-z]"))).to_have_count(0)
 
 
+def test_find_shows_no_error_for_a_job_that_takes_several_models(page, demo):
+    page.goto(f"{demo.url}/#/find?model=A100,H100")
+    expect(page.get_by_text("Choose one model to see this.")).to_be_visible()
+    expect(page.locator(".verdict h2")).to_be_visible()
+    expect(page.locator(".notice.error")).to_have_count(0)
+
+
 def test_packing_previews_and_configures_as_asked(page, demo):
     page.goto(f"{demo.url}/#/packing")
     expect(page.locator(".figures")).to_contain_text("Whole nodes free now")

@@ -65,8 +65,10 @@ function usualCard({ gpus, model, min_gpu_memory, kind, profile, vendor, project
     source,
     timezone: TIME_ZONE,
   });
-  const history = ask("usual", url, { version: Math.floor(now() / (5 * MINUTE)) });
   const title = "When such GPUs are usually free";
+  // A waiting job's link may name several models, and history answers for one.
+  if (model?.includes(",")) return card({ title }, h("p.body.muted", "Choose one model to see this."));
+  const history = ask("usual", url, { version: Math.floor(now() / (5 * MINUTE)) });
   return card({ title }, answer(history, "The history could not be loaded", showUsual));
 }
 
