@@ -139,6 +139,12 @@ def test_a_missing_kubeconfig_is_named(tmp_path):
     assert "/no/such/kubeconfig" in refusal(tmp_path, env={"GPUTALLY_SOURCES": sources})
 
 
+def test_a_kubeconfig_that_cannot_be_looked_for_is_named(tmp_path):
+    """As in a folder that only root may enter. Root itself cannot be kept out, so the name is too long instead."""
+    sources = json.dumps([{"name": "prod", "kubeconfig": "/" + "k" * 300}])
+    assert "cannot read the kubeconfig" in refusal(tmp_path, env={"GPUTALLY_SOURCES": sources})
+
+
 def test_a_data_directory_that_is_a_file_is_named(dump):
     assert refusal(dump).endswith(f"cannot use the data directory {dump}: it is not a directory")
 

@@ -16,7 +16,6 @@ from gputally_runtime.settings.http import require_protection
 from gputally_schedulers.table import SCHEDULERS
 
 
-
 @click.command()
 @local_source_options
 @click.option("--demo", is_flag=True, help="Watch a simulated site instead of real sources.")
@@ -67,14 +66,16 @@ def _check(settings: Settings) -> None:
 
     load_catalogue(settings)
     # With no source that could ever be read, stop now. Naming a source from its file says what is wrong with it.
-    missing = [
+    unreadable = [
         (flag, path)
         for source in settings.sources
         for flag in SCHEDULERS[source.type].flags
-        if flag.metavar == "FILE" and (path := getattr(source, flag.field)) and not Path(path).expanduser().exists()
+        if flag.metavar == "FILE"
+        and (path := getattr(source, flag.field))
+        and not os.access(os.path.expanduser(path), os.R_OK)
     ]
-    if missing and len(missing) == len(settings.sources):
-        flag, path = missing[0]
+    if unreadable and len(unreadable) == len(settings.sources):
+        flag, path = unreadable[0]
         flag.name(path)
 
 

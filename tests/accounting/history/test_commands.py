@@ -153,3 +153,10 @@ def test_exported_tables_hold_the_hours_that_are_served(stack, tmp_path):
             )
     with (tmp_path / "holder_intervals.csv").open() as file:
         assert HOSTILE_IN_CSV in {row["user"] for row in csv.DictReader(file)}
+
+
+def test_an_import_names_a_data_directory_that_it_cannot_enter(tmp_path):
+    """Root cannot be kept out of a folder, so the name is too long instead."""
+    done = gputally("import", "--data-dir", tmp_path / ("d" * 300), "--source", "pool", tmp_path / "samples.parquet")
+    assert done.returncode == 2
+    assert done.stderr.startswith("gputally: the import failed: ")

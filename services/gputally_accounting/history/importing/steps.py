@@ -56,8 +56,8 @@ def import_samples(
     progress: Progress = lambda doing, done: None,
 ) -> Imported:
     """`zone` is that of the files' clocks; None means this machine's."""
-    _require_stopped(settings.data_path / FILE_NAME)
     try:
+        _require_stopped(settings.data_path / FILE_NAME)
         with tempfile.TemporaryDirectory(prefix="gputally-import-") as folder:
             scratch = Path(folder) / "scratch.duckdb"
             with duckdb.connect(scratch, config=limits(min(2, os.cpu_count() or 1), settings)) as cursor:
