@@ -1,4 +1,4 @@
-# Every setting is listed in docs/settings.md.
+# Replace these sources with your own. Every setting is listed in docs/settings.md.
 sources:
   - name: prod
     kubeconfig: /etc/gputally/kubernetes/prod.yaml
