@@ -17,6 +17,7 @@ localCluster:
 # Other clusters and pools, as in the `sources` setting:
 #   - {name: east, kubeconfig: /etc/gputally/kubernetes/east.yaml}
 #   - {name: campus, collector: "cm.example.org:9618"}
+#   - {name: hpc, slurm: "https://head.example.org:6820", slurm_token_file: /etc/gputally/slurm/token}
 sources: []
 
 # The simulated site, instead of any real source.
