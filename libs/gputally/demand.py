@@ -7,7 +7,7 @@ from gputally.fit import JobShape
 
 
 class WaitingJob(Message):
-    """An unbound pod, or the idle jobs of one shape in an HTCondor cluster."""
+    """An unbound pod, a pending Slurm job or array, or the idle jobs of one shape in an HTCondor cluster."""
 
     id: str
     shape: JobShape

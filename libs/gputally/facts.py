@@ -62,7 +62,7 @@ class Device(UnitType):
 
 
 class Holder(Resources):
-    """A pod, claim or claimed slot that holds units. Backfill pods are listed even with none: eviction frees CPU."""
+    """A pod, claim or batch job that holds units. Backfill pods are listed even with none: eviction frees CPU."""
 
     id: str = Field(description="Unique on the node, and different for each job")
     workload: str = ""
@@ -94,7 +94,7 @@ class Promise(Resources):
 
 
 class Slot(Message):
-    """A place where a job can start, with the room left in it. A Kubernetes node has one.
+    """A place where a job can start, with the room left in it. A Kubernetes or Slurm node has one.
 
     In HTCondor it is each partitionable slot and each static slot that nobody has claimed.
     """

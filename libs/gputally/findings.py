@@ -15,7 +15,7 @@ MOST_FINDINGS = 200
 
 
 class Finding(Message):
-    """Names of users and workloads appear only under the evidence keys `users` and `workloads`, to be hideable."""
+    """The evidence keys `users` and `workloads` name the jobs that it is about, unless `hide_names` is set."""
 
     code: str
     severity: AnySeverity

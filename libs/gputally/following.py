@@ -39,7 +39,7 @@ async def follow(
 
     `url` is NATS's (`nats://`, `tls://`; several with commas) or a query service's (`http://`, `https://`).
     A caller that is slow gets the newest figures, never a backlog. If the first connection fails this raises
-    `UnreachableError`; a later loss is mended for ever, and meanwhile the figures expire.
+    `UnreachableError`; after a later loss it keeps trying to reconnect, and meanwhile the figures expire.
     `on_connection` hears of each loss and return. `nats_options` go to `nats.connect`.
     """
     link = _link(url, token, nats_options)

@@ -1,4 +1,4 @@
-"""Kubernetes quantities (`500m`, `1k`, `16Gi`, `1e3`), which job shapes use on both schedulers."""
+"""Kubernetes quantities (`500m`, `1k`, `16Gi`, `1e3`), which job shapes use on every scheduler."""
 
 import math
 import re

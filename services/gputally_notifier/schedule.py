@@ -111,5 +111,5 @@ class Schedule:
 
 
 def _cannot_be_seen(finding: Finding, found: Mapping[Key, Finding]) -> bool:
-    """Nobody is called idle while Prometheus is down, but that is no news that the job works again."""
+    """While Prometheus is down no job is called idle. That does not mean that the job uses its GPUs again."""
     return finding.code == "held_but_idle" and (finding.source, "", "telemetry_unreadable", "") in found

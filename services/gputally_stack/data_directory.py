@@ -61,7 +61,7 @@ def held(directory: Path, *, demo: bool) -> Iterator[None]:
                 "stop that one, or give this one another with --data-dir"
             ) from None
         prepare(directory, demo=demo)
-        # Only a courtesy to the next comer, so a full disk must not stop the stack here.
+        # The id is only for the message above, so a full disk must not stop the stack here.
         with suppress(OSError):
             lock.truncate(0)
             os.write(lock.fileno(), f"{os.getpid()}\n".encode())

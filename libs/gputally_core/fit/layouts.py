@@ -48,7 +48,7 @@ class DeviceGroup(NamedTuple):
 
 
 class OpenSlot(NamedTuple):
-    """A slot that takes new jobs. A Kubernetes node has one."""
+    """A slot that takes new jobs. A Kubernetes or Slurm node has one."""
 
     backfill: bool
     cpu_step: int

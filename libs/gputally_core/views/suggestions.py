@@ -28,7 +28,7 @@ class Choice(NamedTuple):
 
 
 Choices = list[Choice]
-"""Of one source, and ever more demanding: where one cannot start, no later one can."""
+"""In one source, from the smallest job to the largest. If one cannot start, no later one can."""
 
 
 def nearby(site: Site, shape: JobShape, copies: int, sources: list[SourceSnapshot]) -> list[list[Choices]]:
@@ -64,7 +64,7 @@ def elsewhere(shape: JobShape, copies: int, sources: list[SourceSnapshot]) -> li
 
 
 async def nearest(sort: list[Choices], starts: Callable[[Choice], Awaitable[bool]]) -> Choice | None:
-    """The most demanding choice that would start, by bisection."""
+    """The largest choice that would start, by bisection."""
     best, passed = None, 0
     for choices in sort:
         failed = len(choices) + 1

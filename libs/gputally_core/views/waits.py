@@ -22,7 +22,7 @@ ENDS_BY_WAITING = frozenset(
 
 
 class Likeness(NamedTuple):
-    """Like jobs agree in all of these. Where they are too few, the last ones are given up."""
+    """Similar jobs agree in all of these fields. If there are too few such jobs, the last fields are ignored."""
 
     source: str
     kind: str

@@ -45,7 +45,7 @@ class Settings(_SchedulerSections):
     port: int = Field(8080, ge=1, le=65535, description="The query service's port")
     scheduler_port: int = Field(8081, ge=1, le=65535, description="The scheduler-config service's port")
     health_port: int | None = Field(
-        None, ge=1, le=65535, description="Where ingest or accounting serves `/healthz`, `/readyz` and `/metrics`"
+        None, ge=1, le=65535, description="Where a service without an API has `/healthz`, `/readyz` and `/metrics`"
     )
     url: str | None = Field(None, description="The query service that commands and scheduler-config ask")
     scheduler_url: str | None = Field(None, description="The scheduler-config service that the dashboard relays to")

@@ -1,1 +1,1 @@
-"""The checks of `gputally doctor`, but for those of sources, which each ingest brings."""
+"""The checks of `gputally doctor`, except those of sources, which each scheduler has."""
