@@ -4,8 +4,6 @@ import asyncio
 import gc
 import threading
 import time
-from collections import deque
-from contextlib import suppress
 
 from gputally.errors import UnreachableError
 from gputally.inventory import SourceReport
@@ -15,6 +13,7 @@ from gputally_ingest.service import Follower
 from gputally_ingest_kubernetes.api.client import connect
 from gputally_ingest_kubernetes.api.freshness import Freshness, OptionalFreshness
 from gputally_ingest_kubernetes.api.identity import Identity
+from gputally_ingest_kubernetes.api.update_queue import Batch, UpdateQueue
 from gputally_ingest_kubernetes.api.watching import Changed, Confirmed, Discovery, Failed, Listed, Update, Watcher
 from gputally_ingest_kubernetes.facts.observation import ClusterObserver
 from gputally_ingest_kubernetes.judging.judge import ClusterJudge
@@ -24,40 +23,11 @@ from gputally_ingest_kubernetes.records.optional_kinds import OPTIONAL
 from gputally_runtime.logs import log
 from gputally_runtime.settings import Settings, SourceSpec
 
-_GATHER_SECONDS = 0.003
-"""Every service handles two changes together for little more than it takes to wake for one."""
-
 
 def follower(spec: SourceSpec, settings: Settings) -> Follower:
     if spec.files:
         return follow_dumps(spec, settings, lambda: open_source(spec, settings))
     return _ClusterFollower(spec, settings).follow
-
-
-class _UpdateQueue:
-    """From the watchers' threads to the event loop."""
-
-    def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._updates: deque[Update] = deque()
-        self._arrived = asyncio.Event()
-        self._waiting, self._taken_at = False, 0.0
-
-    def put(self, update: Update) -> None:
-        self._updates.append(update)
-        if self._waiting:
-            with suppress(RuntimeError):  # The loop has closed.
-                self._loop.call_soon_threadsafe(self._arrived.set)
-
-    async def take(self) -> list[Update]:
-        """At once while it is quiet. Under load a few at a time, and a node that changed twice is sent once."""
-        await asyncio.sleep(self._taken_at + _GATHER_SECONDS - time.monotonic())
-        self._waiting = True
-        while not self._updates:
-            self._arrived.clear()
-            await self._arrived.wait()
-        self._waiting, self._taken_at = False, time.monotonic()
-        return [self._updates.popleft() for _ in range(len(self._updates))]
 
 
 class _ClusterFollower:
@@ -70,7 +40,7 @@ class _ClusterFollower:
         settings = self._settings.kubernetes
         observer = ClusterObserver(self._spec.name, self._settings, judging=True)
         api = await asyncio.to_thread(connect, self._spec, settings.timeout_seconds)
-        updates, stopped = _UpdateQueue(), threading.Event()
+        updates, stopped = UpdateQueue(), threading.Event()
         discovery = Discovery(api, updates.put)
         try:
             for kind in observer.kinds.by_name.values():
@@ -81,7 +51,8 @@ class _ClusterFollower:
             while True:
                 forwarder.forward(await updates.take())
                 self._fingerprint = forwarder.published_fingerprint
-                publisher.judge = judge if forwarder.can_judge else None
+                if not publisher.judge and forwarder.can_judge:
+                    publisher.judge = judge
         finally:
             publisher.judge = None
             stopped.set()
@@ -108,9 +79,9 @@ class _Forwarder:
         """Not before the quotas have been listed, unless that takes too long."""
         return self._started and (self._optional.all_tried() or time.monotonic() - self._began > self._limit)
 
-    def forward(self, batch: list[Update]) -> None:
+    def forward(self, batch: Batch) -> None:
         only_changes = True
-        for update in batch:
+        for update in batch.updates:
             if isinstance(update, Changed):
                 self._observer.cluster.put(*update)
             else:
@@ -118,7 +89,7 @@ class _Forwarder:
                 self._note(update)
         if only_changes:
             if self._started:
-                self._send_changes()
+                self._send_changes(with_pod_ends=batch.pod_ends_due)
             return
         self._mark_unreadable()
         known_until = self._freshness.known_until()
@@ -171,8 +142,8 @@ class _Forwarder:
         # Otherwise each full collection would walk every pod, and hold up the changes that arrive meanwhile.
         gc.freeze()
 
-    def _send_changes(self) -> None:
-        for name, facts in self._observer.changed_nodes():
+    def _send_changes(self, *, with_pod_ends: bool = True) -> None:
+        for name, facts in self._observer.changed_nodes(with_pod_ends=with_pod_ends):
             if facts is None:
                 self._publisher.remove_node(name)
             else:

@@ -234,9 +234,9 @@ class Watcher:
             if "too large resource version" in str(status.get("message")).lower():
                 code = 410
             raise ApiError(self._api.server, code if isinstance(code, int) else 500, status)
-        key, version, record = self._kind.one(event.object)
+        key, version, record = self._kind.one(event.object, deleted=event.type == "DELETED")
         if not key:
             self._version = None
             raise UnreachableError(f"the watch of {self._kind.plural} brought an object without a name")
         self._version = version or self._version
-        self._emit(Changed(self._kind.name, key, None if event.type == "DELETED" else record))
+        self._emit(Changed(self._kind.name, key, record))

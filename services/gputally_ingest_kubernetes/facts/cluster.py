@@ -76,6 +76,8 @@ class Cluster:
         self.runs_kueue = False
         self.minor_version: int | None = None
         self.touched_nodes: set[str] = set()
+        self.vacated_nodes: set[str] = set()
+        """Those that a pod has left. One that has changed in any other way is in `touched_nodes`."""
         self.touched_waiting: set[str] = set()
         self.changed_node_objects: set[str] = set()
         self._stores: dict[str, Mapping[str, Record]] = {
@@ -176,7 +178,7 @@ class Cluster:
             self.last_admitted[pod.node] = max(pod.admission.created, self.last_admitted.get(pod.node, 0))
         if pod.node:
             self.pods_on.file(pod.node, key, pod, present)
-            self.touched_nodes.add(pod.node)
+            (self.touched_nodes if present else self.vacated_nodes).add(pod.node)
         elif pod.fault:
             self.unplaced.file(POD, key, pod, present)
         if pod.wait:

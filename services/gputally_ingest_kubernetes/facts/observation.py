@@ -54,11 +54,16 @@ class ClusterObserver:
             self.cluster.minor_version = minor_version(identity.version)
             self.cluster.touched_nodes.update(self.cluster.slices_on)
 
-    def changed_nodes(self) -> Iterator[tuple[str, NodeFacts | None]]:
-        """Each node that may have changed since the last call; None for one that is no longer listed."""
-        touched, self.cluster.touched_nodes = self.cluster.touched_nodes, set()
+    def changed_nodes(self, *, with_pod_ends: bool = True) -> Iterator[tuple[str, NodeFacts | None]]:
+        """Each node that may have changed since the last call; None for one that is no longer listed.
+
+        Without `with_pod_ends`, a node whose only change is that pods have left it is kept for a later call.
+        """
+        cluster = self.cluster
+        touched = cluster.touched_nodes | cluster.vacated_nodes if with_pod_ends else cluster.touched_nodes
+        cluster.touched_nodes, cluster.vacated_nodes = set(), cluster.vacated_nodes - touched
         for name in sorted(touched):
-            facts = node_facts(self.cluster, self.kinds, name)
+            facts = node_facts(cluster, self.kinds, name)
             if self._judging:
                 self._outdated[name] = facts
                 if len(self._outdated) >= _HOSTS_AT_A_TIME:

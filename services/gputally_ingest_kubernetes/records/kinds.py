@@ -78,21 +78,23 @@ class Kind:
             items = [self.one(item) for item in page.items or ()]
         return Page(items, page.metadata.resource_version, page.metadata.next)
 
-    def one(self, data: bytes | msgspec.Raw) -> Read:
+    def one(self, data: bytes | msgspec.Raw, *, deleted: bool = False) -> Read:
+        """A deleted object has no record."""
         try:
-            return self._of(self._one.decode(data))
+            return self._of(self._one.decode(data), deleted)
         except ValueError as error:
-            return self.malformed(_loosely(data), _fault(error))
+            key, version, record = self.malformed(_loosely(data), _fault(error))
+            return key, version, None if deleted else record
 
     def malformed(self, tree: Mapping[str, Any], fault: str) -> Read:
         key = self._key(text_at(tree, "metadata", "namespace"), text_at(tree, "metadata", "name"))
         record = self._read_malformed(tree, key or "(no name)", fault)
         return key, text_at(tree, "metadata", "resourceVersion"), record
 
-    def _of(self, item: Any) -> Read:
+    def _of(self, item: Any, deleted: bool = False) -> Read:
         metadata = item.metadata
         key = self._key(metadata.namespace if self._namespaced else None, metadata.name)
-        return key, metadata.resource_version or "", self._read(item)
+        return key, metadata.resource_version or "", None if deleted else self._read(item)
 
     def _key(self, namespace: str | None, name: str) -> str:
         if self.name == NODE:
