@@ -20,6 +20,8 @@ _NODES_REFRESHED_PER_SECOND = 20
 _SNAPSHOT_BYTES_PER_SECOND = 2 * 2**20
 _LEAST_SOURCE_PAUSE, _LEAST_MODELS_PAUSE = 0.025, 0.1
 """These snapshots cost everybody more than the change that they tell of."""
+_SOURCE_SLACK = 0.01
+"""For so long a source's snapshot waits for the next change to take it along, which saves every service a wake-up."""
 _MOST_UNCONFIRMED = 10
 _MOST_UNSENT_FINDINGS = 10_000
 _MOST_SUBJECT_BYTES = 3900
@@ -62,7 +64,7 @@ class SnapshotPublisher:
 
     def wait_seconds(self) -> float:
         """Until something that was put off may go."""
-        waits = [self._source_after] * self._source_due + [self._demand_after] * self._demand_due
+        waits = [self._source_after + _SOURCE_SLACK] * self._source_due + [self._demand_after] * self._demand_due
         return max(0.001, min(waits) - time.monotonic()) if waits and self._bus.is_connected else 1
 
     async def publish(self, now: datetime) -> None:
@@ -91,6 +93,7 @@ class SnapshotPublisher:
             if len(body := _json(change)) <= self._bus.max_payload:
                 await self._bus.publish(subjects.findings(self._source), body)
         if self._source_due and clock >= self._source_after:
+            await asyncio.sleep(0)  # The nodes leave first.
             await self._publish_source(now)
         if self._demand_due and clock >= self._demand_after:
             await self._publish_demand(now)
@@ -136,8 +139,10 @@ class SnapshotPublisher:
         snapshot = self._tracker.snapshot(now).model_copy(update={**self._stamp(), "database": self._database})
         while len(body := _json(snapshot)) > self._bus.max_payload and snapshot.findings:
             snapshot = snapshot.model_copy(update={"findings": snapshot.findings[: len(snapshot.findings) // 2]})
-        await self._send(subjects.source(self._source), body)
-        if with_models := self._models_due or time.monotonic() >= self._models_after:
+        # One without models is always followed by one with them, and the answer to that vouches for both.
+        with_models = self._models_due or time.monotonic() >= self._models_after
+        await self._send(subjects.source(self._source), body, confirm=with_models)
+        if with_models:
             await self._publish_models(snapshot)
         pause = max(_LEAST_SOURCE_PAUSE, 3 * (time.thread_time() - started), len(body) / _SNAPSHOT_BYTES_PER_SECOND)
         self._source_due, self._source_after = not with_models, time.monotonic() + min(pause, 1)

@@ -1,10 +1,9 @@
 """Notices that a node has fewer GPUs than it had, and tells that from a change that somebody meant."""
 
 import re
-from collections import Counter
+from dataclasses import dataclass, replace
 from datetime import datetime
-
-from pydantic import BaseModel
+from functools import lru_cache
 
 from gputally.base import UNKNOWN_MODEL
 from gputally.facts import NodeFacts
@@ -14,7 +13,8 @@ _HOW_CARDS_ARE_CUT = re.compile(r"mig\.(config|strategy)|sharing|replicas|partit
 _BEING_CUT = ("pending", "rebooting")
 
 
-class Capacity(BaseModel):
+@dataclass(slots=True)
+class Capacity:
     """What a node is expected to have. It is saved while GPUs are missing, so it may only grow."""
 
     units: dict[str, int]
@@ -49,30 +49,34 @@ def expected(before: Capacity | None, facts: NodeFacts, at: datetime) -> Capacit
     if _has_several_daemons(facts):
         return None
     now = _capacity_of(facts)
-    if before is None or _was_reshaped(before, now):
+    if before is None or before == now or _was_reshaped(before, now):
         return now
     left = sum(now.units.values())
     whole_fell = now.units.get("whole", 0) < before.units.get("whole", 0)
     cards_fell = now.cards is not None and now.cards < (before.cards or 0)
     if left < sum(before.units.values()) and (whole_fell or cards_fell or not left):
-        return before.model_copy(update={"fell_at": before.fell_at or at, "left": left})
+        return replace(before, fell_at=before.fell_at or at, left=left)
     return now
 
 
 def _capacity_of(facts: NodeFacts) -> Capacity:
-    units: Counter[str] = Counter()
+    units: dict[str, int] = {}
     names = set()
     for device in facts.devices:
         if device.counted and device.count:
-            units[device.profile or device.kind] += device.count
+            key = device.profile or device.kind
+            units[key] = units.get(key, 0) + device.count
             model = "GPUs" if device.model == UNKNOWN_MODEL else device.model
             names.add(model if device.kind == "whole" else device.label)
-    setup = {key: value for key, value in facts.labels.items() if _HOW_CARDS_ARE_CUT.search(key)}
+    setup = {key: facts.labels[key] for key in _about_cutting(tuple(facts.labels))}
     if facts.instance_type:
         setup["instance_type"] = facts.instance_type
-    return Capacity(
-        units=units, cards=facts.physical_gpus, name=names.pop() if len(names) == 1 else "GPUs", setup=setup
-    )
+    return Capacity(units, facts.physical_gpus, names.pop() if len(names) == 1 else "GPUs", setup)
+
+
+@lru_cache(maxsize=256)
+def _about_cutting(labels: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(filter(_HOW_CARDS_ARE_CUT.search, labels))
 
 
 def _was_reshaped(before: Capacity, now: Capacity) -> bool:
@@ -84,5 +88,5 @@ def _was_reshaped(before: Capacity, now: Capacity) -> bool:
 
 def _has_several_daemons(facts: NodeFacts) -> bool:
     """Pilots, whose slots are named slot@pilot@host, each bring their own GPUs to a host and take them away."""
-    names = [*(slot.name for slot in facts.slots), *(holder.slot or "" for holder in facts.holders)]
+    names = [slot.name for slot in facts.slots] + [holder.slot for holder in facts.holders if holder.slot]
     return any(name.count("@") > 1 for name in names)

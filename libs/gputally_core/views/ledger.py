@@ -4,6 +4,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from operator import add, attrgetter, sub
 
 from pydantic_core import to_json
 
@@ -24,13 +25,14 @@ from gputally_core.views.waiting import Queue
 
 FindingKey = tuple[str, str, str, str]
 _SUMMED = ("total", *STATES, "backfill_available")
+_counts_of = attrgetter(*_SUMMED)
 _UNDIGESTED = {"epoch", "sequence", "as_of", "digest", "users", "projects", "reasons"}
 _KEPT_ENCODED = 8
 
 
 @dataclass(slots=True)
 class _Sum:
-    counts: dict[str, int] = field(default_factory=lambda: dict.fromkeys(_SUMMED, 0))
+    counts: tuple[int, ...] = (0,) * len(_SUMMED)
     reasons: Counter[str] = field(default_factory=Counter)
     blocks: Counter[int] = field(default_factory=Counter)
     """How many nodes have each size of free block."""
@@ -48,7 +50,7 @@ class Ledger:
         self._index = FitIndex()
         self._digests = DigestSet()
         self._sums: dict[GroupKey, _Sum] = {}
-        self._cards: Counter[str] = Counter()
+        self._cards = self._nodes_with_cards = 0
         self._severities: Counter[str] = Counter()
         self._node_findings: dict[str, list[Finding]] = {}
         self._worst: list[Finding] | None = []
@@ -93,7 +95,8 @@ class Ledger:
     def groups(self) -> list[Group]:
         for key, total in self._sums.items():
             if total.group is None:
-                total.group = group_of(self.source, key, total.counts, +total.reasons, max(+total.blocks))
+                counts = dict(zip(_SUMMED, total.counts, strict=True))
+                total.group = group_of(self.source, key, counts, +total.reasons, max(+total.blocks))
         return sorted((total.group for total in self._sums.values() if total.group), key=group_order)
 
     def demand(self, now: datetime, valid_until: datetime, *, known: bool = True) -> DemandSnapshot:
@@ -142,7 +145,7 @@ class Ledger:
             groups=[group.expired() for group in self.groups()] if stale else self.groups(),
             findings=(worst_first(own) + self._worst)[:MOST_FINDINGS],
             finding_counts=self._severities + Counter(finding.severity for finding in own),
-            physical_gpus=self._cards["cards"] if self._cards["nodes"] or not self._sums else None,
+            physical_gpus=self._cards if self._nodes_with_cards or not self._sums else None,
             nodes=len(self.nodes),
             nodes_digest=self._digests.combined,
             version=report.version,
@@ -177,19 +180,19 @@ class Ledger:
 
     def _adjust(self, node: NodeSnapshot, sign: int) -> None:
         if node.physical_gpus is not None:
-            self._cards.update(nodes=sign, cards=sign * node.physical_gpus)
+            self._nodes_with_cards += sign
+            self._cards += sign * node.physical_gpus
         for finding in node.findings:
             self._severities[finding.severity] += sign
         for group in node.groups:
-            total = self._sums.get(group.key) or self._sums.setdefault(group.key, _Sum())
-            total.group = None
-            for name in _SUMMED:
-                total.counts[name] += sign * getattr(group, name)
+            key = group.key
+            total = self._sums.get(key) or self._sums.setdefault(key, _Sum())
+            total.group, total.counts = None, tuple(map(add if sign > 0 else sub, total.counts, _counts_of(group)))
             for reason, count in group.reasons.items():
                 total.reasons[reason] += sign * count
             total.blocks[group.largest_free_block] += sign
-            if not total.counts["total"]:
-                del self._sums[group.key]
+            if not total.counts[0]:
+                del self._sums[key]
 
 
 def _searchable(node: NodeSnapshot, facts: NodeFacts) -> dict[str, list[str]]:

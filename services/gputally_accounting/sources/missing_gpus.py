@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
+from pydantic import TypeAdapter
 from pydantic_core import to_json
 
 from gputally.facts import NodeFacts
@@ -24,7 +25,8 @@ class MissingGpus:
         """The last facts of each node that is short of GPUs, and since when it is."""
 
     def restore(self, entries: Mapping[Key, Any]) -> None:
-        self._expected = {name: Capacity(**value) for (part, name), value in entries.items() if part == _PART}
+        read = TypeAdapter(Capacity).validate_python
+        self._expected = {name: read(value) for (part, name), value in entries.items() if part == _PART}
 
     def check(self, facts: NodeFacts, at: datetime) -> NodeFacts:
         """The facts, with a finding if GPUs have gone. It takes the place of the reader's own of that code."""

@@ -1,6 +1,5 @@
 """Each node as the scheduler sees it, GPUs or none. It is kept up to date, so that a question adds nothing up."""
 
-from collections import Counter
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -42,25 +41,36 @@ class Host(NamedTuple):
 
 def needs_of(pod: PodRecord) -> Amounts:
     needs = {"cpu": pod.cpu_milli, "memory": pod.memory_bytes, DISK: pod.disk_bytes, PODS: 1}
-    return needs | dict(pod.detail.others if pod.detail else ()) | (pod.holder.units if pod.holder else {})
+    return needs | _extended_needs(pod)
+
+
+def _extended_needs(pod: PodRecord) -> Amounts:
+    units = pod.holder.units if pod.holder else {}
+    return dict(pod.detail.others) | units if pod.detail and pod.detail.others else units
+
+
+def _add(total: Amounts, more: Amounts) -> None:
+    for name, amount in more.items():
+        total[name] = total.get(name, 0) + amount
 
 
 def host_of(cluster: Cluster, name: str, node: NodeRecord, facts: NodeFacts | None) -> Host:
-    pods = cluster.pods_on.get(name, {}).values()
     cpu = memory = disk = count = 0
     used: Amounts = {}
-    backfill: Counter[str] = Counter()
+    backfill: Amounts = {}
     promised = []
-    for pod in pods:
+    malformed = bool(node.fault)
+    for pod in cluster.pods_on.get(name, {}).values():
+        if pod.fault:
+            malformed = True
         if not pod.bound:
             promised += [(pod.holder.priority, needs_of(pod))] if pod.holder else []
             continue
         cpu, memory, disk, count = cpu + pod.cpu_milli, memory + pod.memory_bytes, disk + pod.disk_bytes, count + 1
         if pod.holder or (pod.detail and pod.detail.others):
-            for resource, amount in needs_of(pod).items():
-                used[resource] = used.get(resource, 0) + amount
+            _add(used, _extended_needs(pod))
             if pod.holder and pod.holder.backfill:
-                backfill.update(needs_of(pod))
+                _add(backfill, needs_of(pod))
     used |= {"cpu": cpu, "memory": memory, DISK: disk, PODS: count}
     if NEURON_CORE in node.amounts:
         whole = used.get(NEURON, 0) + used.get(NEURON_DEVICE, 0)
@@ -69,8 +79,7 @@ def host_of(cluster: Cluster, name: str, node: NodeRecord, facts: NodeFacts | No
     devices = facts.devices if facts else []
     held: Amounts = {}
     for holder in facts.holders if facts else ():
-        for device_id, units in holder.units.items():
-            held[device_id] = held.get(device_id, 0) + units
+        _add(held, holder.units)
     # The devices know more than the requests: claims on the same cards, and shares of cards that are full.
     idle: Amounts = {}
     most: Amounts = {}
@@ -86,10 +95,10 @@ def host_of(cluster: Cluster, name: str, node: NodeRecord, facts: NodeFacts | No
         labels=node.all_labels,
         taints=_taints(tuple((taint.key, taint.value, taint.effect) for taint in node.taints)),
         blocked=node.blocked if node.ready else "not_ready",
-        doubtful=bool(node.fault) or any(pod.fault for pod in pods) or _is_doubtful(facts),
+        doubtful=malformed or _is_doubtful(facts),
         size=node.amounts,
         free=free,
-        backfill=dict(backfill),
+        backfill=backfill,
         promised=tuple(promised),
         most_per_pod=most,
         models=tuple(dict.fromkeys(device.label for device in devices)),

@@ -29,14 +29,16 @@ def node_facts(cluster: Cluster, kinds: Kinds, name: str) -> NodeFacts | None:
         return None
     pods_known = POD not in cluster.unreadable
     pods = cluster.pods_on.get(name, {}) if pods_known else {}
-    listed = [pods[key] for key in sorted(key for key, pod in pods.items() if pod.holder)]
+    # Most pods take only CPU and memory.
+    notable = {key: pod for key, pod in pods.items() if pod.holder or pod.fault or pod.uncounted or pod.admission}
+    listed = [pod for _, pod in sorted(notable.items()) if pod.holder]
     held = {resource for pod in listed if pod.bound and pod.holder for resource in pod.holder.units}
     uncounted = _uncounted(cluster, name, node)
-    unread = {key: pod.uncounted for key, pod in pods.items() if pod.bound and pod.uncounted}
+    unread = {key: pod.uncounted for key, pod in notable.items() if pod.bound and pod.uncounted}
     if node and not (node.has_gpu_labels or node.devices or node.fault or has_slices or held or uncounted or unread):
         return None
 
-    malformed = [(POD, key, pod.fault) for key, pod in pods.items() if pod.fault]
+    malformed = [(POD, key, pod.fault) for key, pod in notable.items() if pod.fault]
     devices = _plugin_devices(node, listed) if node else []
     if not cluster.knows_all(POD):
         devices = [device.model_copy(update={"usage_known": False}) for device in devices]
@@ -62,7 +64,7 @@ def node_facts(cluster: Cluster, kinds: Kinds, name: str) -> NodeFacts | None:
     elif node and node.has_gpu_labels and not devices and not uncounted:
         raised.append(findings.no_device_plugin(name, node.labels, SLICE in cluster.unreadable))
     elif node:
-        raised += _hardware_faults(cluster, name, node, dra, pods)
+        raised += _hardware_faults(cluster, name, node, dra, notable)
     if node is None:
         return NodeFacts(
             name=name,
@@ -177,12 +179,16 @@ def _slot(name: str, node: NodeRecord, pods: Iterable[PodRecord]) -> Slot:
 
 def _other_jobs(node: NodeRecord, slot: Slot, pods: Mapping[str, PodRecord], holders: list[Holder]) -> list[OtherJob]:
     """The pods that may leave GPUs stranded. Each changes the slot too when it comes or goes, so they add no event."""
+    short_of_cpu = 2 * (slot.cpu_milli or 0) < node.allocatable.cpu_milli
+    short_of_memory = 2 * (slot.memory_bytes or 0) < node.allocatable.memory_bytes
+    if not (short_of_cpu or short_of_memory):
+        return []
     listed = {holder.id for holder in holders}
     others = [key for key, pod in pods.items() if pod.bound and not (pod.holder and pod.holder.id in listed)]
     largest: set[str] = set()
-    if 2 * (slot.cpu_milli or 0) < node.allocatable.cpu_milli:
+    if short_of_cpu:
         largest.update(nlargest(_MOST_OTHER_JOBS, others, key=lambda key: (pods[key].cpu_milli, key)))
-    if 2 * (slot.memory_bytes or 0) < node.allocatable.memory_bytes:
+    if short_of_memory:
         largest.update(nlargest(_MOST_OTHER_JOBS, others, key=lambda key: (pods[key].memory_bytes, key)))
     return [
         OtherJob(workload=key, cpu_milli=pods[key].cpu_milli, memory_bytes=pods[key].memory_bytes)

@@ -42,6 +42,7 @@ class NodeReader:
         self._taints = taints
         self._catalogue = catalogue
         self._devices_of_alike = lru_cache(maxsize=256)(self._devices_of_any)
+        self._label_keys = lru_cache(maxsize=256)(self._sort_label_keys)
 
     def read(self, node: schema.Node) -> NodeRecord:
         name, spec, status = (
@@ -51,12 +52,11 @@ class NodeReader:
         )
         if not name:
             raise ValueError("it has no name")
-        kept = self._schemes.bears_on_gpus
-        given = {
-            sys.intern(key): sys.intern(value if isinstance(value, str) else schema.text(value))
-            for key, value in (node.metadata.labels or {}).items()
-        }
-        labels = {key: value[:_LONGEST_LABEL] for key, value in given.items() if kept(key)}
+        written = node.metadata.labels or {}
+        values = [value if isinstance(value, str) else schema.text(value) for value in written.values()]
+        keys, kept = self._label_keys(tuple(written))
+        given = dict(zip(keys, map(sys.intern, values), strict=True))
+        labels = {key: given[key][:_LONGEST_LABEL] for key in kept}
         capacity = status.capacity or {}
         # The API server's own default.
         allocatable = capacity if status.allocatable is None else status.allocatable
@@ -105,6 +105,11 @@ class NodeReader:
             amounts=amounts(allocatable),
             ready=ready,
         )
+
+    def _sort_label_keys(self, keys: tuple[str, ...]) -> tuple[list[str], list[str]]:
+        """One copy of the keys for all nodes that have them, and those among them that bear on GPUs."""
+        shared = list(map(sys.intern, keys))
+        return shared, list(filter(self._schemes.bears_on_gpus, shared))
 
     def _devices_of_any(
         self, labels: tuple[tuple[str, str], ...], offers: tuple[tuple[str, Offer], ...], virtual: bool
