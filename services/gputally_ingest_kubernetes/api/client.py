@@ -6,14 +6,14 @@ import socket
 import ssl
 import threading
 import time
-import zlib
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from http.client import HTTPException
-from typing import Any, Self
+from typing import Any, Self, cast
 from urllib.parse import urlencode, urlsplit
 
 import urllib3
+from isal import isal_zlib
 
 from gputally.errors import InputError, UnreachableError
 from gputally.hosts import shown_url
@@ -27,6 +27,7 @@ _CONNECT_SECONDS = 10.0
 _RELOAD_SECONDS = 2.0
 _LONGEST_RETRY_AFTER = 60
 _MOST_ROOM_AT_ONCE = 2**26
+_DamagedGzip = cast(type[Exception], isal_zlib.error)
 
 
 class ApiError(UnreachableError):
@@ -188,7 +189,7 @@ class Api:
     def _plain_errors(self, silence: float) -> Iterator[None]:
         try:
             yield
-        except (urllib3.exceptions.HTTPError, HTTPException, OSError, ValueError, zlib.error) as error:
+        except (urllib3.exceptions.HTTPError, HTTPException, OSError, ValueError, _DamagedGzip) as error:
             self._suspect = True
             raise UnreachableError(f"cannot reach the API server {self.server}: {_cause(error, silence)}") from None
 
@@ -200,11 +201,11 @@ class Api:
 
 
 def _body(response: urllib3.BaseHTTPResponse) -> bytes:
-    """A gzip stream ends with its unpacked size. Making that much room at once saves a third of the unpacking."""
+    """ISA-L unpacks in under half of zlib's time. A gzip stream ends with its size, so room is made only once."""
     if response.headers.get("Content-Encoding") != "gzip":
         return response.read()
     packed = response.read(decode_content=False)
-    return zlib.decompress(packed, 31, min(int.from_bytes(packed[-4:], "little"), _MOST_ROOM_AT_ONCE) + 1)
+    return isal_zlib.decompress(packed, 31, min(int.from_bytes(packed[-4:], "little"), _MOST_ROOM_AT_ONCE) + 1)
 
 
 def _cause(error: BaseException, silence: float) -> str:
