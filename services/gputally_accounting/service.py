@@ -5,7 +5,6 @@ import gc
 import sys
 import time
 from contextlib import suppress
-from functools import partial
 
 import duckdb
 
@@ -19,6 +18,7 @@ from gputally_core.catalogue.models import Catalogue
 from gputally_runtime import service
 from gputally_runtime.backoff import Backoff
 from gputally_runtime.catalogue import load_catalogue
+from gputally_runtime.garbage import collect_garbage
 from gputally_runtime.health import Readiness
 from gputally_runtime.logs import describe, log
 from gputally_runtime.messaging import bus
@@ -28,11 +28,9 @@ from gputally_runtime.tasks import together
 
 
 def serve(settings: Settings) -> None:
-    # Snapshots hold no cycles, and walking them all would make a large cluster's events cost more than a small one's.
-    gc.set_threshold(50_000, 20, 100)
     # History's threads run Python too, and each step of a change waits this long for its turn.
     sys.setswitchinterval(0.0005)
-    service.run("accounting", settings, partial(run_accounting, settings))
+    service.run("accounting", settings, lambda ready: together(run_accounting(settings, ready), collect_garbage()))
 
 
 async def run_accounting(settings: Settings, readiness: Readiness) -> None:
