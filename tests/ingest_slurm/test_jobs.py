@@ -1,5 +1,10 @@
 """Batch scripts, and why a job waits."""
 
+import grp
+import os
+import pwd
+import threading
+
 import pytest
 
 from gputally.errors import InputError, NotFoundError
@@ -215,3 +220,12 @@ def test_a_job_on_two_nodes_does_not_wait_beside_free_gpus_while_one_node_is_fre
 def test_an_exclusive_partition_with_a_cap_on_cpus_starts_nothing():
     site = Site(partitions=[partition(maximums={"cpus_per_node": 6, "shares": 0})], slurm_conf=CONFIG)
     assert (site.counts, site.fit("-G1").why_not[0].reason) == ({"stranded/job_slots": 4}, "refused")
+
+
+def test_a_users_groups_are_looked_up_without_holding_up_the_ingest(monkeypatch):
+    me, threads, look_up = pwd.getpwuid(os.getuid()), [], os.getgrouplist
+    monkeypatch.setattr(os, "getgrouplist", lambda *who: threads.append(threading.current_thread()) or look_up(*who))
+    site = Site(partitions=[partition(groups={"allowed": grp.getgrgid(me.pw_gid).gr_name})])
+    verdicts = [site.fit("-p gpu --gres=gpu:1 --mem=1G", user=user).verdict for user in (me.pw_name, "no-such-user")]
+    assert verdicts == ["yes", "no"]
+    assert [thread is threading.current_thread() for thread in threads] == [False]

@@ -4,7 +4,6 @@ import grp
 import os
 import pwd
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 
 from gputally.fit import WhyNot
@@ -129,12 +128,7 @@ class Admission:
         return None
 
     def _is_in(self, groups: tuple[str, ...]) -> bool:
-        """Slurm does not say who is in a group, but a machine of the cluster knows."""
-        own = set(self._cluster.settings.ordinary_groups)
-        if user := self._request.user:
-            with suppress(KeyError, ValueError, OSError):
-                own.update(grp.getgrgid(each).gr_name for each in os.getgrouplist(user, pwd.getpwnam(user).pw_gid))
-        return not own.isdisjoint(groups)
+        return not {*self._cluster.settings.ordinary_groups, *self._request.groups}.isdisjoint(groups)
 
     def of_size(self, partition: Partition, layout: Layout) -> WhyNot | None:
         request, name = self._request, f"Partition {partition.name}"
@@ -195,6 +189,14 @@ class Admission:
                     words = f"allows {scope} {what}; {held:,} in use, and this job needs {needs[tres]:,}"
                     add(scope, tres, (most - held) // needs[tres], words)
         return found
+
+
+def groups_of(user: str) -> frozenset[str]:
+    """Slurm does not say who is in a group, but a machine of the cluster knows. It may have to ask a slow directory."""
+    try:
+        return frozenset(grp.getgrgid(each).gr_name for each in os.getgrouplist(user, pwd.getpwnam(user).pw_gid))
+    except (KeyError, ValueError, OSError):
+        return frozenset()
 
 
 def _admits(names: tuple[str, ...], name: str | None) -> bool:

@@ -1,5 +1,6 @@
 """Answers `fit --file` and `why` from the last poll."""
 
+import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -12,7 +13,7 @@ from gputally_core.views.privacy import HIDDEN
 from gputally_core.wording import counted, duration, listed
 from gputally_ingest_slurm.cluster.state import NOT_READY, Cluster
 from gputally_ingest_slurm.jobs import constraint, reasons
-from gputally_ingest_slurm.jobs.admission import Admission
+from gputally_ingest_slurm.jobs.admission import Admission, groups_of
 from gputally_ingest_slurm.jobs.caveats import caveats
 from gputally_ingest_slurm.jobs.request import GpuRequest, Request, request_of
 from gputally_ingest_slurm.jobs.script import read_script
@@ -40,7 +41,8 @@ class SlurmJudge:
         if question.text is None:
             raise InputError("Slurm has no namespaces")
         request, notes = read_script(question.text)
-        request.user = question.user
+        if question.user:
+            request.user, request.groups = question.user, await asyncio.to_thread(groups_of, question.user)
         judgement = await self._judgement(request, question.limit)
         return judgement.with_answer(caveats=[*notes, *judgement.answer.caveats])
 

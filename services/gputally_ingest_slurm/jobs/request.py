@@ -42,6 +42,8 @@ class Request:
     exclusive: str = ""
     """`node` or `user`."""
     user: str | None = None
+    groups: frozenset[str] = frozenset()
+    """The Unix groups of `user`."""
     account: str | None = None
     qos: str | None = None
     reservation: str | None = None
