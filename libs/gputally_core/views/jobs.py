@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from gputally.availability import NodeSnapshot
+from gputally.base import Gigabytes
 from gputally.demand import WaitingJob
 from gputally.facts import Holder
 from gputally.fit import JobShape
@@ -16,6 +17,8 @@ _LONGEST_REASON = 300
 
 Held = list[tuple[NodeSnapshot, Holder]]
 """One job's holders, each with its node."""
+_Model = tuple[str, Gigabytes | None]
+"""A model, and its memory where that is named or known."""
 
 
 class JobList:
@@ -26,8 +29,8 @@ class JobList:
         self._wanted = wanted
         self._catalogue = catalogue
         self._words = (wanted.search or "").lower().split()
-        self._known_models: dict[str, list[str]] = {}
-        self._models = set(self._models_in(wanted.model))
+        self._known_models: dict[str, list[_Model]] = {}
+        self._models = self._models_in(wanted.model)
 
     def running(self, nodes: Iterable[NodeSnapshot]) -> dict[str, Held]:
         jobs: dict[str, Held] = defaultdict(list)
@@ -49,7 +52,7 @@ class JobList:
             user=holders[0].user,
             project=holders[0].project,
             gpus=gpus,
-            model=",".join(_models_held(held)),
+            model=",".join(sorted(_names(_models_held(held)))),
             nodes=sorted({node.node for node, _ in held}),
             since=min((holder.since for holder in holders if holder.since), default=None),
             backfill=all(holder.backfill for holder in holders),
@@ -59,9 +62,9 @@ class JobList:
 
     def shows_waiting(self, job: WaitingJob) -> bool:
         models = self._models_in(job.shape.model)
-        if self._models and models and self._models.isdisjoint(models):
+        if self._models and models and not self._wants_any(models):
             return False
-        return self._passes(job.user, job.project, (name_of(job), *models))
+        return self._passes(job.user, job.project, (name_of(job), *_names(models)))
 
     def waiting_row(self, job: WaitingJob) -> Job:
         return Job(
@@ -72,7 +75,7 @@ class JobList:
             project=job.project,
             gpus=job.jobs * job.shape.gpus,
             copies=job.jobs,
-            model=",".join(self._models_in(job.shape.model)) or None,
+            model=",".join(_names(self._models_in(job.shape.model))) or None,
             since=job.since,
             backfill=job.shape.backfill,
             reason=job.reason and job.reason[:_LONGEST_REASON],
@@ -82,10 +85,17 @@ class JobList:
         if self._wanted.state == "idle" and not all(holder.idle_since for _, holder in held):
             return False
         models = _models_held(held) if self._models or self._words else []
-        if self._models and self._models.isdisjoint(models):
+        if self._models and not self._wants_any(models):
             return False
         holder = held[0][1]
-        return self._passes(holder.user, holder.project, (name, *models, *(node.node for node, _ in held)))
+        return self._passes(holder.user, holder.project, (name, *_names(models), *(node.node for node, _ in held)))
+
+    def _wants_any(self, models: list[_Model]) -> bool:
+        return any(
+            name == wanted and (memory == size or not (memory and size))
+            for name, memory in models
+            for wanted, size in self._models
+        )
 
     def _passes(self, user: str | None, project: str | None, searched: Iterable[str]) -> bool:
         # A pool names its users with their domain, which nobody types.
@@ -95,10 +105,10 @@ class JobList:
         text = " ".join((*searched, user or "", project or "")).lower() if self._words else ""
         return all(word in text for word in self._words)
 
-    def _models_in(self, spelling: str | None) -> list[str]:
+    def _models_in(self, spelling: str | None) -> list[_Model]:
         if spelling and spelling not in self._known_models:
             options = Wanted.of(JobShape(model=spelling), self._catalogue).options
-            self._known_models[spelling] = list(dict.fromkeys(option.model for option in options if option.model))
+            self._known_models[spelling] = [(option.model, option.memory_gb) for option in options if option.model]
         return self._known_models[spelling] if spelling else []
 
 
@@ -106,6 +116,10 @@ def name_of(job: WaitingJob) -> str:
     return job.id if job.workload in ("", HIDDEN) else job.workload
 
 
-def _models_held(held: Held) -> list[str]:
+def _names(models: list[_Model]) -> list[str]:
+    return list(dict.fromkeys(name for name, _ in models))
+
+
+def _models_held(held: Held) -> list[_Model]:
     devices = ((device, holder) for node, holder in held if node.facts for device in node.facts.devices)
-    return sorted({device.model for device, holder in devices if device.id in holder.units})
+    return [(device.model, device.memory_gb) for device, holder in devices if device.id in holder.units]
