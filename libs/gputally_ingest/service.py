@@ -62,7 +62,7 @@ async def ingest(
     try:
         connection = nats = await bus.connect(settings, service_name, on_error=note_error)
         # The outbox pauses the reading of its connection, and a question must not wait for that.
-        questions = await bus.connect(settings, service_name, on_error=note_error)
+        questions = await bus.connect(settings, service_name, on_error=note_error, quiet=True)
         tasks += [start_task(Responder(publisher, settings).run(questions)) for publisher in publishers]
         for publisher in publishers:
             await nats.subscribe(subjects.resend(publisher.source), cb=partial(_resend, publisher))

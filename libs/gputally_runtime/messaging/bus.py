@@ -103,10 +103,12 @@ async def connect(
     timeout: float | None = None,
     on_reconnect: Callable[[], object] | None = None,
     on_error: Callable[[Exception], object] | None = None,
+    quiet: bool = False,
 ) -> Bus:
     """Waits for NATS: for ever, or for `timeout` seconds and then raises UnreachableError.
 
     `on_error` hears of slow consumers and refused subjects, which the client reports in no other way.
+    A service's second connection is `quiet`, so that an outage is logged once.
     """
     servers = _servers(settings.nats_url)
     shown = without_credentials(",".join(servers))
@@ -121,7 +123,7 @@ async def connect(
             bus._refusal = time.monotonic(), last_error.removeprefix("nats: ")
         ERRORS.labels("nats").inc()
         kind, now = type(error).__name__, time.monotonic()
-        if timeout is None and now - said_at.get(kind, -30) >= 30:
+        if timeout is None and not quiet and now - said_at.get(kind, -30) >= 30:
             said_at[kind] = now
             log.warning("trouble with NATS", url=shown, error=last_error)
         if on_error:
@@ -129,7 +131,8 @@ async def connect(
 
     async def reconnected() -> None:
         said_at.clear()
-        log.info("reconnected to NATS", url=shown)
+        if not quiet:
+            log.info("reconnected to NATS", url=shown)
         if on_reconnect:
             on_reconnect()
 
