@@ -49,7 +49,7 @@ class Meter:
 
 
 def measure(site: Site) -> None:
-    rounds, seconds = (1, 3) if site.quick else (2, 10)
+    rounds, seconds = (1, 3) if site.quick else (6, 4)
     with (
         tempfile.TemporaryDirectory() as code,
         running_site(
@@ -60,7 +60,7 @@ def measure(site: Site) -> None:
     ):
         sites = site, released, tenth
         # Long enough for history to have folded the first listing, which is no part of a change's cost.
-        list(threads.map(lambda each: each.replay.churn(CHANGES_A_SECOND / 4, seconds + 1), sites))
+        list(threads.map(lambda each: each.replay.churn(CHANGES_A_SECOND / 4, 3 * seconds), sites))
         meters = ours, theirs, small = [Meter(each) for each in sites]
         for meter in meters * rounds:
             meter.churn(seconds)

@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from statistics import median, quantiles
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ from gputally import subjects
 from tests.harness import ROOT, NatsServer, Stack
 
 STREAMS, SUBSCRIBERS = 500, 100
+_STALL_SECONDS = 0.025
 _SNAPSHOT = subjects.source("")
 
 
@@ -45,21 +47,26 @@ class Subscriber:
         self.told: dict[int, int] = {}
         self.counted: dict[int, int] = {}
         """When the first source snapshot came after the node's message, and so counted the pod."""
+        self.ended: dict[int, int] = {}
         self._uncounted: list[int] = []
+        self._pods_on: dict[str, set[int]] = {}
 
     async def hear(self, message: Msg) -> None:
         now = time.time_ns()
         if message.subject.startswith(_SNAPSHOT):
             self.counted |= dict.fromkeys(self._uncounted, now)
             self._uncounted.clear()
-        for bound in map(int, POD.findall(message.data)):
+        pods = set(map(int, POD.findall(message.data)))
+        self.ended |= dict.fromkeys(self._pods_on.get(message.subject, pods) - pods, now)
+        self._pods_on[message.subject] = pods
+        for bound in pods:
             if bound not in self.told:
                 self.told[bound] = now
                 self._uncounted.append(bound)
 
 
 async def delays(replay: Replay, nats_url: str, seconds: float, *, bare: bool = False) -> list[Delays]:
-    """Until the node's message and, but for the baseline, until the source's snapshot."""
+    """Until the node's message and, but for the baseline, until the source's snapshot, and the same for a pod's end."""
     subscriber, connection = Subscriber(), await nats.connect(nats_url)
     if bare:
         await connection.jetstream().subscribe(BARE_SUBJECT, cb=subscriber.hear, ordered_consumer=True)
@@ -72,8 +79,10 @@ async def delays(replay: Replay, nats_url: str, seconds: float, *, bare: bool = 
     bound = [int(change.pod.removeprefix("churn-")) for change in changes if change.type == "ADDED"]
     # A pod lives for half a second. One that was gone before it was told of counts as slower than any other.
     never = time.time_ns()
-    times = [subscriber.told] if bare else [subscriber.told, subscriber.counted]
-    return [Delays.of([heard.get(at, never) - at for at in bound]) for heard in times]
+    told, counted = ([heard.get(at, never) - at for at in bound] for heard in (subscriber.told, subscriber.counted))
+    deleted = {int(each.pod.removeprefix("churn-")): int(each.at * 1e9) for each in changes if each.type == "DELETED"}
+    ended = [subscriber.ended.get(pod, never) - deleted[pod] for pod in bound if pod in deleted]
+    return [Delays.of(each) for each in ([told] if bare else [told, counted, ended])]
 
 
 class Peer:
@@ -114,17 +123,29 @@ def baseline(replay: Replay, seconds: float) -> Delays:
 class Phase(NamedTuple):
     node: Delays
     snapshot: Delays
+    pod_end: Delays
     cores: dict[str, float]
     megabytes: dict[str, float]
 
 
+def wait_for_a_quiet_disk(folder: Path, seconds: float) -> None:
+    """For a while after an earlier benchmark has written or deleted much, any synchronous write may stall."""
+    os.sync()
+    began = quiet_since = time.monotonic()
+    with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+        while (now := time.monotonic()) < min(quiet_since + seconds, began + 6 * seconds):
+            os.pwrite(file.fileno(), bytes(4096), 0)
+            os.fdatasync(file.fileno())
+            quiet_since = now if time.monotonic() - now > _STALL_SECONDS else quiet_since
+            time.sleep(0.01)
+
+
 def phase(replay: Replay, stack: Stack, seconds: float) -> Phase:
-    os.sync()  # What an earlier benchmark wrote or deleted would hold up this one's commits.
     processes = {name: stack.child(name) for name in ("query", "nats-server")}
     before = {name: cpu_seconds(process) for name, process in processes.items()}
-    node, snapshot = asyncio.run(delays(replay, stack.nats_url, seconds))
+    measured = asyncio.run(delays(replay, stack.nats_url, seconds))
     cores = {name: (cpu_seconds(process) - before[name]) / seconds for name, process in processes.items()}
-    return Phase(node, snapshot, cores, {name: process.memory_info().rss / 1e6 for name, process in processes.items()})
+    return Phase(*measured, cores, {name: process.memory_info().rss / 1e6 for name, process in processes.items()})
 
 
 def measure(site: Site) -> None:
@@ -132,6 +153,7 @@ def measure(site: Site) -> None:
     # On a cluster of its own, which no stack is following.
     with Replay(site.nodes, site.pods) as unwatched:
         bare = baseline(unwatched, seconds * 2 / 3)
+    wait_for_a_quiet_disk(stack.data_dir, seconds)
     alone = phase(replay, stack, seconds)
     with peer("history", stack.url) as asking:
         beside = phase(replay, stack, seconds)
@@ -160,6 +182,13 @@ def measure(site: Site) -> None:
         f"{beside.node.p99:.1f} ms, {beside.node.p99 / ours.p99:.1f} times",
         "Within 2 times",
         beside.node.p99 <= 2 * ours.p99,
+    )
+    report(
+        "Pod ended to subscriber told, under the same load",
+        "Ends gather for 50 ms",
+        str(alone.pod_end),
+        "p99 under 100 ms",
+        alone.pod_end.p99 < 100,
     )
 
     def cost(run: Phase) -> str:
