@@ -67,7 +67,7 @@ async def ingest(
         for publisher in publishers:
             await nats.subscribe(subjects.resend(publisher.source), cb=partial(_resend, publisher))
             tasks.append(start_task(publisher.outbox.deliver(nats)))
-        tasks += [start_task(publisher.deliver(nats)) for publisher in measured]
+        tasks += [start_task(publisher.deliver(questions)) for publisher in measured]
         log.info("started", sources=len(publishers))
         await asyncio.Event().wait()
     finally:

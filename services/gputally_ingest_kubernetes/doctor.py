@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from gputally.errors import GputallyError
 from gputally_ingest.dumps.following import check_age
 from gputally_ingest_kubernetes.api.identity import Identity, identify
+from gputally_ingest_kubernetes.facts.findings import SAVE
 from gputally_ingest_kubernetes.objects.malformed import list_at, text_at
 from gputally_ingest_kubernetes.reading import observe
 from gputally_ingest_kubernetes.records.kinds import CLASS, NODE, POD, RULE, SLICE
@@ -38,7 +39,7 @@ def _dump(spec: SourceSpec, settings: Settings) -> Check:
     try:
         observation = observe(spec, settings)
     except GputallyError as error:
-        return Check(name, False, str(error), "Save it again with: kubectl get nodes,pods -A -o json")
+        return Check(name, False, str(error), f"Save it again with: {SAVE}")
     if lack := next((each for each in observation.report.findings if each.severity != "info"), None):
         return Check(name, False, lack.message, lack.remedy)
     return replace(check_age(spec, settings), name=name)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gputally.errors import InputError
-from gputally_ingest.dumps.faults import MOST_OBJECTS, DumpFault, JobFile, JobFileError
+from gputally_ingest.dumps.faults import MOST_OBJECTS, DumpFault, JobFileError, JobFileFault
 from gputally_ingest.dumps.formats import find_data
 from gputally_ingest.dumps.parts import DumpFormat, Object, Part
 from gputally_ingest.dumps.stray_lines import noting_errors
@@ -82,7 +82,7 @@ def _name(path: str) -> str:
 def _refusing(path: str, formats: Iterable[DumpFormat]) -> Iterator[None]:
     try:
         yield
-    except JobFile as fault:
+    except JobFileFault as fault:
         saved = "` or `".join(format.command for format in formats)
         raise JobFileError(f"{_name(path)} {fault}. A dump is the output of `{saved}`") from None
     except DumpFault as fault:

@@ -25,7 +25,7 @@ class DumpFault(Exception):
         self.command = command
 
 
-class JobFile(DumpFault):
+class JobFileFault(DumpFault):
     def __init__(self, what: str) -> None:
         super().__init__(f"is a job ({what}), not a dump")
 

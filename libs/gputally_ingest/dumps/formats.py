@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from itertools import chain
 
-from gputally_ingest.dumps.faults import MIB, DumpFault, JobFile
+from gputally_ingest.dumps.faults import MIB, DumpFault, JobFileFault
 from gputally_ingest.dumps.parts import DumpFormat, Part
 from gputally_ingest.dumps.stray_lines import STRAY_LINE
 
@@ -31,7 +31,7 @@ def find_data(chunks: Iterator[str], formats: Collection[DumpFormat]) -> Iterato
             break
     for pattern, what in _JOB_FILES.items():
         if re.search(pattern, head[:_JOB_FILE_HEAD], re.MULTILINE):
-            raise JobFile(what)
+            raise JobFileFault(what)
     start, said = 0, None
     for number, line in enumerate(head.split("\n"), 1):
         opening = line[:400].rstrip()

@@ -191,7 +191,7 @@ def _check_open(
         if each.spec.stop_policy not in (None, "None"):
             raise _stop(f"The {what} is stopped (stopPolicy: {each.spec.stop_policy}), and admits nothing")
     for condition in queue.status.conditions or ():
-        if condition.type == "Active" and condition.status not in ("True", True):
+        if condition.type == "Active" and not condition.is_true:
             raise _stop(f"The ClusterQueue {name} is not active: {(condition.message or '')[:300]}")
     if tree.has_cycle(name):
         raise _stop(f"The cohorts of the ClusterQueue {name} form a cycle, so it admits nothing")

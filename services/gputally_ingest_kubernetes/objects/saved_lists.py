@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
-from gputally_ingest.dumps.faults import DumpFault, JobFile, cut_short
+from gputally_ingest.dumps.faults import DumpFault, JobFileFault, cut_short
 from gputally_ingest.dumps.parts import DumpFormat, Object, Part
 
 _KINDS = {
@@ -33,7 +33,7 @@ def _objects(parts: Iterator[Part]) -> Iterator[Object]:
         elif found != []:
             yield {"kind": ""}
     if job and not is_dump:
-        raise JobFile(f"a {job[:40]} manifest")
+        raise JobFileFault(f"a {job[:40]} manifest")
 
 
 def _shows_the_cluster(found: Object) -> bool:

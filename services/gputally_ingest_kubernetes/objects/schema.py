@@ -41,6 +41,11 @@ class Condition(Part):
     reason: str | None = None
     message: str | None = None
 
+    @property
+    def is_true(self) -> bool:
+        """YAML that was written without quotes has a boolean here."""
+        return self.status in ("True", True)
+
 
 class Taint(Part):
     key: str

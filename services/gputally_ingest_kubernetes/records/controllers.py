@@ -35,7 +35,7 @@ class ControllerReader:
         """None unless it lacks pods."""
         metadata, spec = given.metadata, given.spec
         conditions = {each.type: each for each in given.status.conditions or ()}
-        true = {name for name, each in conditions.items() if each.status in ("True", True)}
+        true = {name for name, each in conditions.items() if each.is_true}
         wanted = [] if metadata.deletion_timestamp else self._missing(given, true)
         if not (wanted := [(template, min(count, _MOST_PODS)) for template, count in wanted if count > 0]):
             return None

@@ -74,7 +74,7 @@ class NodeReader:
             expected = self._expected_cards(labels, plugin.devices)
         if registered == [] and offers:
             findings.append(_unreadable_register(name))
-        ready = any(each.type == "Ready" and each.status in ("True", True) for each in status.conditions or ())
+        ready = any(each.type == "Ready" and each.is_true for each in status.conditions or ())
         neurons, cores = offers.get(NEURON) or offers.get(NEURON_DEVICE), offers.get(NEURON_CORE)
         return NodeRecord(
             labels=labels,

@@ -86,7 +86,7 @@ class PodReader:
         namespace = metadata.namespace or "default"
         workload = f"{namespace}/{metadata.name}"
         evicting = bool(metadata.deletion_timestamp) and any(
-            each.type == "DisruptionTarget" and each.status in ("True", True) for each in conditions_of(status)
+            each.type == "DisruptionTarget" and each.is_true for each in conditions_of(status)
         )
         return Holder(
             id=f"{workload}/{metadata.uid[-12:]}" if metadata.uid else workload,

@@ -17,9 +17,9 @@ from gputally_ingest_kubernetes.objects.pod_requests import conditions_of
 from gputally_ingest_kubernetes.objects.selectors import Alternatives
 from gputally_ingest_kubernetes.objects.specs import Spec
 from gputally_ingest_kubernetes.objects.taints import TaintSorter
+from gputally_ingest_kubernetes.records.pod_details import labels_in
 from gputally_ingest_kubernetes.records.types import Demand, PodRecord, Wait, moment
 
-_SELECTOR = msgspec.json.Decoder(dict[str, schema.Scalar] | None)
 _AFFINITY = msgspec.json.Decoder(schema.Affinity | None)
 _TOLERATIONS = msgspec.json.Decoder(list[schema.Toleration] | None)
 _MOST_TOLERATIONS = 100
@@ -58,7 +58,7 @@ class ShapeReader:
         return Wait(shape, since, reason[:_LONGEST_REASON] if reason else None, demand)
 
     def _placement(self, selector: bytes, affinity: bytes, tolerations: bytes) -> dict[str, object]:
-        labels = {key: schema.text(value) for key, value in (_SELECTOR.decode(selector) or {}).items()}
+        labels = labels_in(selector)
         shape: dict[str, object] = {}
         terms = _terms(_AFFINITY.decode(affinity))
         for each in _required(terms):

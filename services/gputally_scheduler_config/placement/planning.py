@@ -31,7 +31,7 @@ from gputally_schedulers.table import traits_of
 from gputally_schedulers.verdicts import BEFORE_THE_NODES
 
 _NODES_SHOWN, _REASONS_SHOWN = 10, 3
-_NO_SUCH_GPUS = ("other_type", "too_small", "too_large", "no_nodes")
+_CAN_NEVER_FIT = ("other_type", "too_small", "too_large", "no_nodes")
 _WRITERS: dict[Format, Callable[[Target, Job, Settings], Description]] = {
     "pod": lambda target, job, settings: describe_pod(target, job, settings.kubernetes.model_labels),
     "job": lambda target, job, settings: describe_pod(target, job, settings.kubernetes.model_labels),
@@ -157,7 +157,7 @@ def _better_scheduler(reader: Reader, job: Job, sources: list[Source], others: l
 
 
 def _has_such_gpus(fit: FitAnswer) -> bool:
-    return fit.total_nodes > 0 or any(miss.reason not in _NO_SUCH_GPUS for miss in fit.why_not)
+    return fit.total_nodes > 0 or any(miss.reason not in _CAN_NEVER_FIT for miss in fit.why_not)
 
 
 def _needs_kubernetes(job: Job) -> bool:
