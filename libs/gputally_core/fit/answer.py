@@ -1,7 +1,7 @@
 """Whether and where a job can start now. It works from each node's facts, not from its counts."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from itertools import compress, groupby, islice
@@ -128,9 +128,10 @@ class Survey:
         if any(only_later):
             self.misses[Miss("held_by_backfill")].add(list(compress(names, only_later)), found.idle, 0)
         if not all(later):
-            self._count_lacking(found, members, list(compress(range(len(names)), map(not_, later))))
+            places = range(len(names))
+            self._count_lacking(found, members, list(compress(places, map(not_, later))) if any(later) else places)
 
-    def _count_lacking(self, found: LayoutFit, members: Members, places: list[int]) -> None:
+    def _count_lacking(self, found: LayoutFit, members: Members, places: Sequence[int]) -> None:
         """What keeps the job from units that it could have, and the most of that which any node has left."""
         slot_fit, name_at = max(found.slot_fits, key=lambda slot_fit: slot_fit.copies), members.names.__getitem__
         for reason, resource, needed in (
@@ -140,6 +141,10 @@ class Survey:
         ):
             spare, kept = members.spare(slot_fit.slot, resource), found.nominated[resource]
             enough = kept + needed
+            if slot_fit.copies and needed and len(places) == len(spare) and (most := max(spare)) < enough:
+                # The usual case, of a job that is too large for all of them, needs no look at each.
+                self.misses[Miss(reason)].add(members.names, found.idle, max(0, most - kept))
+                return
             if slot_fit.copies and needed and (short := [place for place in places if spare[place] < enough]):
                 most = max(0, max(map(spare.__getitem__, short)) - kept)
                 self.misses[Miss(reason)].add(list(map(name_at, short)), found.idle, most)

@@ -61,6 +61,8 @@ class Members:
             for_one, for_all = kept + each, kept + most * each
             # A request of nothing fits even where the node is overcommitted.
             if each and most and min(column) < for_all:
+                if max(column) < for_one:
+                    return [0] * len(counts)
                 counts = [
                     count if spare >= for_all else 0 if spare < for_one else min(count, (spare - kept) // each)
                     for count, spare in zip(counts, column, strict=True)
