@@ -31,6 +31,7 @@ def follow_the_docs(project: Project, cluster: Cluster, pool: Pool, settings: di
     """Runs each line. Where its comment leaves something to the reader, does that too."""
     [block] = [code for code in blocks(ROOT / "docs/deployment.md", "sh") if "docker-compose.sources.yml" in code]
     (project.folder / "campus.token").write_text(token_for(pool))
+    (project.folder / "hpc.token").write_text("No Slurm is among the sources.")
     for line in block.splitlines():
         project.shell(line, KUBECONFIG=cluster.kubeconfig)
         if "# then edit it" in line:
