@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gputally.facts import Device, NodeFacts, Taint
 from gputally_ingest_kubernetes.devices.resources import NEURON, NEURON_CORE, NEURON_DEVICE
 from gputally_ingest_kubernetes.facts.cluster import Cluster
-from gputally_ingest_kubernetes.objects.pod_requests import DISK
+from gputally_ingest_kubernetes.objects.pod_requests import DISK, add_to
 from gputally_ingest_kubernetes.objects.specs import Amounts
 from gputally_ingest_kubernetes.records.types import NodeRecord, PodRecord
 
@@ -49,11 +49,6 @@ def _extended_needs(pod: PodRecord) -> Amounts:
     return dict(pod.detail.others) | units if pod.detail and pod.detail.others else units
 
 
-def _add(total: Amounts, more: Amounts) -> None:
-    for name, amount in more.items():
-        total[name] = total.get(name, 0) + amount
-
-
 def host_of(cluster: Cluster, name: str, node: NodeRecord, facts: NodeFacts | None) -> Host:
     cpu = memory = disk = count = 0
     used: Amounts = {}
@@ -68,9 +63,9 @@ def host_of(cluster: Cluster, name: str, node: NodeRecord, facts: NodeFacts | No
             continue
         cpu, memory, disk, count = cpu + pod.cpu_milli, memory + pod.memory_bytes, disk + pod.disk_bytes, count + 1
         if pod.holder or (pod.detail and pod.detail.others):
-            _add(used, _extended_needs(pod))
+            add_to(used, _extended_needs(pod))
             if pod.holder and pod.holder.backfill:
-                _add(backfill, needs_of(pod))
+                add_to(backfill, needs_of(pod))
     used |= {"cpu": cpu, "memory": memory, DISK: disk, PODS: count}
     if NEURON_CORE in node.amounts:
         whole = used.get(NEURON, 0) + used.get(NEURON_DEVICE, 0)
@@ -79,7 +74,7 @@ def host_of(cluster: Cluster, name: str, node: NodeRecord, facts: NodeFacts | No
     devices = facts.devices if facts else []
     held: Amounts = {}
     for holder in facts.holders if facts else ():
-        _add(held, holder.units)
+        add_to(held, holder.units)
     # The devices know more than the requests: claims on the same cards, and shares of cards that are full.
     idle: Amounts = {}
     most: Amounts = {}

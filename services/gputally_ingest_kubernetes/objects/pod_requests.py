@@ -41,21 +41,21 @@ class RequestAdder:
         total: Requests = {}
         for container in spec.containers:
             asked = self._of_container(container, status.container_statuses, status)
-            total = _add(total, asked) if total else asked.copy()
+            total = add_to(total, asked) if total else asked.copy()
         if spec.init_containers:
             sidecars: Requests = {}
             peak: Requests = {}
             for container in spec.init_containers:
                 if container.restart_policy == "Always":
-                    _add(sidecars, self._of_container(container, status.init_container_statuses, status))
+                    add_to(sidecars, self._of_container(container, status.init_container_statuses, status))
                 else:
-                    _raise(peak, _add(dict(sidecars), self._of_container(container, None, status)))
-            _raise(_add(total, sidecars), peak)
+                    _raise(peak, add_to(dict(sidecars), self._of_container(container, None, status)))
+            _raise(add_to(total, sidecars), peak)
         for claimed in status.node_allocatable_resource_claim_statuses or ():
-            _add(total, self._amounts(claimed.resources))
+            add_to(total, self._amounts(claimed.resources))
             for each in (*(claimed.mapping or ()), *(claimed.overhead or ())):
                 for amount in (each.quantity, each.per_pod, *[each.per_container] * len(claimed.containers or ())):
-                    _add(total, self._amounts({each.name: amount}))
+                    add_to(total, self._amounts({each.name: amount}))
         if not (spec.overhead or spec.resources):
             return total
         overhead = self._amounts(spec.overhead)
@@ -65,11 +65,11 @@ class RequestAdder:
             asked = limits | self._amounts(spec.resources.requests)
             if status.resources:
                 # The pod's status includes its overhead.
-                gross = _add(dict(asked), overhead)
+                gross = add_to(dict(asked), overhead)
                 held = self._resized(gross, status.resources.requests, status.allocated_resources, status)
                 asked = {name: max(0, held[name] - overhead.get(name, 0)) for name in held}
             total |= {name: asked[name] for name in _POD_LEVEL if name in asked}
-        return _add(total, overhead)
+        return add_to(total, overhead)
 
     def _of_container(self, container: Container, states: list[ContainerStatus] | None, status: PodStatus) -> Requests:
         given = container.resources or _NO_REQUIREMENTS
@@ -109,7 +109,7 @@ class RequestAdder:
         }
 
 
-def _add(total: Requests, more: Requests) -> Requests:
+def add_to(total: Requests, more: Requests) -> Requests:
     for name, amount in more.items():
         total[name] = total.get(name, 0) + amount
     return total
