@@ -20,6 +20,7 @@ from benchmarks import cluster_objects
 from benchmarks.results import report
 from gputally import subjects
 from gputally.inventory import SourceReport
+from gputally.stopping import stop
 from gputally_accounting.messaging.decoding import event_adapter
 from gputally_accounting.messaging.streams import ensure_streams
 from gputally_ingest.publisher import Publisher
@@ -28,7 +29,6 @@ from gputally_runtime.logs import configure_logs
 from gputally_runtime.messaging import bus
 from gputally_runtime.messaging.compression import plain
 from gputally_runtime.settings import Settings
-from gputally_runtime.tasks import stop
 from tests.harness import GPUTALLY, NatsServer, Process, environment, eventually, free_port
 
 SOURCE = "bench"

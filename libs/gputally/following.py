@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from gputally.availability import Availability
 from gputally.errors import UnreachableError
+from gputally.stopping import stop
 
 DEFAULT_URL = "nats://127.0.0.1:4222"
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 5.0
@@ -57,7 +58,7 @@ async def follow(
                         await news.wait()
         listener.result()
     finally:
-        listener.cancel()
+        await stop(listener)
         await asyncio.gather(listener, return_exceptions=True)
 
 

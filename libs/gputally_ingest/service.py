@@ -13,6 +13,7 @@ from gputally import subjects
 from gputally.base import SourceType
 from gputally.errors import GputallyError
 from gputally.inventory import ResendRequested
+from gputally.stopping import stop
 from gputally_ingest.publisher import Publisher
 from gputally_ingest.questions import Responder
 from gputally_ingest.telemetry.publisher import MeasuredPublisher
@@ -22,7 +23,7 @@ from gputally_runtime.health import Readiness
 from gputally_runtime.logs import describe, log
 from gputally_runtime.messaging import bus
 from gputally_runtime.settings import Settings
-from gputally_runtime.tasks import start_task, stop
+from gputally_runtime.tasks import start_task
 
 Follower = Callable[[Publisher], Awaitable[None]]
 """Tells a publisher about one source for ever. If it raises or returns, it is called again after a pause."""

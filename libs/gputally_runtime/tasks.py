@@ -1,10 +1,11 @@
-"""Starting and stopping asyncio tasks, so that none dies unnoticed."""
+"""Starts asyncio tasks, so that none dies unnoticed."""
 
 import asyncio
 from collections.abc import Awaitable, Coroutine
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+from gputally.stopping import stop
 from gputally_runtime.logs import describe, log
 
 Result = TypeVar("Result")
@@ -41,15 +42,6 @@ async def together(*work: Awaitable[object], patience: float = 1.5) -> None:
     for task in tasks:
         if task in done:
             task.result()
-
-
-async def stop(*tasks: asyncio.Future[Any], patience: float = 1.5) -> None:
-    """Cancels tasks and waits for them. It insists, because nats-py swallows a cancellation here and there."""
-    while running := [task for task in tasks if not task.done()]:
-        for task in running:
-            task.cancel()
-        await asyncio.wait(running, timeout=patience)
-        patience += 2
 
 
 async def wait_for(event: asyncio.Event, seconds: float) -> None:

@@ -11,6 +11,7 @@ from nats.aio.msg import Msg
 from gputally import subjects
 from gputally.base import SourceType, utc_now
 from gputally.jetstream import Json, is_damaged, request, stored, subjects_in
+from gputally.stopping import stop
 from gputally_accounting.messaging.claims import ClaimedError, Claims
 from gputally_accounting.messaging.consumer import InventoryConsumer, delete_consumer
 from gputally_accounting.messaging.decoding import decode
@@ -27,7 +28,7 @@ from gputally_runtime.messaging.bus import TROUBLE, Bus
 from gputally_runtime.messaging.permissions import CLAIMS_STREAM
 from gputally_runtime.metrics import ERRORS
 from gputally_runtime.settings import Settings
-from gputally_runtime.tasks import start_task, stop, wait_for
+from gputally_runtime.tasks import start_task, wait_for
 
 _LAST = subjects.AVAILABILITY_STREAM
 _SIGNS_OF_LIFE = ("listing_started", "heartbeat", "contact_failed")

@@ -16,11 +16,12 @@ from gputally.base import utc_now
 from gputally.facts import Device, Holder, NodeFacts, Slot
 from gputally.http_link import server_sent_events
 from gputally.inventory import SourceReport
+from gputally.stopping import stop
 from gputally_core.views.ledger import Ledger
 from gputally_query.app import build_app
 from gputally_runtime.catalogue import load_catalogue
 from gputally_runtime.settings import Settings
-from gputally_runtime.tasks import stop, supervised
+from gputally_runtime.tasks import supervised
 from gputally_schedulers.table import traits_of
 from tests.harness import eventually
 

@@ -4,10 +4,11 @@ import asyncio
 import signal
 import subprocess
 import sys
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 import pytest
 from fastapi import FastAPI, Response
+from nats.aio.client import Client
 
 import gputally
 from gputally import subjects
@@ -64,6 +65,25 @@ async def test_it_says_unknown_when_everything_has_gone_silent(nats, prod, clock
 async def test_an_expired_last_value_is_never_free(nats, prod):
     await prod.show(facts("a"), seconds=-1)
     assert (await gputally.current(nats.url)).groups[0].unknown == 8
+
+
+async def test_it_can_be_cancelled_though_nats_py_swallows_the_cancellation(nats, prod, monkeypatch):
+    await prod.show(facts("a"))
+    asking, request = asyncio.Event(), Client.request
+
+    async def cancelled_as_the_answer_comes(*arguments, **options):
+        if not asking.is_set():
+            asking.set()
+            with suppress(asyncio.CancelledError):
+                await asyncio.Event().wait()
+        return await request(*arguments, **options)
+
+    monkeypatch.setattr(Client, "request", cancelled_as_the_answer_comes)
+    reading = asyncio.create_task(gputally.current(nats.url))
+    await asking.wait()
+    reading.cancel()
+    await asyncio.wait([reading], timeout=20)
+    assert reading.cancelled()
 
 
 async def test_it_reads_what_it_missed_while_nats_was_away(nats, prod):

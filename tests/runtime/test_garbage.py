@@ -5,8 +5,8 @@ import weakref
 
 import pytest
 
+from gputally.stopping import stop
 from gputally_runtime import garbage
-from gputally_runtime.tasks import stop
 
 
 class Cycle:

@@ -11,13 +11,13 @@ from nats.js.errors import APIError
 
 from gputally import jetstream, subjects
 from gputally.errors import UnreachableError
+from gputally.stopping import stop
 from gputally_accounting.history.questions.responder import Responder
 from gputally_accounting.messaging.streams import empty_damaged
 from gputally_query.history.databases import DatabaseFinder
 from gputally_query.live.last_values import last_values
 from gputally_runtime.messaging.history_requests import Hello
 from gputally_runtime.messaging.permissions import HISTORY_INBOX
-from gputally_runtime.tasks import stop
 from gputally_stack import nats_config
 from tests.harness import NatsServer, eventually, flushed
 

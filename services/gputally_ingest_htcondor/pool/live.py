@@ -4,6 +4,7 @@ import asyncio
 from typing import NamedTuple
 
 from gputally.inventory import Observation
+from gputally.stopping import stop
 from gputally_ingest_htcondor.matching.judge import PoolJudge
 from gputally_ingest_htcondor.pool.collector import Collector
 from gputally_ingest_htcondor.pool.lookups import LivePool
@@ -48,8 +49,7 @@ def poll_once(spec: SourceSpec, settings: Settings) -> LivePool:
             await pool.find_hopeless()
             return pool
         finally:
-            queues.cancel()
-            await asyncio.wait([queues])
+            await stop(queues)
             for each in (collector, schedds, pool):
                 await each.close()
 

@@ -14,6 +14,7 @@ from gputally.availability import NodeSnapshot, SourceSnapshot
 from gputally.base import utc_now
 from gputally.demand import DemandSnapshot
 from gputally.errors import UnreachableError
+from gputally.stopping import stop
 from gputally_core.views.site import Site
 from gputally_query.live.cache import SnapshotCache
 from gputally_query.live.jetstream_watch import JetStreamWatch
@@ -23,7 +24,7 @@ from gputally_runtime.logs import describe, log
 from gputally_runtime.messaging import bus
 from gputally_runtime.metrics import ERRORS, EVENTS, LAG, LATENCY
 from gputally_runtime.settings import Settings
-from gputally_runtime.tasks import start_task, stop
+from gputally_runtime.tasks import start_task
 
 _SOURCE = subjects.source("")
 _NODE = subjects.ALL_NODES.removesuffix("*.*")

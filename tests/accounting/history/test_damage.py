@@ -12,6 +12,7 @@ import httpx
 import pytest
 
 from gputally.errors import InputError
+from gputally.stopping import stop
 from gputally_accounting.history.backups import back_up, restore
 from gputally_accounting.service import run_accounting
 from gputally_accounting.store import Database, Recorder
@@ -20,7 +21,7 @@ from gputally_accounting.store.faults import DamagedError, log_of
 from gputally_cli.doctor.database import check_database
 from gputally_runtime.health import Readiness
 from gputally_runtime.settings import Settings
-from gputally_runtime.tasks import start_task, stop
+from gputally_runtime.tasks import start_task
 from tests.accounting.history.asking import hours
 from tests.accounting.history.sites import Past, node
 from tests.harness import ROOT, Stack, eventually, gputally

@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from gputally.periods import micros
+from gputally.stopping import stop
 from gputally_accounting.history.questions import answers, responder
 from gputally_accounting.history.rollups import thin
 from gputally_accounting.history.service import run_history
@@ -18,7 +19,6 @@ from gputally_query.history import responses, routes
 from gputally_query.history.scope import HistoryQuery
 from gputally_runtime.messaging import bus
 from gputally_runtime.settings import Settings
-from gputally_runtime.tasks import stop
 from tests.accounting.history.sites import HOSTILE, HOSTILE_IN_CSV, Past, at, job, node, recording
 from tests.harness import eventually, flushed
 from tests.query.rig import Announcer, running_query

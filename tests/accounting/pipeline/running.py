@@ -6,12 +6,13 @@ import json
 from gputally import jetstream, subjects
 from gputally.availability import SourceSnapshot
 from gputally.inventory import SourceReport
+from gputally.stopping import stop
 from gputally_accounting.service import run_accounting
 from gputally_ingest import service as ingest
 from gputally_runtime.health import Readiness
 from gputally_runtime.messaging import bus
 from gputally_runtime.settings import Settings
-from gputally_runtime.tasks import stop, supervised
+from gputally_runtime.tasks import supervised
 from tests.accounting.pipeline.books import counts
 from tests.harness import eventually, flushed
 

@@ -12,9 +12,9 @@ from gputally.digests import DigestSet
 from gputally.errors import InputError, UnreachableError
 from gputally.fit import JobShape
 from gputally.inventory import NodeObserved, SourceReport
+from gputally.stopping import stop
 from gputally_accounting import registry
 from gputally_runtime.messaging.compression import plain
-from gputally_runtime.tasks import stop
 from tests.accounting.pipeline.books import node
 from tests.harness import eventually
 

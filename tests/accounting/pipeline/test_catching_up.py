@@ -3,10 +3,10 @@
 import msgspec
 
 from gputally import subjects
+from gputally.stopping import stop
 from gputally_accounting.messaging.consumer import InventoryConsumer
 from gputally_runtime.messaging import bus
 from gputally_runtime.messaging.history_requests import EVERY_DATABASE, HELLO, Hello
-from gputally_runtime.tasks import stop
 from tests.accounting.pipeline.books import node
 from tests.harness import eventually
 

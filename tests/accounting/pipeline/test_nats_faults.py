@@ -8,10 +8,10 @@ import pytest
 
 from gputally import jetstream, subjects
 from gputally.inventory import SourceReport
+from gputally.stopping import stop
 from gputally_cli.doctor.broker import check_nats
 from gputally_runtime.messaging.acknowledgements import NOT_STORING
 from gputally_runtime.messaging.permissions import OWN_STREAMS
-from gputally_runtime.tasks import stop
 from tests.accounting.pipeline.books import node
 from tests.accounting.pipeline.running import Pipeline
 from tests.harness import NatsServer, eventually

@@ -7,12 +7,12 @@ import pytest
 from gputally.errors import UnreachableError
 from gputally.facts import Device, Holder, NodeFacts
 from gputally.inventory import SourceReport
+from gputally.stopping import stop
 from gputally_ingest.publisher import Publisher
 from gputally_ingest.telemetry import publisher as publishing
 from gputally_ingest.telemetry.readings import CardErrors, Exporter, Readings
 from gputally_runtime.settings import Settings
 from gputally_runtime.settings.telemetry import PrometheusAddress
-from gputally_runtime.tasks import stop
 
 NOW = 1_800_000_000
 

@@ -11,10 +11,11 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from gputally import subjects
+from gputally.stopping import stop
 from gputally_accounting.history.questions.readers import Readers, refusal
 from gputally_runtime.messaging import bus
 from gputally_runtime.messaging.history_requests import ASK, EVERY_DATABASE, HELLO, MORE, PAGE, Hello, Reply, Request
-from gputally_runtime.tasks import start_task, stop
+from gputally_runtime.tasks import start_task
 
 _PAGE_BYTES = 900_000
 _KEPT_SECONDS = 60
