@@ -6,33 +6,39 @@ from gputally.availability import NodeSnapshot
 from gputally.fit import FitAnswer, NodeFit, WhyNot
 from gputally_core.wording import listed
 
+_NO = "no", "unavailable", "It could start now only by taking a broken GPU"
+_CANNOT_TELL = "unknown", "unknown", "It fits on too many nodes to check each, and it may need a broken GPU"
+
 
 def without_broken(answer: FitAnswer, nodes: Iterable[NodeSnapshot], gpus: int, parts: int) -> FitAnswer:
     """For a job of so many parts, each with so many GPUs. It is a `no` if it could start only on a broken card."""
-    names = {fit.node for fit in answer.nodes if fit.placements}
-    broken = {
-        node.node: count
-        for node in nodes
-        if node.node in names and (count := sum(group.reasons.get("gpu_fault", 0) for group in node.groups))
-    }
-    if answer.verdict != "yes" or not broken:
+    if answer.verdict != "yes":
+        return answer
+    faulty = {node.node: count for node in nodes if (count := sum(g.reasons.get("gpu_fault", 0) for g in node.groups))}
+    broken = {fit.node: faulty[fit.node] for fit in answer.nodes if fit.placements and fit.node in faulty}
+    is_whole = len(answer.nodes) == answer.total_nodes
+    unlisted = set() if is_whole else faulty.keys() - {fit.node for fit in answer.nodes}
+    if not (broken or unlisted):
         return answer
     fits = [_on_sound_cards(fit, broken[fit.node], gpus) if fit.node in broken else fit for fit in answer.nodes]
-    kept, where = [fit for fit in fits if fit.placements or fit.node not in broken], listed(sorted(broken))
-    placements = answer.placements
-    if len(fits) == answer.total_nodes:
-        placements = min(placements, sum(fit.placements for fit in fits) // parts)
+    kept, suspects = [fit for fit in fits if fit.placements or fit.node not in broken], sorted({*broken, *unlisted})
+    places = sum(fit.placements for fit in fits)
+    if not is_whole:
+        # Each broken card on a node that is not listed takes one place at most.
+        lost = sum(fit.placements for fit in answer.nodes) - places + sum(faulty[name] for name in unlisted)
+        places = max(places, answer.placements * parts - lost)
+    placements = min(answer.placements, places // parts)
     changes = {
         **_placements(answer, placements),
         "nodes": kept,
         "total_nodes": answer.total_nodes - len(fits) + len(kept),
     }
     if placements:
-        caveat = f"The scheduler may give it a broken GPU on {where}."
+        caveat = f"The scheduler may give it a broken GPU on {listed(suspects)}."
         return answer.model_copy(update=changes | {"caveats": [*answer.caveats, caveat]})
-    message = f"It could start now only by taking a broken GPU on {where}"
-    reason = WhyNot(reason="unavailable", nodes=len(broken), message=message, examples=sorted(broken)[:3])
-    return answer.model_copy(update=changes | {"verdict": "no", "why_not": [reason, *answer.why_not]})
+    verdict, reason, needs = _NO if is_whole else _CANNOT_TELL
+    why = WhyNot(reason=reason, nodes=len(suspects), message=f"{needs} on {listed(suspects)}", examples=suspects[:3])
+    return answer.model_copy(update=changes | {"verdict": verdict, "why_not": [why, *answer.why_not]})
 
 
 def _on_sound_cards(fit: NodeFit, broken: int, gpus: int) -> NodeFit:
