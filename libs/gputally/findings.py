@@ -48,10 +48,13 @@ class FindingPage(Message):
 
 
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=position_of)
+
+
+def position_of(finding: Finding) -> tuple[str, ...]:
     """By severity; within one, findings about a whole source come before those about a node.
 
     Idle jobs come last, since a large site has enough of them to fill any list.
     """
-    return sorted(
-        findings, key=lambda f: (SEVERITIES.index(f.severity), f.node is not None, f.code == "held_but_idle", f.key)
-    )
+    about = 2 if finding.code == "held_but_idle" else int(finding.node is not None)
+    return f"{SEVERITIES.index(finding.severity)}{about}", *finding.key

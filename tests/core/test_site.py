@@ -6,6 +6,7 @@ import pytest
 from gputally import subjects
 from gputally.demand import WaitingJob
 from gputally.errors import InputError, NotFoundError
+from gputally.findings import Finding
 from gputally.fit import JobShape
 from gputally_core.views import privacy
 from tests.core.builders import NOW, UNTIL, ledger_of, node, pod, resource, site_of, tallied
@@ -28,6 +29,16 @@ def test_a_change_between_pages_skips_and_repeats_nothing():
     site.put_node(tallied(node("a")))
     second = site.nodes(NOW, limit=2, after=first.next)
     assert ([found.node for found in first.nodes + second.nodes], second.next) == (list("bcde"), None)
+
+
+def test_idle_jobs_do_not_fill_the_first_page_of_findings():
+    site = site_of(node())
+    for name, code in (("a", "held_but_idle"), ("b", "held_but_idle"), ("z", "unhealthy_gpus")):
+        finding = Finding(code=code, severity="warning", source="s", node=name, message="")
+        site.put_node(tallied(node(name)).model_copy(update={"findings": [finding]}))
+    first = site.findings(NOW, severity="warning", limit=2)
+    second = site.findings(NOW, severity="warning", after=first.next)
+    assert [finding.node for finding in first.findings + second.findings] == ["z", "a", "b"]
 
 
 def test_a_wrong_name_or_cursor_is_refused():

@@ -13,7 +13,7 @@ from gputally.base import Kind, State, Tier
 from gputally.demand import Demand, DemandSnapshot
 from gputally.digests import DigestSet
 from gputally.errors import InputError, NotFoundError
-from gputally.findings import SEVERITIES, Finding, FindingPage, Severity
+from gputally.findings import Finding, FindingPage, Severity, position_of
 from gputally.fit import FitAnswer, JobShape
 from gputally_core.catalogue.models import Catalogue
 from gputally_core.fit.answer import Candidates, fit, why_never
@@ -153,9 +153,7 @@ class Site:
         after: str | None = None,
     ) -> FindingPage:
         found = [f for f in self.all_findings(now, source) if severity in (None, f.severity) and code in (None, f.code)]
-        page, following = _page(
-            found, lambda f: (f"{SEVERITIES.index(f.severity)}{int(f.node is not None)}", *f.key), limit, after
-        )
+        page, following = _page(found, position_of, limit, after)
         return FindingPage(as_of=now, findings=page, total=len(found), next=following)
 
     def all_findings(self, now: datetime, source: str | None = None) -> Iterator[Finding]:
