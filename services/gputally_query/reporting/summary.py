@@ -74,7 +74,8 @@ def main_figures(report: Report) -> list[str]:
     of_cost = list(cost_sentences(costs)) if costs else []
     if costs and is_statement(report):
         if not costs.held.hours:
-            return [f"No job of {narrowed_to(report)} held a GPU. If you expected some, check the name's spelling."]
+            advice = "If you expected some, spell the name as `gputally jobs` shows it, with any @domain."
+            return [f"No job of {narrowed_to(report)} held a GPU. {advice}"]
         return [f"Jobs of {narrowed_to(report)} held {hours_of_each_kind(costs.held.hours)}.", *of_cost]
     if not report.sections.overall:
         return ["There are no GPU-hours to report."]
