@@ -52,6 +52,19 @@ def test_every_page_answers_fits_its_window_and_says_that_it_is_simulated(browse
             assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), path
 
 
+def test_without_a_source_no_page_says_that_there_are_no_jobs_or_problems(page):
+    with Stack() as stack:
+        for view, heading in (("", "Now"), ("jobs", "Jobs"), ("findings", "Findings"), ("packing", "Packing")):
+            page.goto(f"{stack.url}/#/{view}")
+            expect(page.locator("h1")).to_have_text(heading)
+            expect(page.get_by_text("No source has reported yet")).to_be_visible()
+
+
+def test_a_nodes_worst_finding_comes_first(page, demo):
+    page.goto(f"{demo.url}/#/nodes/demo-research/h100-08")
+    expect(page.locator("main")).to_contain_text(re.compile("Overcommitted.*Unhealthy devices", re.DOTALL))
+
+
 def test_the_legend_gives_the_contracts_meanings(page, demo):
     page.goto(demo.url)
     expect(page.locator(".legend dd")).to_have_text(list(STATE_MEANINGS.values()))

@@ -97,7 +97,8 @@ function jobRows(job, params, site, { use, open }) {
   ];
 }
 
-function nothing(params, unknown) {
+function nothing(params, unknown, site) {
+  if (!site.sources.length) return notice("No source has reported yet");
   if (FILTERS.some((name) => params[name])) return notice("No job matches", null, clearFilters(FILTERS));
   return notice(unknown.length ? "No job is known" : "No job holds or waits for a GPU");
 }
@@ -108,7 +109,7 @@ function show({ jobs, total, next, unknown_sources: unknown, unmeasured_sources:
   const headings = ["Job", "State", "GPUs", use && ["Use", "figure"], "User", "Project", "Nodes or reason"];
   const rows = jobs.map((job) => jobRows(job, params, site, { use, open: job === opened }));
   return [
-    jobs.length ? h("div.holders.jobs", table("Jobs", headings, rows)) : nothing(params, unknown),
+    jobs.length ? h("div.holders.jobs", table("Jobs", headings, rows)) : nothing(params, unknown, site),
     unknown.length > 0 && h("footer.name", `This list may lack jobs of ${list(unknown)}.`),
     unmeasured.length > 0 &&
       h("footer.name", `Nothing measures the use of GPUs in ${list(unmeasured)}, so idle jobs there are not known.`),

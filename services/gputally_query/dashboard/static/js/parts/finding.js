@@ -4,10 +4,13 @@ import { now } from "../core/clock.js";
 import { h } from "../core/dom.js";
 import { capital, dateTime, duration, words } from "../core/format.js";
 import { link, nodeLink } from "../core/route.js";
+import { SEVERITIES } from "../vocabulary.js";
 import { icon } from "./icons.js";
 import { facts, prose } from "./layout.js";
 
 const keyOf = (finding) => JSON.stringify([finding.source, finding.node, finding.code, finding.about]);
+
+export const worstFirst = (a, b) => SEVERITIES.indexOf(a.severity) - SEVERITIES.indexOf(b.severity);
 
 function evidenceText(value) {
   if (Array.isArray(value)) return value.map(evidenceText).join(", ");

@@ -30,7 +30,7 @@ import {
   typeKey,
   typeName,
 } from "../../core/units.js";
-import { findingItem } from "../../parts/finding.js";
+import { findingItem, worstFirst } from "../../parts/finding.js";
 import { card, facts, failure, loading, notice, pageHead, prose, table } from "../../parts/layout.js";
 import { legend, stateBar, stateCounts, stateName, swatch } from "../../parts/states.js";
 import { nodeTimeline } from "./timeline.js";
@@ -235,7 +235,7 @@ export function nodePage({ args: [source, name], params }, site) {
       { title: "Findings" },
       h(
         "ul.rows",
-        node.findings.map((finding) => findingItem(finding, stale)),
+        node.findings.toSorted(worstFirst).map((finding) => findingItem(finding, stale)),
       ),
     );
   const main = h(

@@ -3,7 +3,7 @@
 import { byName, sum, words } from "../../core/format.js";
 import { inventory, nodeKey } from "../../core/inventory.js";
 import { added, complete, expired, grouped, matches, reasonText, STATES, typeKey, typeName } from "../../core/units.js";
-import { SEVERITIES } from "../../vocabulary.js";
+import { worstFirst } from "../../parts/finding.js";
 
 /** Findings that can be chosen like a state. */
 export const TROUBLES = { held_but_idle: "Has an idle job", gpu_fault: "Has a broken GPU" };
@@ -43,9 +43,7 @@ function row(node, groups, stale) {
   const name = type ? typeName(type) : "";
   const tier = [...new Set(groups.map((group) => group.tier))].join(", ");
   // A node may have eight idle jobs, and one note says enough.
-  const findings = [...new Map(node.findings.map((finding) => [finding.code, finding])).values()].sort(
-    (a, b) => SEVERITIES.indexOf(a.severity) - SEVERITIES.indexOf(b.severity),
-  );
+  const findings = [...new Map(node.findings.map((finding) => [finding.code, finding])).values()].sort(worstFirst);
   const section = type && `${typeKey(type)}|${node.source}`;
   return {
     key: `${section}|${nodeKey(node)}`,

@@ -112,6 +112,7 @@ export function packingPage({ params }, site) {
   const packable = capabilities.data.sources.filter(({ packing }) => packing).map(({ source }) => source);
   const clusters = site.sources.filter(({ name }) => packable.includes(name));
   const source = params.source || clusters.toSorted((a, b) => b.nodes - a.nodes)[0]?.name;
+  if (!site.sources.length) return [pageHead("Packing", summary), card({}, notice("No source has reported yet"))];
   if (!source) {
     const map = h("a.button", { href: link("nodes", { sort: "-free" }) }, "See fragmentation on the map");
     return [
