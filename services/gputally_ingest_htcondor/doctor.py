@@ -15,7 +15,8 @@ from gputally_runtime.settings import Settings, SourceSpec
 
 _ACCESS = (
     "This user needs READ access: put a token in ~/.condor/tokens.d, or name its folder in SEC_TOKEN_DIRECTORY. "
-    "HTCondor ignores a token file unless this user owns it and its mode is 600."
+    "HTCondor ignores a token file unless this user owns it and its mode is 600. "
+    "You may need a token even if that command works: gputally's bindings refuse FS authentication with older daemons."
 )
 
 

@@ -258,6 +258,7 @@ def test_doctor_says_what_it_found_and_how_to_mend_a_dead_collector(collector):
     collector.process.kill()
     (check,) = diagnose(spec(collector), Settings())
     assert (check.ok, f"condor_status -pool {collector.address}" in check.remedy) == (False, True)
+    assert "a token even if that command works" in check.remedy
     with pytest.raises(UnreachableError, match=collector.address):
         observe(spec(collector), Settings())
 
