@@ -1,6 +1,7 @@
 """Asks the stack's processes whether they work."""
 
 import http.client
+import json
 import shutil
 import socket
 from collections.abc import Iterable
@@ -29,8 +30,14 @@ def http_obstacle(address: Address) -> str | None:
     try:
         connection.request("GET", "/readyz")
         response = connection.getresponse()
-        return None if response.status == 200 else response.read(300).decode(errors="replace").strip() or "not ready"
-    except (OSError, http.client.HTTPException):
+        if response.status == 200:
+            return None
+        said = response.read().decode(errors="replace")
+        # The HTTP services refuse in JSON, and the other services' health ports in plain text.
+        if response.headers.get_content_type() == "application/json":
+            said = json.loads(said).get("message", "")
+        return said.strip() or "not ready"
+    except (OSError, ValueError, http.client.HTTPException):
         return STARTING
     finally:
         connection.close()
