@@ -74,17 +74,18 @@ def _tables(histories: list[SourceHistory], selection: Selection, hide_names: bo
         return [f'{measures.dimension(name, hide_names)} AS "{name}"' for name in names]
 
     start, end, source = selection
+    # No source has this name. A table without records is still written, with its columns.
+    no_records = [Segment("", start, end, start, end)]
     for topic, columns in TOPICS.items():
         segments = plan(topic, histories, [(start, end)], [], micros(utc_now())).segments.get(None)
-        if segments:
-            rows = rows_within(topic, None, segments, set(columns))
-            values = shown(name for name in columns if name != "since")
-            values += [f"{_time('since')} AS since"] * ("since" in columns)
-            values += [f"if(ended <= hi, events, 0) AS {_EVENTS[topic]}"] if topic in _EVENTS else []
-            values += [f"units * length / {HOUR} AS gpu_hours"] * ("units" in columns)
-            sql = f"""SELECT source, {_time("first")} AS start, {_time("last")} AS "end", {", ".join(values)}, imported
-                FROM ({rows.sql}) ORDER BY first"""
-            yield f"{topic}_intervals", Statement(sql, rows.parameters)
+        rows = rows_within(topic, None, segments or no_records, set(columns))
+        values = shown(name for name in columns if name != "since")
+        values += [f"{_time('since')} AS since"] * ("since" in columns)
+        values += [f"if(ended <= hi, events, 0) AS {_EVENTS[topic]}"] if topic in _EVENTS else []
+        values += [f"units * length / {HOUR} AS gpu_hours"] * ("units" in columns)
+        sql = f"""SELECT source, {_time("first")} AS start, {_time("last")} AS "end", {", ".join(values)}, imported
+            FROM ({rows.sql}) ORDER BY first"""
+        yield f"{topic}_intervals", Statement(sql, rows.parameters)
     for rollup in (rollup for rollups in measures.ROLLUPS.values() for rollup in rollups):
         values = shown(rollup.columns)
         values += [
@@ -97,13 +98,13 @@ def _tables(histories: list[SourceHistory], selection: Selection, hide_names: bo
                 WHERE d.source = r.source AND d.started <= r.started AND d.ended >= r.ended) ORDER BY started"""
         yield rollup.table, Statement(sql, [source])
     measured = measures.MEASURED
-    if whole := [Segment(past.name, start, end, start, end) for past in histories]:
-        rows = rows_within("holder", measured, whole, set(measured.columns), measured.amounts)
-        values = shown(measured.columns)
-        values += [f"{amount} / {HOUR} AS {_HOURS[amount]}" for amount in measured.amounts]
-        sql = f"""SELECT source, {_time("first")} AS start, {_time("last")} AS "end", {", ".join(values)}
-            FROM ({rows.sql}) ORDER BY first"""
-        yield measured.table, Statement(sql, rows.parameters)
+    whole = [Segment(past.name, start, end, start, end) for past in histories] or no_records
+    rows = rows_within("holder", measured, whole, set(measured.columns), measured.amounts)
+    values = shown(measured.columns)
+    values += [f"{amount} / {HOUR} AS {_HOURS[amount]}" for amount in measured.amounts]
+    sql = f"""SELECT source, {_time("first")} AS start, {_time("last")} AS "end", {", ".join(values)}
+        FROM ({rows.sql}) ORDER BY first"""
+    yield measured.table, Statement(sql, rows.parameters)
 
 
 def _time(column: str) -> str:
