@@ -200,6 +200,8 @@ class JobAnswers:
         return (await self._fit_in(source, choice.shape, choice.copies, within, 0)).verdict == "yes"
 
     def _not_waiting(self, job: str, sources: list[SourceSnapshot], errors: list[object]) -> NotFoundError:
+        if not sources:
+            return NotFoundError(f"no source has reported yet, so the job {job!r} is not known")
         for source in sources:
             nodes = self._site.known_nodes(self._clock(), source.source) or ()
             if held := JobList(source.source, JobFilter(), self._site.catalogue).running(nodes).get(job):

@@ -15,6 +15,7 @@ from gputally_core.fit.candidates import LayoutFit, Miss, SlotFit, doubts_about,
 from gputally_core.fit.index import CPU, DISK, JOBS, MEMORY, FitIndex, Members
 from gputally_core.fit.layouts import Layout
 from gputally_core.fit.matching import Wanted
+from gputally_core.fit.merging import cannot_tell
 from gputally_core.fit.why_not import Missed, why_not
 from gputally_core.traits import Traits
 from gputally_core.wording import counted, size
@@ -204,6 +205,8 @@ def survey(wanted: Wanted, sources: Iterable[Candidates]) -> Survey:
 
 
 def fit(wanted: Wanted, sources: list[Candidates], limit: int) -> FitAnswer:
+    if not sources:
+        return cannot_tell("No source has reported yet").model_copy(update={"job": wanted.full_description})
     found = survey(wanted, sources)
     placements = found.placements
     blind = [source.source for source in sources if source.blind]

@@ -58,6 +58,11 @@ def test_without_a_source_no_page_says_that_there_are_no_jobs_or_problems(page):
             page.goto(f"{stack.url}/#/{view}")
             expect(page.locator("h1")).to_have_text(heading)
             expect(page.get_by_text("No source has reported yet")).to_be_visible()
+        page.goto(f"{stack.url}/#/find?gpus=1")
+        expect(page.locator(".verdict h2")).to_have_text("Cannot tell right now")
+        page.goto(f"{stack.url}/#/jobs?why=team/train")
+        expect(page.get_by_text("There is no answer")).to_be_visible()
+        expect(page.get_by_text("so the job 'team/train' is not known")).to_be_visible()
 
 
 def test_a_nodes_worst_finding_comes_first(page, demo):

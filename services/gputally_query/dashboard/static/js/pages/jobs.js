@@ -28,7 +28,7 @@ const age = (time) => duration(now() - Date.parse(time));
 function explanation(params, site, reason) {
   const url = apiUrl(apiPath("jobs", params.in || "-", params.why), { limit: MOST_NODES });
   const why = ask("why", url, { version: site.version, gap: GAP_MS });
-  const failed = why.error?.isFinal ? "This job is not waiting" : "There is no answer";
+  const failed = why.error?.isFinal && site.sources.length ? "This job is not waiting" : "There is no answer";
   return [
     answer(why, failed, (fit) => showFit(fit, { submitted: true })),
     reason && h("footer.name", `The scheduler says: ${reason}`),
