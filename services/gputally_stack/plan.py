@@ -84,9 +84,8 @@ class Plan:
             "Service metrics": ", ".join(f"{name} on port {address.port}" for name, address in self._health.items()),
             "Try": f"gputally status --url {base}",
         }
-        return "\n".join(
-            ["gputally is ready. Ctrl-C stops it.", *(f"  {key:<17} {text}" for key, text in rows.items())]
-        )
+        ready = "gputally is ready. Ctrl-C stops it." if os.isatty(0) else "gputally is ready."
+        return "\n".join([ready, *(f"  {key:<17} {text}" for key, text in rows.items())])
 
     def _nats_server(self, binary: str, address: Address, passwords: dict[str, str]) -> Child:
         flags = ["--config", nats_config.CONFIG_FILE, "--store_dir", str(self._nats_folder)]

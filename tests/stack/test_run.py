@@ -100,6 +100,8 @@ def test_every_child_that_dies_is_started_again_even_with_the_nats_folder_gone(s
 def test_a_stack_without_sources_starts_and_leaves_nothing_behind(number):
     with Stack() as stack:
         assert stack.get("/v1/availability")["sources"] == []
+        assert stack.get("/v1/fit", gpus=1)["verdict"] == "unknown"
+        assert "Ctrl-C" not in stack.output, "it has no terminal"
         family = stack.process.family()
         try:
             os.killpg(stack.process.pid, number)
