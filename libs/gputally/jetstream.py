@@ -12,6 +12,7 @@ Json = dict[str, Any]
 NO_STREAM, NO_MESSAGE, TOO_MANY_CONSUMERS = 10059, 10037, 10026
 NOT_WORKING = "JetStream does not"
 """Begins every message about a JetStream that hangs, is switched off or stores nothing."""
+WHY_SILENT = "NATS may be overloaded. Or its disk may be full, or may have been"
 _ANSWER_SECONDS = 8
 
 
@@ -43,7 +44,7 @@ async def request(client: Client, subject: str, body: Json | None = None, header
     except (errors.NoRespondersError, ValueError):
         raise DisabledError(f"{NOT_WORKING} answer: it is not enabled (nats-server -js), or not ready yet") from None
     except TimeoutError:
-        raise JetStreamError(f"{NOT_WORKING} answer; NATS's disk may be full, or may have been") from None
+        raise JetStreamError(f"{NOT_WORKING} answer; {WHY_SILENT}") from None
     if error := answer.get("error"):
         raise JetStreamError(f"JetStream refused: {error.get('description')}", error.get("err_code"))
     return answer

@@ -7,12 +7,12 @@ from typing import Generic, TypeVar
 
 from nats.aio.msg import Msg
 
-from gputally.jetstream import NOT_WORKING
+from gputally.jetstream import NOT_WORKING, WHY_SILENT
 from gputally_runtime.messaging.bus import Bus
 
 Item = TypeVar("Item")
 PATIENCE_SECONDS = 4
-NOT_STORING = f"{NOT_WORKING} store messages; NATS's disk may be full, or may have been"
+NOT_STORING = f"{NOT_WORKING} store messages; {WHY_SILENT}"
 
 
 class InFlight(Generic[Item]):
