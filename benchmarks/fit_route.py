@@ -1,6 +1,5 @@
 """`/v1/fit` against `/v1/availability`, on a cluster that changes 200 times a second."""
 
-import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
@@ -31,11 +30,11 @@ def ask(connection: HTTPConnection, path: str) -> tuple[float, bytes]:
 
 def measure(site: Site) -> None:
     replay, stack, nodes, _, quick = site
+    # The last changes of the benchmark before this one may still be on their way.
+    stack.wait_until(lambda: stack.get("/v1/fit", gpus=1)["placements"] == replay.free, f"room for {replay.free} jobs")
     times: dict[str, list[float]] = {path: [] for path in (BASELINE, *FITS)}
     with ThreadPoolExecutor() as threads:
         connection = HTTPConnection("127.0.0.1", stack.port)
-        if (placements := json.loads(ask(connection, FITS[0])[1])["placements"]) != replay.free:
-            raise RuntimeError(f"fit found room for {placements} jobs, not {replay.free}")
         listing = median(ask(connection, NODES)[0] for _ in range(5))
         churning = threads.submit(replay.churn, CHANGES_A_SECOND, 2 if quick else 10)
         while not churning.done():
